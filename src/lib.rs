@@ -5,5 +5,6 @@
 //! interface. This library only exposes the entry point.
 
 mod cli;
+mod simulator;
 
 pub use cli::main;

@@ -1,0 +1,39 @@
+//! `fuseline simulate`: a stand-in provider on a port of its own.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+
+use crate::simulator::{Script, Simulator};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Where to listen; port 0 picks a free one. The bound address is printed on stdout
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8900")]
+    listen: SocketAddr,
+    #[command(flatten)]
+    script: Script,
+}
+
+/// Serves until the process is signalled. There is nothing to save, so signals keep their default.
+pub(crate) fn run(Args { listen, script }: Args) -> anyhow::Result<ExitCode> {
+    script.check().map_err(|mistake| anyhow!(mistake))?;
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let address = Simulator::new(script)
+            .listen(listen)
+            .with_context(|| format!("cannot listen on {listen}"))?;
+        println!("{address}");
+        eprintln!("Simulating a provider at http://{address}/v1. Press Ctrl-C to stop.");
+        std::future::pending().await
+    })
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fuseline simulate --faults 429 --retry-after 2 --first 20
+  fuseline simulate --faults 503,reset,error-event --at either --share 0.3
+  fuseline simulate --behaviour loop --tool book_hotel --arguments '{\"city\": \"Oslo\"}'
+
+While it runs, PUT /simulator/script replaces the script and GET /simulator/stats counts the calls.";

@@ -1,0 +1,260 @@
+//! A stand-in model provider that answers, loops and fails as a [`Script`] says.
+//!
+//! It shares no parser or encoder with the gateway, so that a misreading of a provider's protocol
+//! in one cannot hide the same misreading in the other. It keeps no prompt, reply or key.
+
+mod answer;
+mod call;
+mod playback;
+mod schema;
+mod script;
+mod stats;
+mod timeline;
+mod wire;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
+
+use answer::Answer;
+use call::{Api, Call, Endpoint};
+use playback::Playback;
+use script::Run;
+pub(crate) use script::{Fault, Script};
+use stats::{Outcome, Stats, Tally};
+use timeline::Timeline;
+use wire::{Stamp, Writer};
+
+/// A handle to one simulated provider. Clones share its script and its statistics.
+#[derive(Clone)]
+pub(crate) struct Simulator {
+    run: Arc<Mutex<Run>>,
+    stats: Arc<Mutex<Stats>>,
+}
+
+impl Simulator {
+    pub(crate) fn new(script: Script) -> Self {
+        Self { run: Arc::new(Mutex::new(Run::new(script))), stats: Arc::default() }
+    }
+
+    /// Replaces the script for calls that arrive from now on.
+    pub(crate) fn follow(&self, script: Script) {
+        *self.run.lock() = Run::new(script);
+    }
+
+    /// Binds `address` and serves it on the current runtime until that shuts down.
+    pub(crate) fn listen(&self, address: SocketAddr) -> io::Result<SocketAddr> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(BACKLOG)?;
+        let bound = listener.local_addr()?;
+        tokio::spawn(self.clone().accept(listener));
+        Ok(bound)
+    }
+
+    /// Speaks HTTP/1.1 on `io` until either side ends the connection.
+    #[allow(dead_code, reason = "for the gateway's in-memory upstream")]
+    pub(crate) async fn serve_connection<I>(self, io: I)
+    where
+        I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        // An error is a scripted reset or a client that left, and the statistics have both.
+        let _ = self.converse(io).await;
+    }
+
+    async fn accept(self, listener: TcpListener) {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let Ok((mut stream, _)) = listener.accept().await else {
+                // Most likely out of descriptors: give open connections time to end.
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                continue;
+            };
+            let simulator = self.clone();
+            tokio::spawn(async move {
+                // Socket options fail only on a connection that is already gone.
+                let _ = stream.set_nodelay(true);
+                if simulator.converse(&mut stream).await.is_err() {
+                    let _ = stream.set_zero_linger();
+                }
+                drop(slot);
+            });
+        }
+    }
+
+    async fn converse(&self, io: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
+        let service = service_fn(|request| self.respond(request));
+        http1::Builder::new().serve_connection(TokioIo::new(io), service).await
+    }
+
+    /// An error resets the connection.
+    async fn respond(&self, request: Request<Incoming>) -> io::Result<Reply> {
+        let (head, body) = request.into_parts();
+        let endpoint = Endpoint::at(head.uri.path());
+        let api = endpoint.map_or(Api::Chat, Endpoint::api);
+        let body = match Limited::new(body, MAX_BODY).collect().await {
+            Ok(body) => body.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => {
+                return Ok(refusal(api, StatusCode::PAYLOAD_TOO_LARGE, "The body is too large."));
+            }
+            Err(error) => return Err(io::Error::other(error)),
+        };
+        let Some(endpoint) = endpoint.filter(|_| head.method == Method::POST) else {
+            return Ok(self.control(&head.method, head.uri.path(), &body));
+        };
+        match Call::read(endpoint, &head.uri, &body) {
+            Ok(call) => self.perform(call).await,
+            Err(mistake) => {
+                Tally::open(&self.stats).ends_as(Outcome::Invalid);
+                Ok(refusal(api, StatusCode::BAD_REQUEST, mistake))
+            }
+        }
+    }
+
+    /// The routes that no script affects.
+    fn control(&self, method: &Method, path: &str, body: &[u8]) -> Reply {
+        match (method.as_str(), path) {
+            ("GET", "/v1/models") => document(&wire::auxiliary::models()),
+            ("GET", "/v1beta/models") => document(&wire::auxiliary::gemini_models()),
+            ("GET", "/simulator/script") => document(self.run.lock().script()),
+            ("PUT", "/simulator/script") => match Script::from_json(body) {
+                Ok(script) => {
+                    let reply = document(&script);
+                    self.follow(script);
+                    reply
+                }
+                Err(mistake) => refusal(Api::Chat, StatusCode::BAD_REQUEST, &mistake),
+            },
+            ("GET", "/simulator/stats") => document(&*self.stats.lock()),
+            ("DELETE", "/simulator/stats") => document(&self.stats.lock().take()),
+            _ => refusal(Api::Chat, StatusCode::NOT_FOUND, "The simulator has no such route."),
+        }
+    }
+
+    async fn perform(&self, call: Call) -> io::Result<Reply> {
+        let (script, strike) = self.run.lock().next_call();
+        let mut tally = Tally::open(&self.stats);
+        tally.describe(&call);
+
+        if let Some(Fault::Status(status)) = strike.map(|strike| strike.fault) {
+            if script.delay_ms > 0 {
+                tokio::time::sleep(Duration::from_millis(script.delay_ms.into())).await;
+            }
+            tally.ends_as(Outcome::Fault(Fault::Status(status)));
+            return Ok(scripted_status(call.endpoint.api(), status, script.retry_after));
+        }
+
+        tally.read(call.billed_input());
+        let content_type = if call.stream { EVENT_STREAM } else { JSON };
+        let answer = Answer::to(&call, &script);
+        let created = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let writer = Writer::new(call, answer, Stamp { id: fastrand::u64(..), created });
+        let Timeline { beats, length } = Timeline::plan(writer, &script, strike);
+
+        let mut playback = Playback::new(beats, tally);
+        playback.until_headers().await?;
+        let mut reply = Response::new(Either::Right(playback));
+        reply.headers_mut().insert(CONTENT_TYPE, content_type);
+        if let Some(length) = length {
+            reply.headers_mut().insert(CONTENT_LENGTH, length.into());
+        }
+        Ok(reply)
+    }
+}
+
+impl Default for Simulator {
+    /// A short greeting, at a pace that a person can watch arrive.
+    fn default() -> Self {
+        Self::new(Script { pace_ms: 30, ..Script::default() })
+    }
+}
+
+type Reply = Response<Either<Full<Bytes>, Playback>>;
+
+fn scripted_status(api: Api, status: StatusCode, retry_after: Option<u32>) -> Reply {
+    let mut body = wire::error::body(api, status, wire::error::SCRIPTED);
+    if let (Api::Gemini, Some(seconds)) = (api, retry_after) {
+        body["error"]["details"] = wire::error::gemini_retry_info(seconds);
+    }
+    let mut reply = document(&body);
+    *reply.status_mut() = status;
+    if let Some(seconds) = retry_after {
+        reply.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    reply
+}
+
+fn refusal(api: Api, status: StatusCode, message: &str) -> Reply {
+    let mut reply = document(&wire::error::body(api, status, message));
+    *reply.status_mut() = status;
+    reply
+}
+
+fn document(body: &impl Serialize) -> Reply {
+    let mut reply = Response::new(Either::Left(json!(body).to_string().into()));
+    reply.headers_mut().insert(CONTENT_TYPE, JSON);
+    reply
+}
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
+
+/// Above the gateway's default limit, so that the gateway's is the one a drill meets.
+const MAX_BODY: usize = 128 << 20;
+const MAX_CONNECTIONS: usize = 65_536;
+/// A load test opens thousands of connections at once.
+const BACKLOG: u32 = 4096;
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+    use tokio::task::JoinHandle;
+
+    use super::*;
+
+    async fn start_stream(simulator: &Simulator) -> (DuplexStream, JoinHandle<()>) {
+        let (mut client, server) = tokio::io::duplex(1 << 16);
+        let served = tokio::spawn(simulator.clone().serve_connection(server));
+        let body = r#"{"model":"m","stream":true}"#;
+        let head = format!("POST /v1/chat/completions HTTP/1.1\r\ncontent-length: {}", body.len());
+        client.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
+        (client, served)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_leaves_stops_the_generation() {
+        let simulator = Simulator::new(Script { pace_ms: 100, ..Script::default() });
+        let (client, served) = start_stream(&simulator).await;
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        drop(client);
+        served.await.unwrap();
+        let expected = json!({"client-left": {"calls": 1, "input_tokens": 7, "output_tokens": 3}});
+        assert_eq!(json!(*simulator.stats.lock())["outcomes"], expected);
+    }
+
+    #[tokio::test]
+    async fn a_reset_delivers_what_came_before_it_but_not_the_last_chunk() {
+        let script = Script::from_json(br#"{"faults":["reset"],"at":"after-content"}"#).unwrap();
+        let (mut client, _) = start_stream(&Simulator::new(script)).await;
+        let mut received = String::new();
+        client.read_to_string(&mut received).await.unwrap();
+        assert!(received.contains("Hello") && !received.ends_with("0\r\n\r\n"), "{received}");
+    }
+}
