@@ -1,0 +1,4 @@
+//! Byte-level formats. Nothing here knows a provider, does I/O or reads a clock.
+
+pub mod json;
+pub mod sse;
