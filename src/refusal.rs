@@ -1,0 +1,104 @@
+//! The gateway's own errors: a fixed reason for programs and a message for people.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Says what happened and what to do. It goes to the caller only, never to a log.
+    pub message: String,
+    /// The claim or setting that tripped, if one did.
+    pub limit: Option<&'static str>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        let retry_after = reason.is_temporary().then_some(Duration::from_secs(1));
+        Self { reason, message: message.into(), limit: None, retry_after }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidRequest, message)
+    }
+
+    pub fn at_limit(self, limit: &'static str) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    pub fn retry_after(self, delay: Duration) -> Self {
+        Self { retry_after: Some(delay), ..self }
+    }
+}
+
+macro_rules! reasons {
+    ($($variant:ident = $name:literal, $status:literal, $kind:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($variant),* }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn status(self) -> StatusCode {
+                let code = match self { $(Self::$variant => $status),* };
+                StatusCode::from_u16(code).expect("the table holds valid statuses")
+            }
+
+            pub fn kind(self) -> Kind {
+                match self { $(Self::$variant => Kind::$kind),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    IterationsSpent = "iterations_spent", 400, Terminal;
+    TokensSpent = "tokens_spent", 400, Terminal;
+    UsdSpent = "usd_spent", 400, Terminal;
+    FailuresSpent = "failures_spent", 400, Terminal;
+    DeadlinePassed = "deadline_passed", 400, Terminal;
+    TenantBudgetSpent = "tenant_budget_spent", 400, Terminal;
+    LoopDetected = "loop_detected", 400, Terminal;
+    WorkflowKilled = "workflow_killed", 400, Terminal;
+    ModelForbidden = "model_forbidden", 400, Terminal;
+    ModelUnpriced = "model_unpriced", 400, Terminal;
+    ToolForbidden = "tool_forbidden", 400, Terminal;
+    InvalidRequest = "invalid_request", 400, Mistake;
+    RequestTooLarge = "request_too_large", 413, Mistake;
+    EnvelopeMissing = "envelope_missing", 401, Unauthenticated;
+    EnvelopeInvalid = "envelope_invalid", 401, Unauthenticated;
+    AdminTokenInvalid = "admin_token_invalid", 401, Unauthenticated;
+    NotFound = "not_found", 404, Mistake;
+    NoRoute = "no_route", 404, Mistake;
+    RateLimited = "rate_limited", 429, Temporary;
+    UpstreamsUnavailable = "upstreams_unavailable", 503, Temporary;
+    StoreUnavailable = "store_unavailable", 503, Temporary;
+    Overloaded = "overloaded", 503, Temporary;
+    Timeout = "timeout", 504, Expired;
+}
+
+impl Reason {
+    fn is_temporary(self) -> bool {
+        self.kind() == Kind::Temporary
+    }
+}
+
+/// What a client should make of a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The workflow must stop.
+    Terminal,
+    /// The request is wrong.
+    Mistake,
+    Unauthenticated,
+    /// The same request may succeed shortly.
+    Temporary,
+    /// This call ran out of time.
+    Expired,
+}
