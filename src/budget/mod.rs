@@ -1,0 +1,72 @@
+//! The arithmetic of budgets. No I/O and no clock.
+//!
+//! An [`Account`] holds what a workflow has used and what its calls in flight hold. [`decide`] says
+//! whether an attempt fits in a whole chain of accounts; a store applies the answer atomically.
+
+mod account;
+mod decide;
+mod money;
+mod price;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::account::{Account, Ending, Settlement};
+pub use self::decide::{Ask, Denial, Grant, Level, Limit, Verdict, decide};
+pub use self::money::Usd;
+pub use self::price::{Price, Rates};
+
+/// An amount of each thing that a budget counts. Sums saturate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spend {
+    pub iterations: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub usd: Usd,
+}
+
+impl Spend {
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+
+    pub fn tokens(self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    pub fn is_zero(self) -> bool {
+        self == Self::default()
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            iterations: with(self.iterations, other.iterations),
+            input_tokens: with(self.input_tokens, other.input_tokens),
+            output_tokens: with(self.output_tokens, other.output_tokens),
+            usd: Usd::from_nanos(with(self.usd.nanos(), other.usd.nanos())),
+        }
+    }
+}
+
+/// An envelope's ceilings. `None` is no ceiling, and zero is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub max_iterations: Option<u64>,
+    pub max_tokens: Option<u64>,
+    pub max_input_tokens: Option<u64>,
+    pub max_output_tokens: Option<u64>,
+    pub max_usd: Option<Usd>,
+    pub max_failures: Option<u64>,
+}
+
+impl Limits {
+    /// Whether anything bounds the workflow's spending.
+    pub fn has_ceiling(&self) -> bool {
+        let counts =
+            [self.max_iterations, self.max_tokens, self.max_input_tokens, self.max_output_tokens];
+        counts.iter().any(Option::is_some) || self.max_usd.is_some()
+    }
+}

@@ -1,0 +1,131 @@
+//! Envelopes: signed claims that name a workflow and bound it. No I/O and no clock.
+
+mod claims;
+mod key;
+
+use std::sync::Arc;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT as BASE64;
+use serde_json::{Map, Value};
+
+pub use self::claims::{Claims, is_name};
+pub use self::key::{Algorithm, Key, generate_ed25519, generate_secret};
+
+/// The keys that envelopes are checked against, and the envelopes that have passed.
+///
+/// A reload builds a new keyring, so removing a key takes effect at once.
+pub struct Keyring {
+    keys: Vec<Key>,
+    /// An Ed25519 check costs more than the rest of a request.
+    verified: quick_cache::sync::Cache<Box<str>, Arc<Claims>, TokenLength>,
+}
+
+/// Why a token is not an envelope, or cannot be made. It never quotes the token.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Keyring {
+    pub fn new(keys: Vec<Key>) -> Self {
+        let verified = quick_cache::sync::Cache::with_weighter(4096, CACHE_BYTES, TokenLength);
+        Self { keys, verified }
+    }
+
+    /// Checks the signature and the form of the claims. Times are for the caller to check.
+    pub fn verify(&self, token: &str) -> Result<Arc<Claims>, Invalid> {
+        if let Some(claims) = self.verified.get(token) {
+            return Ok(claims);
+        }
+        let parts = Parts::decode(token)?;
+        let key = self.signer_of(&parts)?;
+        let claims = Arc::new(Claims::parse(&parts.claims, key.tenant())?);
+        self.verified.insert(token.into(), Arc::clone(&claims));
+        Ok(claims)
+    }
+
+    /// Whether one of these keys signed `token`, whatever it claims.
+    pub fn has_signed(&self, token: &str) -> bool {
+        Parts::decode(token).is_ok_and(|parts| self.signer_of(&parts).is_ok())
+    }
+
+    /// Signs with the first key that can sign for the claims' tenant.
+    pub fn mint(&self, claims: &Map<String, Value>) -> Result<String, Invalid> {
+        let tenant = claims.get("tenant").and_then(Value::as_str);
+        let serves = |key: &&Key| key.tenant().zip(tenant).is_none_or(|(own, asked)| own == asked);
+        let key = self.keys.iter().filter(serves).find(|key| key.can_sign()).ok_or_else(|| {
+            Invalid::new("no key can sign for this tenant; configure a secret or a private key")
+        })?;
+        Claims::parse(claims, key.tenant())?;
+        let token = key.sign(claims)?;
+        if token.len() > MAX_TOKEN_LENGTH {
+            return Err(Invalid::new("the claims make the envelope longer than 16 KiB"));
+        }
+        Ok(token)
+    }
+
+    fn signer_of(&self, parts: &Parts<'_>) -> Result<&Key, Invalid> {
+        let algorithm = parts.header.get("alg").and_then(Value::as_str).and_then(Algorithm::named);
+        let algorithm =
+            algorithm.ok_or_else(|| Invalid::new("its `alg` must be HS256 or EdDSA"))?;
+        if parts.header.contains_key("crit") {
+            return Err(Invalid::new("its header has `crit` extensions, which are not supported"));
+        }
+        let kid = parts.header.get("kid").filter(|kid| !kid.is_null());
+        let named = |key: &&Key| kid.is_none_or(|kid| kid.as_str() == Some(key.id()));
+        let mut candidates =
+            self.keys.iter().filter(named).filter(|key| key.algorithm() == algorithm).peekable();
+        if candidates.peek().is_none() {
+            return Err(Invalid::new("no configured key has its `kid` and `alg`"));
+        }
+        candidates
+            .find(|key| key.verifies(parts.signed, parts.signature))
+            .ok_or_else(|| Invalid::new("its signature does not match"))
+    }
+}
+
+/// A token taken apart, and not yet trusted.
+pub struct Parts<'a> {
+    pub header: Map<String, Value>,
+    pub claims: Map<String, Value>,
+    signed: &'a str,
+    signature: &'a str,
+}
+
+impl<'a> Parts<'a> {
+    pub fn decode(token: &'a str) -> Result<Self, Invalid> {
+        let object = |part| serde_json::from_slice(&BASE64.decode(part).ok()?).ok();
+        let decode = || {
+            let (signed, signature) = token.rsplit_once('.')?;
+            let (header, claims) = signed.split_once('.')?;
+            Some(Self { header: object(header)?, claims: object(claims)?, signed, signature })
+        };
+        if token.len() > MAX_TOKEN_LENGTH {
+            return Err(Invalid::new("it is longer than 16 KiB"));
+        }
+        decode().ok_or_else(|| Invalid::new("it is not a well-formed JWT"))
+    }
+}
+
+/// Whether a credential is meant as a JWT, however damaged, rather than as a provider's key.
+pub fn is_token_like(credential: &str) -> bool {
+    credential.starts_with("eyJ") || credential.bytes().filter(|byte| *byte == b'.').count() == 2
+}
+
+impl Invalid {
+    fn new(cause: impl Into<String>) -> Self {
+        Self(cause.into())
+    }
+}
+
+#[derive(Clone)]
+struct TokenLength;
+
+impl quick_cache::Weighter<Box<str>, Arc<Claims>> for TokenLength {
+    fn weight(&self, token: &Box<str>, _: &Arc<Claims>) -> u64 {
+        (2 * token.len() + size_of::<Claims>()) as u64
+    }
+}
+
+const MAX_TOKEN_LENGTH: usize = 16 * 1024;
+const CACHE_BYTES: u64 = 32 << 20;
