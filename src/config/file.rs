@@ -1,0 +1,209 @@
+//! The file as it is written. Unknown keys are errors throughout.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::preset::{Provider, QuirksTable};
+use super::prices::PriceTable;
+use super::units::{self, Listen, Share, Span, Wait};
+use super::{Auth, Timeouts};
+use crate::api::Api;
+use crate::api::estimate::Estimate;
+use crate::breaker;
+use crate::envelope::Algorithm;
+use crate::route::{Delivery, RetryPolicy};
+
+pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub server: ServerTable,
+    pub limits: Limits,
+    pub breaker: BreakerTable,
+    pub timeouts: TimeoutsTable,
+    pub retry: RetryTable,
+    pub envelope: EnvelopeTable,
+    pub upstreams: Named<UpstreamTable>,
+    pub routes: Named<RouteTable>,
+    pub prices: Named<PriceTable>,
+    pub store: StoreTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServerTable {
+    pub listen: Option<Listen>,
+    pub admin_listen: Option<Listen>,
+    pub state_dir: Option<PathBuf>,
+    pub drain: Option<Span>,
+    pub drain_notice: Option<Span>,
+    pub workers: Option<std::num::NonZeroU16>,
+    pub tls: Option<TlsTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TlsTable {
+    pub cert_file: Spanned<PathBuf>,
+    pub key_file: Spanned<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// After decompression.
+    #[serde(deserialize_with = "units::size")]
+    pub request_body: usize,
+    /// An unstreamed reply, or as much of a stream as is held back.
+    #[serde(deserialize_with = "units::size")]
+    pub reply_body: usize,
+    #[serde(deserialize_with = "units::size")]
+    pub event: usize,
+    #[serde(deserialize_with = "units::size")]
+    pub buffered_total: usize,
+    pub connections: NonZeroUsize,
+    /// How long a client may neither send nor read while it is its turn.
+    #[serde(deserialize_with = "units::wait")]
+    pub slow_client: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_body: 64 << 20,
+            reply_body: 128 << 20,
+            event: 16 << 20,
+            buffered_total: 1 << 30,
+            connections: const { NonZeroUsize::new(20_000).unwrap() },
+            slow_client: Duration::from_secs(30),
+        }
+    }
+}
+
+/// A table whose keys are all optional, and that is laid over the values in force.
+macro_rules! overlay {
+    ($table:ident for $settings:ty { $($key:ident: $written:ty => $read:expr,)* }) => {
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub(super) struct $table { $($key: Option<$written>,)* }
+
+        impl $table {
+            pub fn over(&self, mut settings: $settings) -> $settings {
+                $(settings.$key = self.$key.map_or(settings.$key, $read);)*
+                settings
+            }
+        }
+    };
+}
+
+overlay!(BreakerTable for breaker::Policy {
+    failures: NonZeroU32 => NonZeroU32::get,
+    failure_ratio: Share => |share| share.0,
+    min_calls: u32 => |calls| calls,
+    window: Wait => |wait| wait.0,
+    cooldown: Wait => |wait| wait.0,
+});
+
+overlay!(TimeoutsTable for Timeouts {
+    connect: Wait => |wait| wait.0,
+    headers: Wait => |wait| wait.0,
+    first_content: Wait => |wait| wait.0,
+    idle: Wait => |wait| wait.0,
+    unstreamed: Wait => |wait| wait.0,
+    total: Wait => |wait| wait.0,
+    heartbeat: Wait => |wait| wait.0,
+    connection_idle: Span => |span| span.0,
+    connection_age: Span => |span| span.0,
+});
+
+overlay!(RetryTable for RetryPolicy {
+    retries: u8 => u32::from,
+    before_fallback: u8 => u32::from,
+    base_delay: Span => |span| span.0,
+    max_delay: Span => |span| span.0,
+    budget: Share => |share| share.0,
+});
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct EnvelopeTable {
+    pub required: Option<bool>,
+    pub max_iterations: Option<u64>,
+    pub max_failures: Option<u64>,
+    pub default_output_cap: Option<NonZeroU32>,
+    pub estimate: Estimate,
+    pub keys: Vec<KeyTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KeyTable {
+    pub kid: Spanned<String>,
+    pub alg: Spanned<Algorithm>,
+    pub secret_env: Option<Spanned<String>>,
+    pub secret_file: Option<Spanned<PathBuf>>,
+    pub public_key_file: Option<Spanned<PathBuf>>,
+    pub private_key_file: Option<Spanned<PathBuf>>,
+    pub tenant: Option<Spanned<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct UpstreamTable {
+    pub provider: Option<Provider>,
+    pub base_url: Option<Spanned<String>>,
+    pub apis: Option<Vec<Api>>,
+    pub api_key_env: Option<Spanned<String>>,
+    pub api_key_file: Option<Spanned<PathBuf>>,
+    pub auth: Auth,
+    pub ca_file: Option<Spanned<PathBuf>>,
+    pub headers: Named<String>,
+    pub max_concurrent: Option<NonZeroU32>,
+    pub rpm: Option<NonZeroU64>,
+    pub tpm: Option<NonZeroU64>,
+    pub breaker: BreakerTable,
+    pub timeouts: TimeoutsTable,
+    pub quirks: QuirksTable,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RouteTable {
+    pub targets: Vec<TargetTable>,
+    #[serde(default)]
+    pub delivery: Delivery,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TargetTable {
+    pub upstream: Spanned<String>,
+    pub model: Option<Spanned<String>>,
+    pub tools: Option<bool>,
+    pub max_output_tokens: Option<NonZeroU32>,
+    pub context: Option<NonZeroU64>,
+    pub weight: Option<NonZeroU32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct StoreTable {
+    pub on_outage: OnOutage,
+    pub retention: Option<Span>,
+    pub max_workflows: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnOutage {
+    #[default]
+    Refuse,
+    /// Serve unmetered.
+    Allow,
+}

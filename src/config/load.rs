@@ -1,0 +1,213 @@
+//! Turns the file into a [`Config`], checking what the types alone cannot.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use toml::Spanned;
+
+use super::error::{Problem, is_plain_word};
+use super::file::{File, KeyTable, RouteTable, ServerTable, TargetTable};
+use super::sources::{Lookup, Sources};
+use super::{
+    Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Server, Timeouts, Upstream, tls,
+};
+use crate::envelope::{self, Algorithm, Key};
+use crate::glob::Glob;
+use crate::route::{RetryPolicy, Route, Routes, Target};
+use crate::{breaker, store};
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::load_watched(path).0
+    }
+
+    /// Also identifies the files that were read, so that a failed load can be tried again when one
+    /// of them changes.
+    pub fn load_watched(path: &Path) -> (Result<Self, ConfigError>, Fingerprint) {
+        let mut sources = Sources::beside(path);
+        let config = match sources.read(path) {
+            Ok(text) => {
+                parse(&text, &mut sources).map_err(|problem| ConfigError::new(path, &text, problem))
+            }
+            Err(error) => {
+                let problem = Problem::general(format!("cannot read the config file: {error}"));
+                Err(ConfigError::new(path, "", problem))
+            }
+        };
+        (config, sources.fingerprint())
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub fn from_text(path: &Path, text: &str) -> Result<Self, ConfigError> {
+        parse(text, &mut Sources::beside(path))
+            .map_err(|problem| ConfigError::new(path, text, problem))
+    }
+}
+
+fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem> {
+    let file: File = toml::from_str(text).map_err(|error| Problem::from_toml(&error, text))?;
+    for (table, is_empty) in
+        [("upstreams", file.upstreams.is_empty()), ("routes", file.routes.is_empty())]
+    {
+        if is_empty {
+            return Err(Problem::within(
+                0..0,
+                format!("the config needs at least one [{table}.NAME] table"),
+            ));
+        }
+    }
+
+    let breaker = file.breaker.over(breaker::Policy::default());
+    let timeouts = file.timeouts.over(Timeouts::default());
+    let upstreams = file.upstreams.iter();
+    let upstreams = upstreams
+        .map(|(name, table)| Upstream::resolve(name, table, (breaker, timeouts), sources))
+        .collect::<Result<Vec<_>, _>>()?;
+    let routes = file.routes.iter().map(|(pattern, table)| route(pattern, table, &upstreams));
+    let routes = Routes::new(routes.collect::<Result<_, _>>()?);
+
+    let mut keys: Vec<Key> = Vec::new();
+    for table in &file.envelope.keys {
+        if keys.iter().any(|key| key.id() == table.kid.get_ref()) {
+            return Err(Problem::at(&table.kid, "an earlier key has the same `kid`"));
+        }
+        keys.push(key(table, sources)?);
+    }
+
+    let envelope = &file.envelope;
+    let mut config = Config {
+        server: server(&file.server, sources),
+        tls: file.server.tls.as_ref().map(|table| tls::listener(table, sources)).transpose()?,
+        limits: file.limits,
+        breaker,
+        retry: file.retry.over(RetryPolicy::default()),
+        envelope: EnvelopePolicy {
+            required: envelope.required.unwrap_or(true),
+            max_iterations: envelope.max_iterations.unwrap_or(10),
+            max_failures: envelope.max_failures.unwrap_or(32),
+            default_output_cap: envelope.default_output_cap.map_or(16_384, |cap| cap.get().into()),
+            estimate: envelope.estimate,
+        },
+        keys,
+        upstreams,
+        routes,
+        prices: Prices::new(&file.prices),
+        store: store::Policy {
+            retention: file.store.retention.map_or(Duration::from_hours(7 * 24), |span| span.0),
+            max_workflows: file.store.max_workflows.map_or(1_000_000, Into::into),
+        },
+        on_outage: file.store.on_outage,
+        warnings: Vec::new(),
+        fingerprint: sources.fingerprint(),
+    };
+    config.warnings = warnings(&config);
+    Ok(config)
+}
+
+fn server(table: &ServerTable, sources: &Sources) -> Server {
+    let loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
+    Server {
+        listen: table.listen.map_or(loopback(8800), |listen| listen.0),
+        admin_listen: table.admin_listen.map_or(loopback(8801), |listen| listen.0),
+        state_dir: sources.resolve(table.state_dir.as_deref().unwrap_or("fuseline-state".as_ref())),
+        workers: table.workers.map(|workers| workers.get().into()),
+        drain: table.drain.map_or(Duration::from_secs(30), |span| span.0),
+        drain_notice: table.drain_notice.map_or(Duration::from_millis(500), |span| span.0),
+    }
+}
+
+fn route(
+    pattern: &Spanned<String>,
+    table: &RouteTable,
+    upstreams: &[Upstream],
+) -> Result<Route, Problem> {
+    check_model_name(pattern)?;
+    if table.targets.is_empty() {
+        return Err(Problem::at(pattern, format!("route `{pattern}` has no targets")));
+    }
+    let targets = table.targets.iter().map(|table| target(table, upstreams));
+    Ok(Route {
+        pattern: Glob::new(pattern.get_ref()),
+        targets: targets.collect::<Result<_, _>>()?,
+        delivery: table.delivery,
+    })
+}
+
+fn target(table: &TargetTable, upstreams: &[Upstream]) -> Result<Target, Problem> {
+    let name = table.upstream.get_ref();
+    let upstream =
+        upstreams.iter().position(|upstream| upstream.name == *name).ok_or_else(|| {
+            let known: Vec<_> = upstreams.iter().map(|upstream| upstream.name.as_str()).collect();
+            let name = if is_plain_word(name) { format!(" `{name}`") } else { String::new() };
+            Problem::at(
+                &table.upstream,
+                format!("unknown upstream{name}; the config has: {}", known.join(", ")),
+            )
+        })?;
+    table.model.as_ref().map(check_model_name).transpose()?;
+    Ok(Target {
+        upstream,
+        model: table.model.as_ref().map(|model| model.get_ref().clone()),
+        tools: table.tools.unwrap_or(true),
+        max_output_tokens: table.max_output_tokens.map(|max| max.get().into()),
+        context: table.context.map(Into::into),
+        weight: table.weight.map(Into::into),
+    })
+}
+
+fn check_model_name(name: &Spanned<String>) -> Result<(), Problem> {
+    let text = name.get_ref();
+    if text.is_empty() || text.trim() != text || text.contains(char::is_control) {
+        return Err(Problem::at(name, "a model's name cannot be empty or have space around it"));
+    }
+    Ok(())
+}
+
+fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
+    let id = table.kid.get_ref();
+    let wrong = |cause: &dyn std::fmt::Display| Problem::at(&table.alg, cause);
+    let secret = sources.secret("secret", table.secret_env.as_ref(), table.secret_file.as_ref())?;
+    let mut read =
+        |key, path: &Option<_>| path.as_ref().map(|path| sources.file(key, path)).transpose();
+    let public = read("public_key_file", &table.public_key_file)?;
+    let private = read("private_key_file", &table.private_key_file)?;
+
+    let key = match (table.alg.get_ref(), secret) {
+        (Algorithm::Hs256, _) if public.is_some() || private.is_some() => {
+            return Err(wrong(&"an HS256 key takes a secret, not key files"));
+        }
+        (Algorithm::Hs256, Lookup::Found(secret)) => Key::hs256(id, secret.expose().as_bytes()),
+        (Algorithm::Hs256, Lookup::Unset(why)) => {
+            let place = table.secret_env.as_ref().map_or(table.alg.span(), Spanned::span);
+            return Err(Problem::within(place, format!("this key has no secret: {why}")));
+        }
+        (Algorithm::Hs256, Lookup::NotConfigured) => {
+            return Err(wrong(&"an HS256 key needs `secret_env` or `secret_file`"));
+        }
+        (Algorithm::EdDsa, Lookup::NotConfigured) => {
+            Key::ed25519(id, public.as_deref(), private.as_deref())
+        }
+        (Algorithm::EdDsa, _) => return Err(wrong(&"an EdDSA key takes key files, not a secret")),
+    };
+    if let Some(tenant) =
+        table.tenant.as_ref().filter(|tenant| !envelope::is_name(tenant.get_ref()))
+    {
+        return Err(Problem::at(tenant, "`tenant` must be 1 to 200 letters, digits or ._:@-"));
+    }
+    let tenant = table.tenant.as_ref().map(|tenant| tenant.get_ref().clone());
+    Ok(key.map_err(|invalid| wrong(&invalid))?.for_tenant(tenant))
+}
+
+fn warnings(config: &Config) -> Vec<String> {
+    let disabled = config.upstreams.iter().filter_map(|upstream| {
+        Some(format!("upstream `{}` is disabled: {}", upstream.name, upstream.disabled.as_ref()?))
+    });
+    let mut warnings: Vec<_> = disabled.collect();
+    if !config.envelope.required && !config.server.listen.ip().is_loopback() {
+        warnings.push(
+            "`required = false` lets anyone who can reach the port spend without limit".into(),
+        );
+    }
+    warnings
+}

@@ -1,0 +1,121 @@
+//! `gateway.toml`, parsed once into types that cannot hold a dangling name or an unread secret.
+
+mod error;
+mod file;
+mod load;
+mod preset;
+mod prices;
+mod secret;
+mod sources;
+mod tls;
+mod units;
+mod upstream;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::error::ConfigError;
+pub use self::file::{Limits, OnOutage};
+pub use self::prices::Prices;
+pub use self::secret::Secret;
+pub use self::sources::{Fingerprint, clean_text};
+pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
+use crate::api::estimate::Estimate;
+use crate::envelope::Key;
+use crate::route::{RetryPolicy, Routes};
+use crate::store;
+
+pub struct Config {
+    pub server: Server,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub limits: Limits,
+    pub breaker: crate::breaker::Policy,
+    pub retry: RetryPolicy,
+    pub envelope: EnvelopePolicy,
+    /// Empty if the state folder's generated key is to be used.
+    pub keys: Vec<Key>,
+    pub upstreams: Vec<Upstream>,
+    pub routes: Routes,
+    pub prices: Prices,
+    pub store: store::Policy,
+    pub on_outage: OnOutage,
+    /// Things that work, but probably not as meant.
+    pub warnings: Vec<String>,
+    pub fingerprint: Fingerprint,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub state_dir: PathBuf,
+    pub workers: Option<usize>,
+    pub drain: Duration,
+    /// How long new connections are still accepted after `/readyz` has begun to fail.
+    pub drain_notice: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    pub connect: Duration,
+    pub headers: Duration,
+    pub first_content: Duration,
+    pub idle: Duration,
+    pub unstreamed: Duration,
+    pub total: Duration,
+    pub heartbeat: Duration,
+    /// How long a pooled connection may sit unused, and how long it is reused at all.
+    pub connection_idle: Duration,
+    pub connection_age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EnvelopePolicy {
+    pub required: bool,
+    /// For envelopes with no ceiling at all.
+    pub max_iterations: u64,
+    pub max_failures: u64,
+    pub default_output_cap: u64,
+    pub estimate: Estimate,
+}
+
+impl Config {
+    /// Puts back the settings that only a restart can change, and names those that differed.
+    pub fn keep_fixed_settings_of(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(new: &mut T, old: &T) -> bool {
+            std::mem::replace(new, old.clone()) != *old
+        }
+        // A new certificate is taken up, but a port does not change its protocol.
+        let switches_tls = self.tls.is_some() != running.tls.is_some();
+        if switches_tls {
+            self.tls.clone_from(&running.tls);
+        }
+        let (new, old) = (&mut self.server, &running.server);
+        let changes = [
+            ("server.listen", keep(&mut new.listen, &old.listen)),
+            ("server.admin_listen", keep(&mut new.admin_listen, &old.admin_listen)),
+            ("server.state_dir", keep(&mut new.state_dir, &old.state_dir)),
+            ("server.workers", keep(&mut new.workers, &old.workers)),
+            ("server.tls", switches_tls),
+        ];
+        changes.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect()
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(5),
+            headers: Duration::from_secs(60),
+            first_content: Duration::from_mins(4),
+            idle: Duration::from_mins(4),
+            unstreamed: Duration::from_mins(9),
+            total: Duration::from_mins(30),
+            heartbeat: Duration::from_secs(10),
+            connection_idle: Duration::from_secs(30),
+            connection_age: Duration::from_mins(5),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Values that are checked as they are parsed, so that an error points at the value.
+
+use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+/// A length of time, zero or more.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span(pub Duration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The bound keeps every sum of an instant and a span from overflowing.
+        const TEN_YEARS: Duration = Duration::from_hours(24 * 3653);
+        let text = String::deserialize(deserializer).ok();
+        text.and_then(|text| humantime::parse_duration(text.trim()).ok())
+            .filter(|span| *span <= TEN_YEARS)
+            .map(Self)
+            .ok_or_else(|| D::Error::custom("expected a duration in quotes, such as '30s' or '5m'"))
+    }
+}
+
+/// A length of time above zero.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wait(pub Duration);
+
+impl<'de> Deserialize<'de> for Wait {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Span::deserialize(deserializer)? {
+            Span(span) if span < Duration::from_millis(1) => {
+                Err(D::Error::custom("expected a duration of 1ms or more"))
+            }
+            Span(span) => Ok(Self(span)),
+        }
+    }
+}
+
+/// A number from zero to one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Share(pub f64);
+
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Some(f64::deserialize(deserializer)?)
+            .filter(|share| (0.0..=1.0).contains(share))
+            .map(Self)
+            .ok_or_else(|| D::Error::custom("expected a number from 0 to 1"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Listen(pub SocketAddr);
+
+impl<'de> Deserialize<'de> for Listen {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer).ok();
+        text.and_then(|text| text.trim().to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6))
+            .map(Self)
+            .ok_or_else(|| {
+                D::Error::custom("expected an address and port, such as '127.0.0.1:8800'")
+            })
+    }
+}
+
+pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    Wait::deserialize(deserializer).map(|wait| wait.0)
+}
+
+/// Bytes, as a number or with a decimal or binary unit.
+pub(super) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let bytes = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Integer(bytes) => usize::try_from(bytes).ok(),
+        toml::Value::String(text) => parse_size(text.trim()),
+        _ => None,
+    };
+    bytes
+        .filter(|bytes| *bytes > 0)
+        .ok_or_else(|| D::Error::custom("expected a size, such as '64MiB'"))
+}
+
+fn parse_size(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: u64 = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "kib" => 1 << 10,
+        "mib" => 1 << 20,
+        "gib" => 1 << 30,
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * unit as f64;
+    (bytes <= (1u64 << 48) as f64).then_some(bytes as usize)
+}

@@ -1,0 +1,222 @@
+//! One upstream's settings, with its preset applied and its key read.
+
+use std::num::{NonZeroU32, NonZeroU64};
+
+use http::uri::{Authority, Scheme};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::Problem;
+use super::file::UpstreamTable;
+use super::preset::{Provider, Quirks};
+use super::sources::{self, Lookup, Sources};
+use super::{Secret, Timeouts, tls};
+use crate::api::Api;
+use crate::breaker;
+
+#[derive(Debug)]
+pub struct Upstream {
+    pub name: String,
+    pub address: Address,
+    /// The base URL's path, with no trailing slash, and its query.
+    pub base_path: String,
+    pub base_query: Option<String>,
+    pub apis: Vec<Api>,
+    pub auth: Auth,
+    pub key: Option<Secret>,
+    /// Why no call may go to it, if none may.
+    pub disabled: Option<String>,
+    pub headers: HeaderMap,
+    pub capacity: Capacity,
+    pub breaker: breaker::Policy,
+    pub timeouts: Timeouts,
+    pub quirks: Quirks,
+}
+
+/// Whom a connection is made to. While it stays the same, so does the pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Network { origin: Uri, extra_roots: Vec<CertificateDer<'static>> },
+    Simulator,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Auth {
+    /// The gateway's own key, if it has one.
+    #[default]
+    Key,
+    /// The caller's key, where this is a route's first upstream.
+    Passthrough,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyHeader {
+    Authorization,
+    XApiKey,
+    ApiKey,
+    XGoogApiKey,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub max_concurrent: Option<NonZeroU32>,
+    pub rpm: Option<NonZeroU64>,
+    pub tpm: Option<NonZeroU64>,
+}
+
+impl Upstream {
+    pub(super) fn resolve(
+        name: &Spanned<String>,
+        table: &UpstreamTable,
+        (breaker, timeouts): (breaker::Policy, Timeouts),
+        sources: &mut Sources,
+    ) -> Result<Self, Problem> {
+        // The name goes into headers, metric labels and price keys.
+        if !crate::envelope::is_name(name.get_ref()) {
+            return Err(Problem::at(name, "an upstream's name must be letters, digits or ._:@-"));
+        }
+        let needs =
+            |key| Problem::at(name, format!("upstream `{name}` needs {key}, or a `provider`"));
+        let preset = table.provider.map(Provider::preset).unwrap_or_default();
+
+        let preset_url = preset.base_url.map(|url| Spanned::new(name.span(), url.to_owned()));
+        let url =
+            table.base_url.as_ref().or(preset_url.as_ref()).ok_or_else(|| needs("`base_url`"))?;
+        let url = BaseUrl::parse(url.get_ref()).map_err(|cause| Problem::at(url, cause))?;
+        let extra_roots = table.ca_file.as_ref().map(|path| tls::authorities(path, sources));
+        let address = match table.provider {
+            Some(Provider::Simulator) if table.base_url.is_none() => Address::Simulator,
+            _ => Address::Network {
+                origin: url.origin,
+                extra_roots: extra_roots.transpose()?.unwrap_or_default(),
+            },
+        };
+
+        let apis = table.apis.clone().unwrap_or_else(|| preset.apis.to_vec());
+        if apis.is_empty() {
+            return Err(needs("`apis`, such as [\"chat\"]"));
+        }
+
+        let lookup =
+            sources.secret("api_key", table.api_key_env.as_ref(), table.api_key_file.as_ref())?;
+        let (key, disabled) = match (lookup, preset.api_key_env) {
+            (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::Key => {
+                usable(sources::from_env(variable))
+            }
+            (lookup, _) => usable(lookup),
+        };
+        if key.as_ref().is_some_and(|key| HeaderValue::from_str(key.expose()).is_err()) {
+            return Err(Problem::at(
+                name,
+                format!("the key of upstream `{name}` is not one line of text"),
+            ));
+        }
+
+        Ok(Self {
+            name: name.get_ref().clone(),
+            address,
+            base_path: url.path,
+            base_query: url.query,
+            apis,
+            auth: table.auth,
+            key,
+            disabled: disabled.filter(|_| table.auth == Auth::Key),
+            headers: headers(table)?,
+            capacity: Capacity {
+                max_concurrent: table.max_concurrent,
+                rpm: table.rpm,
+                tpm: table.tpm,
+            },
+            breaker: table.breaker.over(breaker),
+            timeouts: table.timeouts.over(timeouts),
+            quirks: table.quirks.over(preset.quirks),
+        })
+    }
+}
+
+impl KeyHeader {
+    pub const ALL: [Self; 4] =
+        [Self::Authorization, Self::XApiKey, Self::ApiKey, Self::XGoogApiKey];
+
+    pub fn usual_for(api: Api) -> Self {
+        match api {
+            Api::Chat | Api::Responses => Self::Authorization,
+            Api::Messages => Self::XApiKey,
+            Api::Gemini => Self::XGoogApiKey,
+        }
+    }
+
+    pub fn name(self) -> HeaderName {
+        match self {
+            Self::Authorization => header::AUTHORIZATION,
+            Self::XApiKey => const { HeaderName::from_static("x-api-key") },
+            Self::ApiKey => const { HeaderName::from_static("api-key") },
+            Self::XGoogApiKey => const { HeaderName::from_static("x-goog-api-key") },
+        }
+    }
+}
+
+struct BaseUrl {
+    origin: Uri,
+    path: String,
+    query: Option<String>,
+}
+
+impl BaseUrl {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        const FORM: &str =
+            "`base_url` must be an http or https URL, such as https://api.openai.com/v1";
+        let url: Uri = text.trim().parse().map_err(|_| FORM)?;
+        let scheme =
+            url.scheme().filter(|s| [Scheme::HTTP, Scheme::HTTPS].contains(s)).ok_or(FORM)?;
+        let has_valid_port =
+            |a: &&Authority| a.port_u16().is_some() || a.as_str().ends_with(a.host());
+        let authority =
+            url.authority().filter(|a| !a.host().is_empty()).filter(has_valid_port).ok_or(FORM)?;
+        if authority.as_str().contains('@') {
+            return Err("`base_url` must not hold credentials; use `api_key_env` or `headers`");
+        }
+        Ok(Self {
+            origin: format!("{scheme}://{authority}/").parse().map_err(|_| FORM)?,
+            path: url.path().trim_end_matches('/').to_owned(),
+            query: url.query().map(str::to_owned),
+        })
+    }
+}
+
+/// The key, or the reason why there is none although there should be.
+fn usable(lookup: Lookup) -> (Option<Secret>, Option<String>) {
+    match lookup {
+        Lookup::NotConfigured => (None, None),
+        Lookup::Unset(why) => (None, Some(why)),
+        Lookup::Found(key) => (Some(key), None),
+    }
+}
+
+fn headers(table: &UpstreamTable) -> Result<HeaderMap, Problem> {
+    const OURS: [HeaderName; 4] = [
+        header::CONTENT_LENGTH,
+        header::TRANSFER_ENCODING,
+        header::CONNECTION,
+        header::ACCEPT_ENCODING,
+    ];
+    let mut headers = HeaderMap::new();
+    for (key, value) in &table.headers {
+        let name = HeaderName::try_from(key.get_ref())
+            .map_err(|_| Problem::at(key, "this is not a valid header name"))?;
+        if OURS.contains(&name) {
+            return Err(Problem::at(key, format!("the gateway sets `{name}` itself")));
+        }
+        let mut value = HeaderValue::from_str(value.trim())
+            .map_err(|_| Problem::at(key, "a header's value must be one line of text"))?;
+        value.set_sensitive(true);
+        headers
+            .try_insert(name, value)
+            .map_err(|_| Problem::at(key, "there are too many headers"))?;
+    }
+    Ok(headers)
+}

@@ -1,0 +1,266 @@
+//! The ledger's files: numbered segments of checksummed records.
+//!
+//! A record is a length and a CRC-32, both 32-bit little-endian, and then whole account images in
+//! postcard encoding. The last image of an account wins, so replaying a record twice is harmless
+//! and compaction is only a matter of appending every account once more.
+//!
+//! This is a plain log rather than a key-value crate so that an append is a single `write`, which
+//! neither a sync nor a compaction ever makes a worker wait for.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::bail;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::budget::Account;
+use crate::store::AccountId;
+
+pub(super) struct Journal {
+    folder: PathBuf,
+    tail: Mutex<Tail>,
+    /// Held for the whole of a compaction.
+    compacting: Mutex<()>,
+}
+
+/// What to do about a bad record that has good ones after it. A torn last record is always dropped:
+/// its call was never sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDamage {
+    Refuse,
+    Skip,
+}
+
+struct Tail {
+    file: Arc<File>,
+    number: u64,
+    length: u64,
+    synced: u64,
+    /// The bytes and the count of the earlier segments.
+    older: (u64, usize),
+    /// The size of the journal when it was last compacted.
+    compacted: u64,
+    buffer: Vec<u8>,
+}
+
+impl Journal {
+    /// Replays every segment, oldest first, and starts a new one.
+    pub fn open(
+        folder: PathBuf,
+        on_damage: OnDamage,
+        mut restore: impl FnMut(AccountId, Account),
+    ) -> anyhow::Result<Self> {
+        let numbers = segments(&folder)?;
+        let mut older = (0, numbers.len());
+        let mut damaged = false;
+        for number in &numbers {
+            let path = segment_path(&folder, *number);
+            let bytes = fs::read(&path)?;
+            older.0 += bytes.len() as u64;
+            let Some(offset) = replay(&bytes, &mut restore)? else { continue };
+            if on_damage == OnDamage::Refuse {
+                bail!(
+                    "{} is damaged at byte {offset}, so some spending may be missing; \
+                     `fuseline serve --salvage` starts with the records that are intact",
+                    path.display(),
+                );
+            }
+            tracing::warn!(file = %path.display(), offset, "skipped damaged ledger records");
+            damaged = true;
+        }
+        if damaged {
+            // Forces a compaction, which replaces the damaged files.
+            older.1 += MAX_SEGMENTS;
+        }
+
+        let number = numbers.last().map_or(1, |last| last + 1);
+        let file = create_segment(&folder, number)?;
+        let tail =
+            Tail { file, number, length: 0, synced: 0, older, compacted: 0, buffer: Vec::new() };
+        Ok(Self { folder, tail: tail.into(), compacting: ().into() })
+    }
+
+    /// Writes one record. On an error none of it counts, and the next record overwrites it.
+    pub fn append<'a>(
+        &self,
+        images: impl IntoIterator<Item = (&'a AccountId, &'a Account)>,
+    ) -> io::Result<()> {
+        let tail = &mut *self.tail.lock();
+        tail.buffer.clear();
+        tail.buffer.extend([0; HEADER]);
+        for image in images {
+            postcard::to_io(&image, &mut tail.buffer).map_err(io::Error::other)?;
+        }
+        let (header, payload) = tail.buffer.split_at_mut(HEADER);
+        header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        header[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+
+        tail.file.write_all_at(&tail.buffer, tail.length)?;
+        tail.length += tail.buffer.len() as u64;
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        let mut tail = self.tail.lock();
+        if tail.synced == tail.length {
+            return Ok(());
+        }
+        tail.synced = tail.length;
+        let file = Arc::clone(&tail.file);
+        drop(tail);
+        file.sync_data()
+    }
+
+    /// Finds out whether the disk takes writes again.
+    pub fn probe(&self) -> io::Result<()> {
+        let path = self.folder.join("probe");
+        let written =
+            fs::write(&path, [0; 64 * 1024]).and_then(|()| File::open(&path)?.sync_data());
+        fs::remove_file(&path).and(written)
+    }
+
+    /// Whether the files are mostly images that later ones have replaced.
+    pub fn is_bloated(&self, accounts: usize) -> bool {
+        let tail = self.tail.lock();
+        let live = tail.compacted.max(accounts as u64 * TYPICAL_IMAGE);
+        tail.older.1 > MAX_SEGMENTS || tail.older.0 + tail.length > 2 * live + SLACK
+    }
+
+    /// Starts a new segment. Once every account has been appended to it, the older ones can go.
+    pub fn begin_compaction(&self) -> io::Result<Compaction<'_>> {
+        let exclusive = self.compacting.lock();
+        let number = self.tail.lock().number + 1;
+        let file = create_segment(&self.folder, number)?;
+
+        let mut tail = self.tail.lock();
+        let previous = std::mem::replace(&mut tail.file, file);
+        tail.older = (tail.older.0 + tail.length, tail.older.1 + 1);
+        (tail.number, tail.length, tail.synced) = (number, 0, 0);
+        drop(tail);
+        // What this would lose is about to be written again, so a failure is no reason to stop.
+        let _ = previous.sync_data();
+        Ok(Compaction { journal: self, number, _exclusive: exclusive })
+    }
+}
+
+pub(super) struct Compaction<'a> {
+    journal: &'a Journal,
+    number: u64,
+    _exclusive: MutexGuard<'a, ()>,
+}
+
+impl Compaction<'_> {
+    pub fn finish(self) -> io::Result<()> {
+        let Journal { folder, tail, .. } = self.journal;
+        let file = Arc::clone(&tail.lock().file);
+        file.sync_data()?;
+        for older in segments(folder)?.into_iter().filter(|number| *number < self.number) {
+            fs::remove_file(segment_path(folder, older))?;
+        }
+        let mut tail = tail.lock();
+        (tail.older, tail.compacted) = ((0, 0), tail.length);
+        Ok(())
+    }
+}
+
+/// Restores every intact record, and returns the offset of the first damage that is not at the end.
+fn replay(
+    bytes: &[u8],
+    restore: &mut impl FnMut(AccountId, Account),
+) -> anyhow::Result<Option<usize>> {
+    let (mut at, mut bad_from, mut damage) = (0, None, None);
+    while at < bytes.len() {
+        let Some(mut payload) = record(&bytes[at..]) else {
+            bad_from.get_or_insert(at);
+            at += 1;
+            continue;
+        };
+        damage = damage.or(bad_from);
+        at += HEADER + payload.len();
+        while !payload.is_empty() {
+            let ((id, account), rest) = postcard::take_from_bytes(payload)?;
+            restore(id, account);
+            payload = rest;
+        }
+    }
+    Ok(damage)
+}
+
+fn record(bytes: &[u8]) -> Option<&[u8]> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (checksum, rest) = rest.split_first_chunk()?;
+    let length = u32::from_le_bytes(*length) as usize;
+    let payload = rest.get(..length).filter(|_| (1..=MAX_RECORD).contains(&length))?;
+    (crc32fast::hash(payload) == u32::from_le_bytes(*checksum)).then_some(payload)
+}
+
+fn segments(folder: &Path) -> io::Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        numbers
+            .extend(name.to_str().and_then(|name| name.strip_suffix(".log")?.parse::<u64>().ok()));
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+fn create_segment(folder: &Path, number: u64) -> io::Result<Arc<File>> {
+    let file = File::create(segment_path(folder, number))?;
+    File::open(folder)?.sync_all()?;
+    Ok(Arc::new(file))
+}
+
+fn segment_path(folder: &Path, number: u64) -> PathBuf {
+    folder.join(format!("{number:010}.log"))
+}
+
+const HEADER: usize = 8;
+/// Far above a chain of the deepest tree with the longest names.
+const MAX_RECORD: usize = 1 << 20;
+const MAX_SEGMENTS: usize = 8;
+const TYPICAL_IMAGE: u64 = 128;
+const SLACK: u64 = 8 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failures_after_reopening(folder: &Path, on_damage: OnDamage) -> anyhow::Result<Vec<u64>> {
+        let mut seen = Vec::new();
+        Journal::open(folder.to_owned(), on_damage, |_, account| seen.push(account.failures))?;
+        Ok(seen)
+    }
+
+    fn three_records() -> (tempfile::TempDir, Vec<u8>) {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::open(folder.path().to_owned(), OnDamage::Refuse, |_, _| {}).unwrap();
+        for failures in 1..=3 {
+            let account = Account { failures, ..Account::default() };
+            journal.append([(&AccountId::new("t", "w"), &account)]).unwrap();
+        }
+        let bytes = fs::read(segment_path(folder.path(), 1)).unwrap();
+        (folder, bytes)
+    }
+
+    #[test]
+    fn a_torn_last_record_is_dropped() {
+        let (folder, bytes) = three_records();
+        fs::write(segment_path(folder.path(), 1), &bytes[..bytes.len() - 3]).unwrap();
+        assert_eq!(failures_after_reopening(folder.path(), OnDamage::Refuse).unwrap(), [1, 2]);
+    }
+
+    #[test]
+    fn damage_in_the_middle_is_refused_unless_salvaged() {
+        let (folder, mut bytes) = three_records();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        fs::write(segment_path(folder.path(), 1), bytes).unwrap();
+        let error = failures_after_reopening(folder.path(), OnDamage::Refuse).unwrap_err();
+        assert!(error.to_string().contains("--salvage"), "{error}");
+        assert_eq!(failures_after_reopening(folder.path(), OnDamage::Skip).unwrap(), [1, 3]);
+    }
+}

@@ -1,0 +1,195 @@
+//! The embedded store: balances in memory, with every change journalled before it takes effect.
+//!
+//! A change reaches the kernel before its call is sent, so it survives `kill -9`. A background
+//! thread syncs once a second, which is therefore the most that a power cut can lose.
+//!
+//! Locks are taken in one order: a chain's accounts from the outermost in, and then the journal.
+
+mod journal;
+mod upkeep;
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::Context as _;
+use dashmap::{DashMap, Entry};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+
+use self::journal::Journal;
+pub use self::journal::OnDamage;
+use super::folder::StateFolder;
+use super::{AccountId, Link, Policy, Reservation, StoreError};
+use crate::budget::{self, Account, Ask, Level, Settlement, Verdict};
+use crate::clock::Timestamp;
+
+pub(super) struct Ledger {
+    accounts: DashMap<AccountId, Arc<Mutex<Slot>>>,
+    /// Counted apart, because the map's own count visits every shard.
+    len: AtomicUsize,
+    journal: Journal,
+    /// Set from a failed write until memory and disk agree again.
+    behind: AtomicBool,
+    policy: Mutex<Policy>,
+    _lock: File,
+}
+
+#[derive(Default)]
+struct Slot {
+    account: Account,
+    /// Whether the account has a change that the journal lacks.
+    unwritten: bool,
+    waiters: Option<Arc<Notify>>,
+}
+
+type Chain<T> = SmallVec<[T; 3]>;
+
+impl Ledger {
+    pub fn open(
+        folder: &StateFolder,
+        policy: Policy,
+        on_damage: OnDamage,
+    ) -> anyhow::Result<Arc<Self>> {
+        let lock = folder.lock()?;
+        let accounts = DashMap::new();
+        let restore = |id, mut account: Account| {
+            account.forfeit_holds();
+            accounts.insert(id, Arc::new(Mutex::new(Slot { account, ..Slot::default() })));
+        };
+        let journal = Journal::open(folder.subfolder("ledger")?, on_damage, restore)
+            .context("cannot open the ledger")?;
+        let ledger = Arc::new(Self {
+            len: accounts.len().into(),
+            accounts,
+            journal,
+            behind: false.into(),
+            policy: policy.into(),
+            _lock: lock,
+        });
+        upkeep::start(Arc::downgrade(&ledger))?;
+        Ok(ledger)
+    }
+
+    pub fn reserve(
+        &self,
+        chain: &[Link],
+        ask: &Ask,
+        now: Timestamp,
+    ) -> Result<Reservation, StoreError> {
+        let slots = chain.iter().map(|link| self.slot(link)).collect::<Result<Chain<_>, _>>()?;
+        let mut slots: Chain<_> = slots.iter().map(|slot| slot.lock()).collect();
+        for (slot, link) in slots.iter_mut().zip(chain) {
+            slot.unwritten |= slot.account.present(&link.limits, link.expires);
+        }
+
+        let levels = slots.iter().zip(chain);
+        let levels: Chain<_> = levels
+            .map(|(slot, link)| Level { account: &slot.account, limits: &link.limits })
+            .collect();
+        let verdict = budget::decide(&levels, ask, now);
+        drop(levels);
+
+        match verdict {
+            Verdict::Grant(grant) => {
+                for slot in &mut slots {
+                    slot.account.hold(grant.hold, now, ask.cooldown);
+                }
+                self.write(chain, &mut slots).inspect_err(|_| {
+                    let undo = Settlement { release: grant.hold, ..Settlement::default() };
+                    slots.iter_mut().for_each(|slot| slot.account.settle(&undo));
+                })?;
+                Ok(Reservation::Granted(grant))
+            }
+            // Subscribing under the lock means that no release can slip by unnoticed.
+            Verdict::Wait { level } => {
+                let waiters = Arc::clone(slots[level].waiters.get_or_insert_default());
+                Ok(Reservation::Busy(waiters.notified_owned()))
+            }
+            Verdict::Deny(denial) => {
+                if slots.iter().any(|slot| slot.unwritten) {
+                    // A later `exp` keeps the account alive. If this write fails, upkeep repeats it.
+                    let _ = self.write(chain, &mut slots);
+                }
+                Ok(Reservation::Denied(denial))
+            }
+        }
+    }
+
+    pub fn settle(&self, chain: &[Link], settlement: &Settlement) {
+        // An account that holds a reservation is never swept, so these exist.
+        let Some(slots) =
+            chain.iter().map(|link| self.find(&link.id)).collect::<Option<Chain<_>>>()
+        else {
+            return;
+        };
+        let mut slots: Chain<_> = slots.iter().map(|slot| slot.lock()).collect();
+        for slot in &mut slots {
+            slot.account.settle(settlement);
+            if let Some(waiters) = slot.waiters.take() {
+                waiters.notify_waiters();
+            }
+        }
+        // The charge stands in memory either way, and upkeep writes it once the disk allows.
+        let _ = self.write(chain, &mut slots);
+    }
+
+    pub fn account(&self, id: &AccountId) -> Option<Account> {
+        Some(self.find(id)?.lock().account.clone())
+    }
+
+    pub fn set_policy(&self, policy: Policy) {
+        *self.policy.lock() = policy;
+    }
+
+    pub fn is_available(&self) -> bool {
+        !self.behind.load(Ordering::Relaxed)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len.load(Ordering::Relaxed)
+    }
+
+    fn find(&self, id: &AccountId) -> Option<Arc<Mutex<Slot>>> {
+        self.accounts.get(id).map(|slot| Arc::clone(&slot))
+    }
+
+    fn slot(&self, link: &Link) -> Result<Arc<Mutex<Slot>>, StoreError> {
+        if let Some(slot) = self.find(&link.id) {
+            return Ok(slot);
+        }
+        let max = self.policy.lock().max_workflows;
+        match self.accounts.entry(link.id.clone()) {
+            Entry::Occupied(raced) => Ok(Arc::clone(raced.get())),
+            Entry::Vacant(vacancy) => {
+                let grow = |len| (len < max).then_some(len + 1);
+                self.len
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow)
+                    .map_err(|_| StoreError::Full)?;
+                Ok(Arc::clone(&vacancy.insert(Arc::default())))
+            }
+        }
+    }
+
+    /// Journals a chain's accounts as one record.
+    fn write(
+        &self,
+        chain: &[Link],
+        slots: &mut [parking_lot::MutexGuard<'_, Slot>],
+    ) -> Result<(), StoreError> {
+        let images = chain.iter().zip(&*slots).map(|(link, slot)| (&link.id, &slot.account));
+        let written = self.journal.append(images);
+        for slot in slots {
+            slot.unwritten = written.is_err();
+        }
+        written.map_err(|error| self.fell_behind(&error))
+    }
+
+    fn fell_behind(&self, error: &std::io::Error) -> StoreError {
+        if !self.behind.swap(true, Ordering::Relaxed) {
+            tracing::error!(%error, "the ledger cannot be written; charges are kept in memory");
+        }
+        StoreError::Unavailable
+    }
+}
