@@ -4,7 +4,27 @@
 //! The product is the `fuseline` binary: its commands, config file and HTTP routes are the stable
 //! interface. This library only exposes the entry point.
 
+mod admin;
+mod api;
+mod breaker;
+mod bucket;
+mod budget;
+mod buffers;
 mod cli;
+mod clock;
+mod config;
+mod envelope;
+mod gateway;
+mod glob;
+mod proxy;
+mod refusal;
+mod route;
+mod server;
 mod simulator;
+mod status;
+mod store;
+mod telemetry;
+mod upstream;
+mod wire;
 
 pub use cli::main;

@@ -1,18 +1,38 @@
 //! The command line.
 
+mod check;
+mod inspect;
+mod keygen;
+mod mint;
+mod serve;
 mod simulate;
 
+use std::io::{self, Write as _};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::config::{Config, ConfigError};
+use crate::envelope::Keyring;
+use crate::store::folder::StateFolder;
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let Cli { config, command } = Cli::parse();
+    let path = config.unwrap_or_else(|| DEFAULT_CONFIG.into());
+    let result = match command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
+        Command::Serve(args) => serve::run(&path, &args),
+        Command::Check => check::run(&path),
+        Command::Keygen(args) => keygen::run(&args),
+        Command::Mint(args) => mint::run(&path, &args),
+        Command::Inspect(args) => inspect::run(&path, &args),
         Command::Simulate(args) => simulate::run(args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // A config error starts with its place, which is the form that editors jump to.
+        let prefix = if error.is::<ConfigError>() { "" } else { "error: " };
+        let _ = writeln!(io::stderr(), "{prefix}{error:#}");
         ExitCode::FAILURE
     })
 }
@@ -20,12 +40,41 @@ pub fn main() -> ExitCode {
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
+    /// The config file [default: gateway.toml]
+    #[arg(long, global = true, value_name = "PATH")]
+    config: Option<PathBuf>,
+
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gateway (the default)
+    Serve(serve::Args),
+    /// Validate the config file
+    Check,
+    /// Make a key for signing envelopes
+    Keygen(keygen::Args),
+    /// Print a signed envelope
+    Mint(mint::Args),
+    /// Show what an envelope holds, and whether this gateway would accept it
+    Inspect(inspect::Args),
     /// Run a stand-in provider with scripted faults
     Simulate(simulate::Args),
 }
+
+/// The keys that a server with this config would use.
+fn keyring(config: &Config) -> anyhow::Result<Keyring> {
+    crate::gateway::keyring(config, || StateFolder::open(&config.server.state_dir))
+}
+
+/// Prints a line. Unlike `println!`, it does not panic when the reader of a pipe has gone.
+fn print(line: impl std::fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+const DEFAULT_CONFIG: &str = "gateway.toml";

@@ -1,0 +1,92 @@
+//! `fuseline mint`.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use serde_json::{Map, Value, json};
+
+use crate::budget::Usd;
+use crate::clock;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Args {
+    /// The workflow's id. Envelopes with the same id share one account [default: a random one]
+    #[arg(long, value_name = "ID")]
+    workflow: Option<String>,
+    /// The tenant that the workflow belongs to
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// How long the workflow may run
+    #[arg(long, default_value = "1h", value_parser = ttl)]
+    ttl: Duration,
+    /// Model calls allowed
+    #[arg(long, value_name = "N")]
+    max_iterations: Option<u64>,
+    /// Input and output tokens allowed, over the whole workflow
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// Input tokens allowed
+    #[arg(long, value_name = "N")]
+    max_input_tokens: Option<u64>,
+    /// Output tokens allowed
+    #[arg(long, value_name = "N")]
+    max_output_tokens: Option<u64>,
+    /// Dollars allowed
+    #[arg(long, value_name = "X", value_parser = dollars)]
+    max_usd: Option<Usd>,
+    /// Failed calls in a row before the workflow is stopped
+    #[arg(long, value_name = "N")]
+    max_failures: Option<u64>,
+    /// The models that may be asked for
+    #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
+    models: Option<Vec<String>>,
+    /// Fail rather than answer from a fallback
+    #[arg(long)]
+    no_fallback: bool,
+}
+
+pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+    let keyring = super::keyring(&Config::load(path)?)?;
+    super::print(keyring.mint(&args.claims()).context("cannot mint this envelope")?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    pub fn claims(&self) -> Map<String, Value> {
+        let now = clock::wall();
+        let random = || format!("run-{:012x}", fastrand::u64(..1 << 48));
+        let claims = [
+            ("sub", json!(self.workflow.clone().unwrap_or_else(random))),
+            ("tenant", json!(self.tenant)),
+            ("iat", json!(now.millis() / 1000)),
+            ("exp", json!(now.plus(self.ttl).millis().div_ceil(1000))),
+            ("max_iterations", json!(self.max_iterations)),
+            ("max_tokens", json!(self.max_tokens)),
+            ("max_input_tokens", json!(self.max_input_tokens)),
+            ("max_output_tokens", json!(self.max_output_tokens)),
+            ("max_usd", json!(self.max_usd)),
+            ("max_failures", json!(self.max_failures)),
+            ("models", json!(self.models)),
+            ("fallback", json!(self.no_fallback.then_some(false))),
+        ];
+        claims
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.into(), value))
+            .collect()
+    }
+}
+
+fn ttl(text: &str) -> Result<Duration, &'static str> {
+    let ttl = humantime::parse_duration(text).ok().filter(|ttl| !ttl.is_zero());
+    ttl.ok_or("expected a duration with its unit, such as 90s, 30m or 2h")
+}
+
+pub(super) fn dollars(text: &str) -> Result<Usd, &'static str> {
+    let number = text.trim().trim_start_matches('$').parse().ok();
+    number.and_then(Usd::from_dollars).ok_or("expected dollars, such as 2 or 0.50")
+}

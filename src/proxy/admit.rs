@@ -1,0 +1,165 @@
+//! Everything that is settled before a target is chosen. A request refused here has spent nothing.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::HeaderName;
+use http::request::Parts;
+
+use super::credentials;
+use super::headers::Forwarded;
+use super::intake::{self, Encoding, Intake};
+use super::trail::Trail;
+use crate::api::{self, Endpoint, Request};
+use crate::buffers::{Claim, Purpose};
+use crate::clock;
+use crate::config::{Auth, Timeouts};
+use crate::envelope::Claims;
+use crate::refusal::{Reason, Refusal};
+use crate::route::Delivery;
+
+/// A request that may go on to its route.
+pub(super) struct Admitted {
+    pub claims: Option<Arc<Claims>>,
+    pub request: Request,
+    /// Accounts for the request's index, as its body accounts for itself.
+    pub index: Claim,
+    pub forwarded: Forwarded,
+    pub route: usize,
+    pub delivery: Delivery,
+    pub deadline: Deadline,
+    pub keep_alive: &'static [u8],
+    pub heartbeat: Duration,
+    /// When the request's last byte came.
+    pub received: Instant,
+}
+
+/// The earliest of the three things that can end a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Deadline {
+    pub at: Instant,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Envelope,
+    Header,
+    Total,
+}
+
+pub(super) async fn admit(
+    trail: &mut Trail,
+    head: &Parts,
+    endpoint: Endpoint,
+    body: &mut Intake,
+) -> Result<Admitted, Refusal> {
+    let arrived = clock::now();
+    // The envelope comes first, so that a stranger cannot make us hold a body.
+    let claims = credentials::authenticate(trail, head)?;
+    let (config, buffers) = (&trail.snapshot.config, &trail.gateway.buffers);
+
+    let encoding = Encoding::of(&head.headers)?;
+    let buffer = || buffers.buffer(Purpose::Request, config.limits.request_body);
+    let bytes = body.read(buffer(), config.limits.slow_client).await?;
+    let received = clock::now();
+    let request = match encoding {
+        None if bytes.len() <= LARGEST_INLINE => Request::parse(endpoint, bytes)?,
+        None => aside(move || Request::parse(endpoint, bytes)).await?,
+        Some(encoding) => {
+            let buffer = buffer();
+            let decoded: Bytes = aside(move || encoding.decode(&bytes, buffer)).await?;
+            aside(move || Request::parse(endpoint, decoded)).await?
+        }
+    };
+    let mut index = buffers.claim(Purpose::Request);
+    index.resize(request.index_size()).map_err(intake::overflow)?;
+
+    let model = &request.model;
+    trail.route = config.routes.find(model);
+    if claims.as_ref().is_some_and(|claims| !claims.allows_model(model)) {
+        let message =
+            format!("This workflow's envelope does not allow model `{model}`. Do not retry.");
+        return Err(Refusal::new(Reason::ModelForbidden, message).at_limit("models"));
+    }
+    let route = trail.route.ok_or_else(|| {
+        let message =
+            format!("No route serves model `{model}`. Ask for another, or add it under [routes].");
+        Refusal::new(Reason::NoRoute, message)
+    })?;
+
+    let first = &config.upstreams[config.routes[route].targets[0].upstream];
+    let key = (first.auth == Auth::Passthrough).then(|| credentials::provider_key(trail, head));
+    Ok(Admitted {
+        deadline: Deadline::of(head, claims.as_deref(), &first.timeouts, arrived)?,
+        delivery: delivery(head)?.unwrap_or(config.routes[route].delivery),
+        forwarded: Forwarded::from(head, key.flatten()),
+        keep_alive: api::error::keep_alive(request.endpoint.api, &head.headers),
+        heartbeat: first.timeouts.heartbeat,
+        claims,
+        request,
+        index,
+        route,
+        received,
+    })
+}
+
+impl Deadline {
+    fn of(
+        head: &Parts,
+        claims: Option<&Claims>,
+        timeouts: &Timeouts,
+        arrived: Instant,
+    ) -> Result<Self, Refusal> {
+        let within =
+            |from, span: Duration, source| Self { at: from + span.min(timeouts.total), source };
+        let mut deadline = within(arrived, timeouts.total, Source::Total);
+        if let Some(value) = head.headers.get(TIMEOUT) {
+            let millis =
+                value.to_str().ok().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
+                    Refusal::invalid(
+                        "x-fuseline-timeout-ms must be a whole number of milliseconds.",
+                    )
+                })?;
+            deadline = deadline.min(within(arrived, Duration::from_millis(millis), Source::Header));
+        }
+        if let Some(left) = claims.map(|claims| claims.expires.since(clock::wall()))
+            && left < timeouts.total
+        {
+            deadline = deadline.min(within(clock::now(), left, Source::Envelope));
+        }
+        Ok(deadline)
+    }
+
+    pub fn refusal(self) -> Refusal {
+        let limit = match self.source {
+            Source::Envelope => return credentials::deadline_passed(),
+            Source::Header => "x-fuseline-timeout-ms",
+            Source::Total => "total",
+        };
+        let message = format!("This call ran past its deadline, which `{limit}` set.");
+        Refusal::new(Reason::Timeout, message).at_limit(limit)
+    }
+}
+
+fn delivery(head: &Parts) -> Result<Option<Delivery>, Refusal> {
+    match head.headers.get(DELIVERY).map(|value| value.as_bytes().to_ascii_lowercase()).as_deref() {
+        None => Ok(None),
+        Some(b"live") => Ok(Some(Delivery::Live)),
+        Some(b"whole") => Ok(Some(Delivery::Whole)),
+        Some(_) => Err(Refusal::invalid("x-fuseline-delivery must be `live` or `whole`.")),
+    }
+}
+
+/// Runs work that is long enough to stall other streams on a thread of its own.
+async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    let stopped = |_| Refusal::new(Reason::Overloaded, "The gateway could not read the request.");
+    tokio::task::spawn_blocking(work).await.map_err(stopped)?
+}
+
+const LARGEST_INLINE: usize = 1 << 20;
+const TIMEOUT: HeaderName = HeaderName::from_static("x-fuseline-timeout-ms");
+const DELIVERY: HeaderName = HeaderName::from_static("x-fuseline-delivery");

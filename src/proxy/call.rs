@@ -1,0 +1,206 @@
+//! One client call, from its admission to the last byte that its client gets.
+//!
+//! The call owns its attempts: dropping it closes the upstream connection and settles the bill.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::admit::Admitted;
+use super::dispatch::Dispatch;
+use super::failure::Rejection;
+use super::headers;
+use super::meter::{End, Meter};
+use super::outlet::{self, KeepAlive, Outlet};
+use super::respond::{self, Response};
+use super::trail::Trail;
+use crate::api;
+use crate::clock;
+use crate::gateway::Phase;
+use crate::refusal::{Reason, Refusal};
+use crate::telemetry::{CallOutcome, Decision, Details, Tally};
+
+pub(super) struct Call {
+    pub trail: Trail,
+    pub admitted: Admitted,
+    pub meter: Meter,
+    /// Present while the client waits for a stream.
+    pub outlet: Option<Outlet>,
+    pub attempts: u32,
+    pub stage: Stage,
+    /// The `sequence_number` that an error event would have.
+    pub next_sequence: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// None of an answer has gone out, so any target may still give it.
+    Open,
+    /// Part of an answer has gone out.
+    Committed,
+    /// The whole answer has gone out.
+    Delivered,
+    /// The call has failed, and that has been recorded.
+    Failed,
+}
+
+pub(super) enum Answer {
+    Whole(Response),
+    /// It has gone through the outlet.
+    Streamed,
+}
+
+/// Why a call has no answer.
+pub(super) enum Halt {
+    Refused(Refusal),
+    /// The call was cut off from outside, and keeps its iteration.
+    Interrupted(Refusal),
+    /// A provider's error that is the caller's to see.
+    Rejected(Box<Rejection>),
+    ClientGone,
+}
+
+impl Call {
+    pub fn new(trail: Trail, admitted: Admitted) -> Box<Self> {
+        let takes_iteration = admitted.request.endpoint.operation.takes_iteration();
+        let meter = Meter::new(&trail, admitted.claims.as_deref(), takes_iteration);
+        Box::new(Self {
+            trail,
+            admitted,
+            meter,
+            outlet: None,
+            attempts: 0,
+            stage: Stage::Open,
+            next_sequence: 0,
+        })
+    }
+
+    pub async fn respond(mut self: Box<Self>, presence: impl Send + 'static) -> Response {
+        if !self.admitted.request.streams {
+            // Boxed, so that a connection that carries a stream is not sized for this.
+            return match Box::pin(self.run(pending())).await {
+                Ok(Answer::Whole(response)) => response,
+                Ok(Answer::Streamed) => unreachable!("only a call with an outlet streams"),
+                Err(halt) => self.fail(halt).0,
+            };
+        }
+
+        let keep_alive =
+            KeepAlive { bytes: self.admitted.keep_alive, every: self.admitted.heartbeat };
+        let patience = self.trail.snapshot.config.limits.slow_client;
+        let known = HeaderMap::from_iter([(headers::REQUEST_ID, self.trail.id_header())]);
+        let (outlet, inlet) = outlet::channel(known, keep_alive, patience);
+        let stream = Tally::new(&self.trail.gateway.metrics.active_streams);
+        tokio::spawn(async move {
+            self.stream(outlet).await;
+            drop((self, stream, presence));
+        });
+        inlet.response().await
+    }
+
+    /// Adds what is known of the call so far.
+    pub fn describe(&self, headers: &mut HeaderMap) {
+        headers.insert(headers::REQUEST_ID, self.trail.id_header());
+        headers.insert(headers::ATTEMPTS, self.attempts.into());
+        self.describe_admission(headers);
+    }
+
+    pub fn describe_admission(&self, headers: &mut HeaderMap) {
+        if let Some(iteration) = self.meter.iteration() {
+            headers.insert(headers::ITERATION, iteration.into());
+        }
+    }
+
+    async fn stream(&mut self, outlet: Outlet) {
+        let departure = outlet.departure();
+        self.outlet = Some(outlet);
+        let result = self.run(departure).await;
+        let Some(mut outlet) = self.outlet.take() else { return };
+
+        match result {
+            Err(Halt::ClientGone) => return,
+            // What follows a complete answer cannot spoil it.
+            Err(halt) if self.stage != Stage::Delivered => {
+                let (response, refusal) = self.fail(halt);
+                let api = self.admitted.request.endpoint.api;
+                if outlet.answer(response)
+                    || outlet
+                        .send(api::error::event(api, &refusal, self.next_sequence))
+                        .await
+                        .is_err()
+                {
+                    return;
+                }
+            }
+            _ => {}
+        }
+        outlet.end().await;
+    }
+
+    /// Works through the targets until one answers, or until something outside ends the call.
+    async fn run(&mut self, departure: impl Future<Output = ()>) -> Result<Answer, Halt> {
+        let deadline = self.admitted.deadline;
+        let snapshot = Arc::clone(&self.trail.snapshot);
+        let model = self.admitted.request.model.clone();
+        let mut phase = self.trail.gateway.phase.subscribe();
+        let mut dispatch = Dispatch::new(self, &snapshot, &model);
+        tokio::select! {
+            biased;
+            () = departure => Err(Halt::ClientGone),
+            result = dispatch.run() => result,
+            () = clock::sleep_until(deadline.at) => Err(Halt::Interrupted(deadline.refusal())),
+            _ = phase.wait_for(|phase| *phase == Phase::Stopping) => {
+                let message = "The gateway is shutting down. Send the request again.";
+                Err(Halt::Interrupted(Refusal::new(Reason::Overloaded, message).at_limit("drain")))
+            }
+        }
+    }
+
+    /// Closes the books on a failed call. Returns its error as a response, and for a client that
+    /// already has its headers, as something that an event can carry.
+    fn fail(&mut self, halt: Halt) -> (Response, Refusal) {
+        let is_outage =
+            matches!(&halt, Halt::Refused(it) if it.reason == Reason::UpstreamsUnavailable);
+        self.meter.end(match halt {
+            Halt::Interrupted(_) | Halt::ClientGone => End::Abandoned,
+            _ if self.stage == Stage::Committed => End::Broken,
+            _ if self.attempts > 0 || is_outage => End::Unanswered,
+            _ => End::Unattempted,
+        });
+        self.stage = Stage::Failed;
+
+        let (refusal, reply) = match halt {
+            Halt::Refused(refusal) | Halt::Interrupted(refusal) => {
+                self.trail.note_refusal(&refusal);
+                (refusal, None)
+            }
+            Halt::Rejected(rejection) => {
+                self.trail.meters().count(CallOutcome::CallerError);
+                (rejection.to_refusal(), rejection.reply)
+            }
+            Halt::ClientGone => (Refusal::invalid("The client left."), None),
+        };
+        let mut response = match reply {
+            Some(reply) => reply.map(respond::whole),
+            None => respond::refusal(self.admitted.request.endpoint.api, &refusal),
+        };
+        self.describe(response.headers_mut());
+        (response, refusal)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if matches!(self.stage, Stage::Open | Stage::Committed) {
+            self.trail.meters().count(CallOutcome::Cancelled);
+            self.trail.record(Decision::Failed, "client_left", Details::default());
+        }
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}

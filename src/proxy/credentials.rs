@@ -1,0 +1,98 @@
+//! Finds the envelope among a request's credentials, and checks it.
+
+use std::sync::Arc;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use super::trail::Trail;
+use crate::clock;
+use crate::config::{KeyHeader, Secret};
+use crate::envelope::{Claims, is_token_like};
+use crate::refusal::{Reason, Refusal};
+use crate::store::AccountId;
+
+/// The caller's envelope, if it is genuine and current. `None` if there is none and none is required.
+pub(super) fn authenticate(
+    trail: &mut Trail,
+    head: &Parts,
+) -> Result<Option<Arc<Claims>>, Refusal> {
+    let claims = identify(trail, head)?;
+    match &claims {
+        Some(claims) if clock::wall() >= claims.expires => Err(deadline_passed()),
+        _ => Ok(claims),
+    }
+}
+
+/// Like [`authenticate`], but an envelope that has expired still tells whose call this is.
+pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Claims>>, Refusal> {
+    let required = trail.snapshot.config.envelope.required;
+    let token = match head.headers.get(ENVELOPE) {
+        Some(value) => Some(without_scheme(value.to_str().unwrap_or_default())),
+        None => keys(head).find(|key| is_token_like(key)),
+    };
+    let Some(token) = token else {
+        let is_providers = |key: &str| ["sk-", "AIza"].iter().any(|prefix| key.starts_with(prefix));
+        return match keys(head).find(|key| !is_providers(key)) {
+            _ if !required => Ok(None),
+            Some(_) => Err(invalid("it is not a JWT")),
+            None => Err(missing()),
+        };
+    };
+
+    let claims = trail.snapshot.keyring.verify(token).map_err(invalid)?;
+    if claims.not_before.is_some_and(|start| clock::wall() < start) {
+        return Err(invalid("its `nbf` is still in the future"));
+    }
+    trail.account = Some(AccountId::new(&claims.tenant, &claims.workflow));
+    Ok(Some(claims))
+}
+
+/// The caller's own provider key. An envelope is never one, whichever header it came in.
+pub(super) fn provider_key(trail: &Trail, head: &Parts) -> Option<Secret> {
+    // Some providers' keys are JWTs too, and can be told apart only beside an explicit envelope.
+    let is_envelope = |key: &str| match head.headers.get(ENVELOPE).and_then(|it| it.to_str().ok()) {
+        Some(envelope) => key == without_scheme(envelope) || trail.snapshot.keyring.has_signed(key),
+        None => is_token_like(key),
+    };
+    keys(head).find(|key| !is_envelope(key)).map(|key| Secret::new(key.to_owned()))
+}
+
+pub(super) fn missing() -> Refusal {
+    Refusal::new(
+        Reason::EnvelopeMissing,
+        "This gateway needs an envelope. Make one with `fuseline mint`, and send it as the API key \
+         or in the x-fuseline-envelope header.",
+    )
+}
+
+pub(super) fn deadline_passed() -> Refusal {
+    let message = "Workflow deadline passed: its envelope has expired. Do not retry.";
+    Refusal::new(Reason::DeadlinePassed, message).at_limit("exp")
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Refusal {
+    let message =
+        format!("The envelope is invalid: {cause}. `fuseline inspect` shows what it holds.");
+    Refusal::new(Reason::EnvelopeInvalid, message)
+}
+
+/// Whatever stands in the places where SDKs put an API key.
+fn keys(head: &Parts) -> impl Iterator<Item = &str> {
+    let in_headers = KeyHeader::ALL.into_iter().filter_map(|place| head.headers.get(place.name()));
+    let in_query = head.uri.query().into_iter().flat_map(|query| query.split('&'));
+    in_headers
+        .filter_map(|value| value.to_str().ok())
+        .chain(in_query.filter_map(|pair| pair.strip_prefix("key=")))
+        .map(without_scheme)
+        .filter(|key| !key.is_empty() && !key.eq_ignore_ascii_case("bearer"))
+}
+
+fn without_scheme(value: &str) -> &str {
+    match value.split_at_checked("bearer ".len()) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer ") => token.trim(),
+        _ => value.trim(),
+    }
+}
+
+const ENVELOPE: HeaderName = HeaderName::from_static("x-fuseline-envelope");

@@ -1,0 +1,276 @@
+//! The attempt loop: it carries out the [`Plan`]'s steps and tells it what came of them.
+
+use std::time::Instant;
+
+use super::attempt::Attempt;
+use super::call::{Answer, Call, Halt, Stage};
+use super::failure::{Failure, Next, Rejection};
+use super::meter::Reserved;
+use super::targets::{self, Candidate, Needs, Setback};
+use crate::budget::{Ask, Spend};
+use crate::clock;
+use crate::gateway::Snapshot;
+use crate::refusal::{Reason, Refusal};
+use crate::route::{Plan, Standing, Step};
+use crate::telemetry::{Decision, Details};
+
+pub(super) struct Dispatch<'a> {
+    call: &'a mut Call,
+    snapshot: &'a Snapshot,
+    plan: Plan,
+    candidates: Vec<Candidate<'a>>,
+    /// For each candidate, why it has not answered.
+    setbacks: Vec<Option<Setback>>,
+    /// The reason of the latest setback, which is also the reason for whatever is tried next.
+    cause: Option<&'static str>,
+    /// An error that the client gets if no other target answers.
+    rejection: Option<Box<Rejection>>,
+    input_tokens: u64,
+    has_waited: bool,
+}
+
+impl<'a> Dispatch<'a> {
+    pub fn new(call: &'a mut Call, snapshot: &'a Snapshot, model: &'a str) -> Self {
+        let (admitted, config) = (&call.admitted, &snapshot.config);
+        let candidates =
+            Candidate::all(snapshot, admitted.route, model, admitted.forwarded.key.is_some());
+        let order = config.routes[admitted.route].order(&mut fastrand::Rng::new());
+        let request = &admitted.request;
+        let spends = request.endpoint.operation.spends_tokens();
+        Self {
+            plan: Plan::new(order, config.retry, admitted.deadline.at),
+            setbacks: candidates.iter().map(|_| None).collect(),
+            input_tokens: if spends { request.input.tokens(config.envelope.estimate) } else { 0 },
+            cause: None,
+            rejection: None,
+            has_waited: false,
+            candidates,
+            snapshot,
+            call,
+        }
+    }
+
+    pub async fn run(&mut self) -> Result<Answer, Halt> {
+        self.rule_out_unfit();
+        loop {
+            let now = clock::now();
+            if now >= self.call.admitted.deadline.at {
+                return Err(Halt::Interrupted(self.call.admitted.deadline.refusal()));
+            }
+            let (candidates, tokens) = (&self.candidates, self.expected_tokens());
+            match self.plan.next(now, |target| candidates[target].standing(tokens, now)) {
+                Step::Try { target, is_retry } => {
+                    if let Some(answer) = self.try_target(target, is_retry, now).await? {
+                        return Ok(answer);
+                    }
+                }
+                Step::Wait { until, full } => {
+                    self.take_iteration().await?;
+                    self.has_waited = true;
+                    match full.map(|target| &self.candidates[target].upstream.load) {
+                        Some(load) => drop(clock::before(until, load.vacancy()).await),
+                        None => clock::sleep_until(until).await,
+                    }
+                }
+                Step::GiveUp => {
+                    self.take_iteration().await?;
+                    self.note_passed_over(None, now);
+                    let exhausted = || targets::exhausted(&self.candidates, &self.setbacks).into();
+                    return Err(self.rejection.take().map_or_else(exhausted, Halt::Rejected));
+                }
+            }
+        }
+    }
+
+    /// `None` if the plan is to be asked again.
+    async fn try_target(
+        &mut self,
+        target: usize,
+        is_retry: bool,
+        now: Instant,
+    ) -> Result<Option<Answer>, Halt> {
+        let Candidate { upstream, settings, model, .. } = self.candidates[target];
+        if is_retry && !upstream.load.may_retry(now) {
+            self.call.trail.record(
+                Decision::Skipped,
+                "retry_budget_spent",
+                self.candidates[target].details(),
+            );
+            self.plan.rule_out(|other| other == target);
+            return Ok(None);
+        }
+        // Another call may have taken the last slot, or the probe, since the plan looked.
+        let Some(slot) = upstream.load.occupy(settings.capacity, self.expected_tokens(), now)
+        else {
+            return Ok(None);
+        };
+        let Some(permit) = upstream.circuits.find(model).admit(settings.breaker, now) else {
+            return Ok(None);
+        };
+
+        let ask = self.ask(target);
+        let hold = match self.call.meter.reserve(ask).await? {
+            Reserved::Granted(hold) => hold,
+            Reserved::Busy(released) => {
+                drop((slot, permit));
+                if !std::mem::replace(&mut self.has_waited, true) {
+                    self.call.trail.record(Decision::Held, "budget_held", Details::default());
+                }
+                released.await;
+                return Ok(None);
+            }
+        };
+
+        self.note_start(target, is_retry, now);
+        let candidate = &self.candidates[target];
+        let mut attempt =
+            Attempt::new(self.call, candidate, (slot, permit, hold), self.input_tokens);
+        let failure = match attempt.run().await {
+            Ok(answer) => return Ok(Some(answer)),
+            Err(failure) => failure,
+        };
+        let next = attempt.fail(&failure);
+        self.recover(target, failure, next).map(|()| None)
+    }
+
+    /// Tells the plan of a failure, or ends the call if nothing can follow it.
+    fn recover(&mut self, target: usize, failure: Failure, next: Next) -> Result<(), Halt> {
+        let setback = Setback::failed(&failure);
+        let retry_after = failure.error().and_then(|error| error.retry_after);
+        let is_committed = self.call.stage != Stage::Open;
+        let is_for_caller =
+            matches!(next, Next::Relay | Next::LargerOrRelay | Next::ElsewhereOrRelay);
+        match failure {
+            Failure::ClientGone => return Err(Halt::ClientGone),
+            Failure::Provider(rejection)
+                if next == Next::Relay || (is_for_caller && is_committed) =>
+            {
+                return Err(Halt::Rejected(rejection));
+            }
+            Failure::Provider(rejection) if is_for_caller => self.rejection = Some(rejection),
+            _ if next == Next::Stop => {
+                let message = format!("The call failed: {failure}. Try again shortly.");
+                return Err(Refusal::new(Reason::Overloaded, message).into());
+            }
+            _ if is_committed => {
+                let Candidate { settings, model, .. } = self.candidates[target];
+                let message = format!(
+                    "The answer broke off ({}/{model}: {failure}). Discard it and send the request again.",
+                    settings.name,
+                );
+                return Err(Refusal::new(Reason::UpstreamsUnavailable, message).into());
+            }
+            _ => {}
+        }
+
+        let context = |target: usize| self.candidates[target].target.context;
+        match next {
+            Next::Retry => self.plan.failed(target, retry_after, fastrand::f64(), clock::now()),
+            Next::LargerOrRelay => self.plan.rule_out(|other| context(other) <= context(target)),
+            _ => self.plan.rule_out(|other| other == target),
+        }
+        self.cause = Some(setback.reason);
+        self.setbacks[target] = Some(setback);
+        Ok(())
+    }
+
+    fn rule_out_unfit(&mut self) {
+        let needs = Needs {
+            request: &self.call.admitted.request,
+            input_tokens: self.input_tokens,
+            allows_fallback: self
+                .call
+                .admitted
+                .claims
+                .as_ref()
+                .is_none_or(|claims| claims.fallback),
+            counts_dollars: self.call.meter.counts_dollars(),
+        };
+        self.plan.rule_out(|target| {
+            self.setbacks[target] = self.candidates[target].unfit(&needs);
+            self.setbacks[target].is_some()
+        });
+    }
+
+    /// Makes sure that the workflow may make this call at all, before it waits or is told that no
+    /// target is available. A spent workflow must get its terminal refusal, not one that invites a retry.
+    async fn take_iteration(&mut self) -> Result<(), Refusal> {
+        let meter = &mut self.call.meter;
+        if meter.awaits_iteration()
+            && let Reserved::Granted(hold) =
+                meter.reserve(Ask { input: self.input_tokens, ..Ask::default() }).await?
+        {
+            meter.settle(hold, Spend::default(), None);
+        }
+        Ok(())
+    }
+
+    fn ask(&self, target: usize) -> Ask {
+        let (candidate, request) = (&self.candidates[target], &self.call.admitted.request);
+        Ask {
+            input: self.input_tokens,
+            output: candidate
+                .wanted_output(request, self.snapshot.config.envelope.default_output_cap),
+            choices: request.options.choices,
+            rates: candidate.price.map(|price| price.rates(self.input_tokens)).unwrap_or_default(),
+            ..Ask::default()
+        }
+    }
+
+    /// What the call counts for against a `tpm` until its usage is known. OpenAI counts the cap too.
+    fn expected_tokens(&self) -> u64 {
+        let options = self.call.admitted.request.options;
+        self.input_tokens + options.output_cap.unwrap_or(0) * options.choices
+    }
+
+    fn note_start(&mut self, target: usize, is_retry: bool, now: Instant) {
+        if !is_retry {
+            self.note_passed_over(Some(target), now);
+        }
+        let (call, candidate) = (&mut *self.call, &self.candidates[target]);
+        call.attempts += 1;
+        candidate.upstream.load.count_attempt(is_retry, self.snapshot.config.retry.budget, now);
+        if is_retry {
+            candidate.upstream.meters.retries.inc();
+        }
+        if let Some(cause) = self.cause {
+            let decision = if is_retry { Decision::Retried } else { Decision::FellBack };
+            call.trail.record(
+                decision,
+                cause,
+                Details { attempt: Some(call.attempts), ..candidate.details() },
+            );
+        }
+        if call.attempts == 1 && !self.has_waited {
+            let overhead = clock::now().duration_since(call.admitted.received);
+            call.trail.gateway.metrics.overhead.observe(overhead.as_secs_f64());
+        }
+        if let Some(outlet) = &call.outlet {
+            outlet.make_known(|headers| call.describe_admission(headers));
+        }
+    }
+
+    /// Records the targets that come before `chosen`, or all of them, that were never tried.
+    fn note_passed_over(&mut self, chosen: Option<usize>, now: Instant) {
+        let tokens = self.expected_tokens();
+        for target in self.plan.newly_passed_over(chosen) {
+            let (candidate, setback) = (&self.candidates[target], &mut self.setbacks[target]);
+            if setback.is_none() {
+                // A target that is ready by now was busy a moment ago.
+                *setback =
+                    Setback::passed_over(candidate.standing(tokens, now), now).or_else(|| {
+                        Setback::passed_over(Standing::Full, now)
+                            .filter(|_| self.rejection.is_none())
+                    });
+            }
+            if let Some(Setback { reason, text, .. }) = setback {
+                self.call.trail.record(
+                    Decision::Skipped,
+                    reason,
+                    Details { detail: Some(text), ..candidate.details() },
+                );
+                self.cause = self.cause.or(Some(reason));
+            }
+        }
+    }
+}

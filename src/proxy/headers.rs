@@ -1,0 +1,192 @@
+//! Which headers cross the gateway. Both directions go by a list of what may, so that no credential
+//! crosses by oversight.
+
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+
+use crate::api::Api;
+use crate::config::{self, KeyHeader, Secret};
+use crate::upstream::Payload;
+
+/// What is kept of a client's request head.
+#[derive(Default)]
+pub(super) struct Forwarded {
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// Anthropic's SDKs mark their beta calls in the query.
+    beta: bool,
+    /// The caller's own provider key, if the route passes it through.
+    pub key: Option<Secret>,
+}
+
+/// Whose key a request to an upstream carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum KeyOwner {
+    Gateway,
+    Caller,
+    /// The upstream expects the caller's key, and may not have it.
+    Nobody,
+}
+
+/// Where, below an upstream's base URL, a request goes.
+pub(super) struct Destination<'a> {
+    pub upstream: &'a config::Upstream,
+    pub api: Api,
+    pub path: String,
+    pub query: Option<&'a str>,
+    pub owner: KeyOwner,
+}
+
+impl Forwarded {
+    pub fn from(head: &Parts, key: Option<Secret>) -> Self {
+        let kept = head.headers.iter().filter(|(name, _)| audience(name).is_some());
+        Self {
+            headers: kept.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            beta: head
+                .uri
+                .query()
+                .is_some_and(|query| query.split('&').any(|pair| pair == "beta=true")),
+            key,
+        }
+    }
+
+    /// `None` if the path cannot be written as a URI.
+    pub fn request(
+        &self,
+        to: Destination<'_>,
+        method: Method,
+        body: Payload,
+    ) -> Option<http::Request<Payload>> {
+        let Destination { upstream, api, mut path, query, owner } = to;
+        let beta = (self.beta && api == Api::Messages).then_some("beta=true");
+        for (index, part) in
+            [upstream.base_query.as_deref(), query, beta].into_iter().flatten().enumerate()
+        {
+            path.push(if index == 0 { '?' } else { '&' });
+            path.push_str(part);
+        }
+
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + 6);
+        if method == Method::POST {
+            headers.insert(header::CONTENT_TYPE, JSON);
+        }
+        // Usage cannot be read from a compressed stream.
+        headers.insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+        for (name, value) in &self.headers {
+            let is_for_here = match audience(name) {
+                Some(Audience::Everyone) => true,
+                Some(Audience::Speakers(apis)) => apis.contains(&api),
+                Some(Audience::CallersAccount) => owner == KeyOwner::Caller,
+                None => false,
+            };
+            if is_for_here {
+                headers.append(name, value.clone());
+            }
+        }
+        if api == Api::Messages {
+            headers
+                .entry(ANTHROPIC_VERSION)
+                .or_insert(const { HeaderValue::from_static("2023-06-01") });
+        }
+
+        let key = if owner == KeyOwner::Caller { &self.key } else { &upstream.key };
+        if let Some(key) = key.as_ref().map(Secret::expose) {
+            let place = match upstream.quirks.auth_header.unwrap_or(KeyHeader::usual_for(api)) {
+                // Anthropic takes its OAuth tokens only as bearer tokens.
+                KeyHeader::XApiKey if key.starts_with("sk-ant-oat") => KeyHeader::Authorization,
+                place => place,
+            };
+            let scheme = if place == KeyHeader::Authorization { "Bearer " } else { "" };
+            let mut value = HeaderValue::try_from([scheme, key].concat()).ok()?;
+            value.set_sensitive(true);
+            headers.insert(place.name(), value);
+        }
+        for (name, value) in &upstream.headers {
+            headers.insert(name, value.clone());
+        }
+
+        let mut request = http::Request::new(body);
+        *request.method_mut() = method;
+        *request.uri_mut() = Uri::try_from(path).ok()?;
+        *request.headers_mut() = headers;
+        Some(request)
+    }
+}
+
+enum Audience {
+    Everyone,
+    Speakers(&'static [Api]),
+    /// It selects something in an account, so it goes only with that account's key.
+    CallersAccount,
+}
+
+fn audience(name: &HeaderName) -> Option<Audience> {
+    Some(match name.as_str() {
+        "accept" | "user-agent" | "traceparent" | "tracestate" | "http-referer" | "x-title" => {
+            Audience::Everyone
+        }
+        "anthropic-version" | "anthropic-beta" | "x-app" | "x-claude-code-session-id" => {
+            Audience::Speakers(&[Api::Messages])
+        }
+        "openai-beta" | "originator" | "session-id" | "thread-id" | "x-codex-turn-state" => {
+            Audience::Speakers(&[Api::Chat, Api::Responses])
+        }
+        "x-goog-api-client" => Audience::Speakers(&[Api::Gemini]),
+        "openai-organization" | "openai-project" | "x-goog-user-project" => {
+            Audience::CallersAccount
+        }
+        _ => return None,
+    })
+}
+
+/// The headers of an upstream's reply that its client gets.
+pub(super) fn relayed(upstream: &HeaderMap) -> HeaderMap {
+    let is_relayed = |name: &str| {
+        matches!(
+            name,
+            "content-type"
+                | "retry-after"
+                | "retry-after-ms"
+                | "x-should-retry"
+                | "x-request-id"
+                | "request-id"
+                | "openai-model"
+                | "openai-processing-ms"
+                | "x-codex-turn-state"
+        ) || name.starts_with("x-ratelimit-")
+            || name.starts_with("anthropic-ratelimit-")
+    };
+    let mut headers = HeaderMap::with_capacity(12);
+    for (name, value) in upstream.iter().filter(|(name, _)| is_relayed(name.as_str())) {
+        headers.append(name, value.clone());
+    }
+    headers
+}
+
+/// Marks a response as a stream that nothing on the way should cache or hold back.
+pub(super) fn mark_as_events(headers: &mut HeaderMap) {
+    const EVENTS: &str = "text/event-stream";
+    if !headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(EVENTS.as_bytes()))
+    {
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(EVENTS));
+    }
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+}
+
+/// A name as a header's value. What is not printable ASCII is percent-encoded.
+pub(super) fn text(name: &str) -> HeaderValue {
+    let encoded: std::borrow::Cow<'_, str> =
+        percent_encoding::utf8_percent_encode(name, percent_encoding::CONTROLS).into();
+    HeaderValue::from_str(&encoded).expect("controls and non-ASCII bytes have been encoded")
+}
+
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fuseline-request-id");
+pub(super) const UPSTREAM: HeaderName = HeaderName::from_static("x-fuseline-upstream");
+pub(super) const MODEL: HeaderName = HeaderName::from_static("x-fuseline-model");
+pub(super) const ATTEMPTS: HeaderName = HeaderName::from_static("x-fuseline-attempts");
+pub(super) const FALLBACK: HeaderName = HeaderName::from_static("x-fuseline-fallback");
+pub(super) const ITERATION: HeaderName = HeaderName::from_static("x-fuseline-iteration");
+const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
+const JSON: HeaderValue = HeaderValue::from_static("application/json");

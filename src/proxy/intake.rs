@@ -1,0 +1,122 @@
+//! Reads a request's body, within limits on its size, its pace and its expansion.
+
+use std::io::Read;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, header};
+use http_body_util::BodyExt as _;
+use hyper::body::{Body as _, Incoming};
+
+use crate::buffers::{Buffer, Overflow};
+use crate::clock;
+use crate::refusal::{Reason, Refusal};
+
+/// A body that has not been read yet.
+pub struct Intake(Option<Incoming>);
+
+impl Intake {
+    pub fn new(body: Incoming) -> Self {
+        Self(Some(body))
+    }
+
+    /// The client may pause for `patience` at a time, and must keep up a minimal pace beyond it.
+    pub async fn read(&mut self, mut buffer: Buffer, patience: Duration) -> Result<Bytes, Refusal> {
+        let Some(body) = &mut self.0 else { return Ok(Bytes::new()) };
+        let announced = body.size_hint().exact().unwrap_or(0);
+        buffer.expect(announced.try_into().unwrap_or(usize::MAX)).map_err(overflow)?;
+
+        let start = clock::now();
+        while !body.is_end_stream() {
+            let earned = Duration::from_secs((buffer.len() / MIN_BYTES_PER_SECOND) as u64);
+            let due = clock::now().min(start + earned) + patience;
+            let frame = match clock::before(due, body.frame()).await {
+                Some(Some(Ok(frame))) => frame,
+                Some(None) => break,
+                Some(Some(Err(_))) => {
+                    return Err(Refusal::invalid("The request body was cut short."));
+                }
+                None => {
+                    self.0 = None;
+                    return Err(Refusal::invalid("The request body came too slowly.")
+                        .at_limit("slow_client"));
+                }
+            };
+            buffer.extend(frame.data_ref().map_or(&[], |data| data)).map_err(overflow)?;
+        }
+        self.0 = None;
+        Ok(buffer.take())
+    }
+}
+
+/// Closing a socket with unread bytes resets it, and the client then never sees why it was refused.
+/// So a body that was not wanted is read and thrown away, for a short while.
+impl Drop for Intake {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(clock::before(clock::now() + LINGER, discard));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Gzip,
+    Zstd,
+}
+
+impl Encoding {
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+        let Some(name) = headers.get(header::CONTENT_ENCODING) else { return Ok(None) };
+        match name.as_bytes().trim_ascii().to_ascii_lowercase().as_slice() {
+            b"" | b"identity" => Ok(None),
+            b"gzip" | b"x-gzip" => Ok(Some(Self::Gzip)),
+            b"zstd" => Ok(Some(Self::Zstd)),
+            _ => Err(Refusal::invalid("Content-Encoding must be gzip, zstd or identity.")),
+        }
+    }
+
+    /// Stops as soon as the output passes the buffer's limit. It can take long, so it must not run
+    /// on a worker.
+    pub fn decode(self, encoded: &[u8], mut buffer: Buffer) -> Result<Bytes, Refusal> {
+        let corrupt =
+            |_| Refusal::invalid("The body does not decode as its Content-Encoding says.");
+        let mut decoder: Box<dyn Read> = match self {
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(encoded)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(encoded).map_err(corrupt)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).map_err(corrupt)?;
+                Box::new(decoder)
+            }
+        };
+        let mut block = [0; 32 * 1024];
+        loop {
+            match decoder.read(&mut block).map_err(corrupt)? {
+                0 => return Ok(buffer.take()),
+                length => buffer.extend(&block[..length]).map_err(overflow)?,
+            }
+        }
+    }
+}
+
+pub(super) fn overflow(overflow: Overflow) -> Refusal {
+    match overflow {
+        Overflow::Body => Refusal::new(
+            Reason::RequestTooLarge,
+            "The request body is larger than this gateway's `request_body` or `buffered_total` allows.",
+        )
+        .at_limit("request_body"),
+        Overflow::Total => {
+            Refusal::new(Reason::Overloaded, "The gateway's buffers are full. Try again shortly.")
+                .at_limit("buffered_total")
+        }
+    }
+}
+
+const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
+const LINGER: Duration = Duration::from_secs(5);
+/// 8 MiB, the most that RFC 9659 allows in HTTP.
+const MAX_ZSTD_WINDOW_LOG: u32 = 23;

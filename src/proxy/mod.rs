@@ -1,0 +1,99 @@
+//! The agents' port.
+//!
+//! A model call passes through these modules in order:
+//!
+//! 1. [`admit`] checks the envelope, reads the body ([`intake`]) and finds the route.
+//! 2. [`call`] holds the deadline and turns the outcome into what the client gets.
+//! 3. [`dispatch`] works through the route's [`targets`], reserving for each try with the [`meter`].
+//! 4. [`attempt`] sends one request and settles what it cost.
+//! 5. [`relay`] passes a stream on, event by event, into the client's [`outlet`].
+//!
+//! Whatever goes wrong is a [`failure`], and every decision is noted on the call's [`trail`].
+
+mod admit;
+mod attempt;
+mod call;
+mod credentials;
+mod dispatch;
+mod failure;
+mod headers;
+mod intake;
+mod meter;
+mod models;
+mod outlet;
+mod relay;
+pub mod respond;
+mod targets;
+mod trail;
+mod workflow;
+
+use std::sync::Arc;
+
+use http::{Method, Request, StatusCode, header};
+use hyper::body::Incoming;
+
+pub use self::intake::Intake;
+pub use self::models::ModelCache;
+use self::respond::Response;
+use self::trail::Trail;
+use crate::api::{Api, Endpoint};
+use crate::gateway::Gateway;
+use crate::refusal::{Reason, Refusal};
+
+/// Answers one request. `presence` is held for as long as work on it goes on.
+pub async fn handle(
+    gateway: Arc<Gateway>,
+    request: Request<Incoming>,
+    presence: impl Send + 'static,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let mut body = Intake::new(body);
+    let mut trail = Trail::begin(gateway);
+    let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
+    let endpoint = Endpoint::parse(path, query);
+    let api = endpoint.as_ref().map_or_else(|| likely_api(&head), |endpoint| endpoint.api);
+
+    if head
+        .headers
+        .get(header::UPGRADE)
+        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
+        // This status is what makes Codex move to POST at once.
+        let mut response =
+            trail.refuse(api, &Refusal::invalid("WebSockets are not served. Use POST."));
+        *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
+        return response;
+    }
+
+    let answered = match (&head.method, path, endpoint) {
+        (&Method::POST, _, Some(endpoint)) => {
+            match admit::admit(&mut trail, &head, endpoint, &mut body).await {
+                Ok(admitted) => {
+                    drop(head);
+                    return call::Call::new(trail, admitted).respond(presence).await;
+                }
+                Err(refusal) => Err(refusal),
+            }
+        }
+        (&Method::GET, "/v1/models" | "/v1beta/models", _) => {
+            Box::pin(models::list(&mut trail, &head, api)).await
+        }
+        (&Method::GET, "/fuseline/v1/workflow", _) => workflow::status(&mut trail, &head).await,
+        _ => Err(Refusal::new(
+            Reason::NotFound,
+            "The gateway serves no such method and path. An OpenAI base URL ends in /v1; \
+             an Anthropic or Gemini one does not.",
+        )),
+    };
+    match answered {
+        Ok(response) => trail.stamp(response),
+        Err(refusal) => trail.refuse(api, &refusal),
+    }
+}
+
+/// Which form an answer should take, on a path that belongs to no one API.
+fn likely_api(head: &http::request::Parts) -> Api {
+    let is_google =
+        head.uri.path().starts_with("/v1beta/") || head.headers.contains_key("x-goog-api-key");
+    if is_google { Api::Gemini } else { Api::Chat }
+}

@@ -1,0 +1,251 @@
+//! Passes a stream on, and knows at every moment whether it may still be abandoned for another.
+//!
+//! Events are held until the commit point: the first content, or under `whole` delivery the end.
+//! Before it a failure leaves no trace at the client. After it, each event goes out as it arrives,
+//! and no end marker goes out unless the answer is complete.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::attempt::Attempt;
+use super::call::Stage;
+use super::failure::{Failure, Next, judge_class};
+use super::headers::Forwarded;
+use crate::api::{ProviderError, Signal};
+use crate::buffers::{Buffer, Claim, Overflow, Purpose};
+use crate::clock;
+use crate::route::Delivery;
+use crate::upstream::Reply;
+use crate::wire::sse::Framer;
+
+pub(super) struct Relay<'a, 'b> {
+    attempt: &'a mut Attempt<'b>,
+    reply: Reply,
+    framer: Framer,
+    /// Accounts for the unfinished frame in the framer.
+    partial: Claim,
+    /// Events that have been read and not yet sent.
+    pending: Buffer,
+    has_content: bool,
+    /// When the model last showed progress. Pings are not progress.
+    progressed: Instant,
+}
+
+/// Where a run of frames left the stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Idle,
+    Progressed,
+    Ended,
+}
+
+impl<'a, 'b> Relay<'a, 'b> {
+    pub fn new(attempt: &'a mut Attempt<'b>, reply: Reply) -> Self {
+        let trail = &attempt.call.trail;
+        Self {
+            framer: Framer::new(trail.snapshot.config.limits.event),
+            partial: trail.gateway.buffers.claim(Purpose::Reply),
+            pending: attempt.buffer(),
+            has_content: false,
+            progressed: attempt.sent,
+            attempt,
+            reply,
+        }
+    }
+
+    pub async fn run(mut self) -> Result<(), Failure> {
+        let flow = match self.follow().await {
+            Ok(flow) => flow,
+            Err(failure) => return Err(Box::pin(self.wind_up(failure)).await),
+        };
+        if !self.has_content {
+            self.attempt.confirm();
+        }
+        self.commit();
+        self.attempt.succeed();
+        // The answer is whole and paid for, whatever becomes of these last bytes.
+        let trails = flow == Flow::Ended;
+        if self.flush().await.is_ok() && trails {
+            Box::pin(self.read_trailer()).await;
+            let _ = self.flush().await;
+        }
+        Ok(())
+    }
+
+    /// Reads until the answer is complete. That is `Ended` if its end marker came.
+    async fn follow(&mut self) -> Result<Flow, Failure> {
+        loop {
+            let (due, timeout) = self.due();
+            let lapse = match clock::before(due, self.reply.next_chunk()).await {
+                Some(Ok(Some(chunk))) => {
+                    let flow = self.absorb(chunk)?;
+                    if flow == Flow::Ended {
+                        return Ok(flow);
+                    }
+                    if self.is_live() {
+                        self.commit();
+                        self.flush().await?;
+                    }
+                    // Taken after the flush, so that a slow client is not held against the upstream.
+                    let now = clock::now();
+                    if flow == Flow::Progressed {
+                        self.progressed = now;
+                    }
+                    if flow == Flow::Progressed || now < due {
+                        continue;
+                    }
+                    Failure::Silent(timeout)
+                }
+                Some(Ok(None)) => self.absorb_rest().map(|()| Failure::Cut)?,
+                Some(Err(_)) => Failure::Reset,
+                None => Failure::Silent(timeout),
+            };
+            return if self.attempt.reader.is_complete() { Ok(Flow::Idle) } else { Err(lapse) };
+        }
+    }
+
+    fn due(&self) -> (Instant, &'static str) {
+        let (timeouts, reader) = (&self.attempt.candidate.settings.timeouts, &self.attempt.reader);
+        let usual = if self.has_content {
+            (timeouts.idle, "idle")
+        } else {
+            (timeouts.first_content, "first_content")
+        };
+        let (limit, name) = if reader.is_complete() {
+            usual.min((USAGE_WAIT, "idle"))
+        } else if reader.is_thinking() {
+            usual.max((timeouts.unstreamed, "unstreamed"))
+        } else {
+            usual
+        };
+        (self.progressed + limit, name)
+    }
+
+    fn absorb(&mut self, chunk: Bytes) -> Result<Flow, Failure> {
+        let phase =
+            |attempt: &Attempt<'_>| (attempt.reader.is_thinking(), attempt.reader.is_complete());
+        let mut flow = Flow::Idle;
+        self.framer.push(chunk);
+        while let Some(frame) = self.framer.next_frame().map_err(|_| Overflow::Body)? {
+            let before = phase(self.attempt);
+            match self.attempt.reader.read_frame(&frame) {
+                Signal::End => return self.keep(&frame).map(|()| Flow::Ended),
+                Signal::Content => {
+                    flow = Flow::Progressed;
+                    self.note_content();
+                }
+                // The client did not ask for this chunk, and may index its empty `choices`.
+                Signal::UsageOnly if self.attempt.call.admitted.request.options.omits_usage => {
+                    continue;
+                }
+                Signal::Quiet | Signal::UsageOnly => {}
+                Signal::Error(error) => return Err(self.provider_failure(*error, &frame)),
+                Signal::Unfinished => return Err(Failure::Cut),
+                Signal::Garbled => return Err(Failure::Garbled),
+            }
+            if phase(self.attempt) != before {
+                flow = Flow::Progressed;
+            }
+            self.keep(&frame)?;
+        }
+        self.partial.resize(self.framer.buffered())?;
+        Ok(flow)
+    }
+
+    /// The last event may lack its blank line, and an error may come as bare JSON.
+    fn absorb_rest(&mut self) -> Result<(), Failure> {
+        let rest = self.framer.take_rest();
+        match self.attempt.reader.read_frame(&rest) {
+            Signal::Error(error) => Err(self.provider_failure(*error, &rest)),
+            Signal::Garbled | Signal::Unfinished => Ok(()),
+            Signal::UsageOnly if self.attempt.call.admitted.request.options.omits_usage => Ok(()),
+            _ if self.attempt.reader.is_complete() => self.keep(&rest),
+            _ => Ok(()),
+        }
+    }
+
+    fn keep(&mut self, frame: &[u8]) -> Result<(), Failure> {
+        Ok(self.pending.extend(frame)?)
+    }
+
+    fn note_content(&mut self) {
+        if !std::mem::replace(&mut self.has_content, true) {
+            self.attempt.confirm();
+        }
+    }
+
+    /// An error that may be relayed joins the held events, as long as no content is among them.
+    fn provider_failure(&mut self, error: ProviderError, frame: &[u8]) -> Failure {
+        let (_, next) = judge_class(error.class, self.attempt.candidate.circumstances);
+        let may_be_relayed =
+            matches!(next, Next::Relay | Next::LargerOrRelay | Next::ElsewhereOrRelay);
+        let is_kept = may_be_relayed && !self.has_content && self.keep(frame).is_ok();
+        Failure::provider(error, is_kept.then(|| self.attempt.response(&self.reply, Bytes::new())))
+    }
+
+    /// Does what is still owed to the client before a failure is acted on.
+    async fn wind_up(&mut self, mut failure: Failure) -> Failure {
+        if let Failure::Provider(rejection) = &mut failure
+            && let Some(reply) = &mut rejection.reply
+        {
+            self.read_trailer().await;
+            *reply.body_mut() = self.pending.take();
+        } else if self.is_live() && !matches!(failure, Failure::ClientGone) {
+            // What came before the fault goes out, so that the network's cuts do not decide the outcome.
+            self.commit();
+            if let Err(gone) = self.flush().await {
+                return gone;
+            }
+        }
+        failure
+    }
+
+    fn is_live(&self) -> bool {
+        self.has_content && self.attempt.call.admitted.delivery == Delivery::Live
+    }
+
+    /// From here on no other attempt can follow, so what was kept for one is let go.
+    fn commit(&mut self) {
+        if self.attempt.call.stage != Stage::Open {
+            return;
+        }
+        let headers = self.attempt.reply_headers(&std::mem::take(&mut self.reply.headers));
+        let call = &mut *self.attempt.call;
+        call.stage = Stage::Committed;
+        call.admitted.request.release_body();
+        call.admitted.forwarded = Forwarded::default();
+        let _ = call.admitted.index.resize(0);
+        if let Some(outlet) = &mut call.outlet {
+            outlet.open(headers);
+        }
+    }
+
+    async fn flush(&mut self) -> Result<(), Failure> {
+        let call = &mut *self.attempt.call;
+        if let Some(outlet) = call.outlet.as_ref().filter(|_| !self.pending.is_empty()) {
+            call.next_sequence = self.attempt.reader.next_sequence();
+            outlet.send(self.pending.take()).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes in what follows the last event, such as a `[DONE]`. Reading to the end of the body also
+    /// lets the connection be used again.
+    async fn read_trailer(&mut self) {
+        let (limit, due) = (self.pending.len() + MAX_TRAILER, clock::now() + TRAILER_WAIT);
+        let mut chunk = self.framer.take_rest();
+        while self.pending.len() + chunk.len() <= limit && self.pending.extend(&chunk).is_ok() {
+            match clock::before(due, self.reply.next_chunk()).await {
+                Some(Ok(Some(next))) => chunk = next,
+                _ => return,
+            }
+        }
+    }
+}
+
+/// How long the usage and the end marker may lag behind the finish reason.
+const USAGE_WAIT: Duration = Duration::from_secs(10);
+const TRAILER_WAIT: Duration = Duration::from_secs(2);
+/// Room for the `response.failed` that follows an error, which repeats the request's tools.
+const MAX_TRAILER: usize = 1 << 20;

@@ -1,0 +1,200 @@
+//! A route's targets as one call sees them, and what became of each.
+
+use std::time::{Duration, Instant};
+
+use super::failure::Circumstances;
+use super::headers::KeyOwner;
+use crate::api::{Operation, Request};
+use crate::budget::Price;
+use crate::config::{self, Auth};
+use crate::gateway::Snapshot;
+use crate::refusal::{Reason, Refusal};
+use crate::route::{self, Standing};
+use crate::telemetry::Details;
+use crate::upstream::Upstream;
+
+/// One target, with everything that the config says of it looked up.
+pub(super) struct Candidate<'a> {
+    pub target: &'a route::Target,
+    pub settings: &'a config::Upstream,
+    pub upstream: &'a Upstream,
+    /// The model that is sent to it.
+    pub model: &'a str,
+    pub price: Option<&'a Price>,
+    pub circumstances: Circumstances,
+}
+
+/// What a call requires of its targets.
+pub(super) struct Needs<'a> {
+    pub request: &'a Request,
+    pub input_tokens: u64,
+    pub allows_fallback: bool,
+    pub counts_dollars: bool,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn all(snapshot: &'a Snapshot, route: usize, asked: &'a str, has_key: bool) -> Vec<Self> {
+        let route = &snapshot.config.routes[route];
+        let candidate = |(index, target): (usize, &'a route::Target)| {
+            let settings = &snapshot.config.upstreams[target.upstream];
+            let model = target.model.as_deref().unwrap_or(asked);
+            let is_first = target.upstream == route.targets[0].upstream;
+            let key = match (settings.auth, &settings.key) {
+                (Auth::Passthrough, _) if is_first && has_key => KeyOwner::Caller,
+                (Auth::Passthrough, None) if is_first => KeyOwner::Caller,
+                (Auth::Passthrough, None) => KeyOwner::Nobody,
+                _ => KeyOwner::Gateway,
+            };
+            Self {
+                target,
+                settings,
+                upstream: &snapshot.upstreams[target.upstream],
+                model,
+                price: snapshot.config.prices.find(&settings.name, model),
+                circumstances: Circumstances {
+                    key,
+                    is_fallback: route.is_fallback(index),
+                    model_is_ours: model != asked,
+                },
+            }
+        };
+        route.targets.iter().enumerate().map(candidate).collect()
+    }
+
+    /// Why this target cannot take the call at all, if it cannot.
+    pub fn unfit(&self, needs: &Needs<'_>) -> Option<Setback> {
+        let Needs { request, input_tokens, .. } = *needs;
+        let (endpoint, is_fallback) = (&request.endpoint, self.circumstances.is_fallback);
+        let unable = |reason, text: &str| Setback::new(Blocker::Unable, reason, text);
+
+        Some(if !endpoint.is_served_by(&self.settings.apis) {
+            unable("api_unsupported", &format!("it does not speak the {} API", endpoint.api))
+        } else if !self.target.tools && request.declares_tools() {
+            unable("tools_unsupported", "it takes no `tools`")
+        } else if is_fallback && !needs.allows_fallback {
+            unable("fallback_forbidden", "the envelope says `fallback: false`")
+        // Local servers drop the start of a long history without saying so.
+        } else if is_fallback && self.target.context.is_some_and(|context| input_tokens > context) {
+            unable("context_too_small", "the request is larger than its `context`")
+        } else if needs.counts_dollars && self.price.is_none() && endpoint.operation.spends_tokens()
+        {
+            Setback::new(Blocker::Unpriced, "model_unpriced", "it has no price")
+        } else {
+            Setback::new(Blocker::Down, "upstream_disabled", self.settings.disabled.as_ref()?)
+        })
+    }
+
+    /// The output cap that a call reserves for, given the default for one that names none.
+    pub fn wanted_output(&self, request: &Request, default: u64) -> u64 {
+        let maximum = self.target.max_output_tokens;
+        match request.endpoint.operation {
+            Operation::CountTokens | Operation::Embed => 0,
+            Operation::Generate | Operation::Compact => request
+                .options
+                .output_cap
+                .or(maximum)
+                .unwrap_or(default)
+                .min(maximum.unwrap_or(u64::MAX)),
+        }
+    }
+
+    pub fn standing(&self, tokens: u64, now: Instant) -> Standing {
+        self.upstream.standing(self.settings, self.model, tokens, now)
+    }
+
+    pub fn details(&self) -> Details<'a> {
+        Details {
+            upstream: Some(&self.settings.name),
+            model: Some(self.model),
+            ..Details::default()
+        }
+    }
+}
+
+/// Why one target did not answer.
+#[derive(Debug)]
+pub(super) struct Setback {
+    blocker: Blocker,
+    pub reason: &'static str,
+    pub text: String,
+    retry_after: Option<Duration>,
+}
+
+/// From the least to the most telling: a call is refused for the most telling of its setbacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Blocker {
+    Unable,
+    Unpriced,
+    Throttled,
+    Full,
+    Down,
+}
+
+impl Setback {
+    fn new(blocker: Blocker, reason: &'static str, text: impl ToString) -> Self {
+        Self { blocker, reason, text: text.to_string(), retry_after: None }
+    }
+
+    pub fn failed(failure: &super::failure::Failure) -> Self {
+        let retry_after = failure.error().and_then(|error| error.retry_after);
+        Self { retry_after, ..Self::new(Blocker::Down, failure.reason(), failure) }
+    }
+
+    /// For a target that was passed over. `None` if it is ready.
+    pub fn passed_over(standing: Standing, now: Instant) -> Option<Self> {
+        let (blocker, reason, text, until) = match standing {
+            Standing::Ready => return None,
+            Standing::Open { until } => {
+                (Blocker::Down, "breaker_open", "its breaker is open", until)
+            }
+            Standing::Paused { until } => (Blocker::Down, "paused", "it asked for a pause", until),
+            Standing::Throttled { until } => {
+                (Blocker::Throttled, "throttled", "it is at its `rpm` or `tpm`", until)
+            }
+            Standing::Full => (Blocker::Full, "full", "it is at its `max_concurrent`", now),
+        };
+        Some(Self {
+            retry_after: Some(until.duration_since(now)),
+            ..Self::new(blocker, reason, text)
+        })
+    }
+}
+
+/// The error for a call that no target answered. It lists each target and why.
+pub(super) fn exhausted(candidates: &[Candidate<'_>], setbacks: &[Option<Setback>]) -> Refusal {
+    let noted = || {
+        candidates.iter().zip(setbacks).filter_map(|(it, setback)| Some((it, setback.as_ref()?)))
+    };
+    let list: Vec<_> = noted()
+        .map(|(it, setback)| format!("{}/{}: {}", it.settings.name, it.model, setback.text))
+        .collect();
+    let blocker = noted().map(|(_, setback)| setback.blocker).max().unwrap_or(Blocker::Down);
+    let (reason, opening, advice) = match blocker {
+        Blocker::Unable => (
+            Reason::InvalidRequest,
+            "No target can express this request",
+            "Change it or the route.",
+        ),
+        Blocker::Unpriced => (
+            Reason::ModelUnpriced,
+            "A dollar ceiling needs a priced target",
+            "Add one under [prices]. Do not retry.",
+        ),
+        Blocker::Throttled => (Reason::RateLimited, "No target has room", "Try again later."),
+        Blocker::Full => (Reason::Overloaded, "No target has room", "Try again shortly."),
+        Blocker::Down => {
+            (Reason::UpstreamsUnavailable, "No target could answer", "Try again shortly.")
+        }
+    };
+    let refusal = Refusal::new(reason, format!("{opening} ({}). {advice}", list.join("; ")));
+    match noted().filter_map(|(_, setback)| setback.retry_after).min() {
+        Some(delay) if blocker == Blocker::Throttled => refusal.retry_after(delay),
+        // Some clients sleep through any delay that they are told, however long.
+        Some(delay) if blocker == Blocker::Down => {
+            refusal.retry_after(delay.min(LONGEST_RETRY_AFTER))
+        }
+        _ => refusal,
+    }
+}
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);

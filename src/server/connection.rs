@@ -1,0 +1,90 @@
+//! Serves one client connection, over HTTP/1.1 or HTTP/2, with or without TLS.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+use super::listener::Port;
+use super::watchdog::Watchdog;
+use crate::gateway::Gateway;
+use crate::{admin, clock, proxy};
+
+pub(super) async fn serve(
+    stream: TcpStream,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    port: Port,
+    gateway: Arc<Gateway>,
+    closing: watch::Receiver<bool>,
+) {
+    // Without this, the kernel would hold an event back to wait for the next.
+    let _ = stream.set_nodelay(true);
+    let patience = gateway.snapshot().config.limits.slow_client;
+    let Some(tls) = tls else { return speak(stream, port, gateway, patience, closing).await };
+    // Boxed, so that plain connections are not sized for TLS.
+    Box::pin(async {
+        let handshake = TlsAcceptor::from(tls).accept(stream);
+        if let Some(Ok(stream)) = clock::before(clock::now() + patience, handshake).await {
+            speak(stream, port, gateway, patience, closing).await;
+        }
+    })
+    .await;
+}
+
+async fn speak(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    port: Port,
+    gateway: Arc<Gateway>,
+    patience: Duration,
+    mut closing: watch::Receiver<bool>,
+) {
+    let watchdog = Watchdog::new();
+    let service = service_fn({
+        let watchdog = Arc::clone(&watchdog);
+        move |request| {
+            let (gateway, presence) = (Arc::clone(&gateway), watchdog.begin_request());
+            // Boxed, so that its memory is freed while a long response streams.
+            Box::pin(async move {
+                Ok::<_, Infallible>(match port {
+                    Port::Agents => proxy::handle(gateway, request, presence).await,
+                    Port::Admin => Box::pin(admin::handle(gateway, request)).await,
+                })
+            })
+        }
+    });
+
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
+    builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
+    let mut connection =
+        pin!(builder.serve_connection(TokioIo::new(watchdog.watch(stream)), service));
+    let mut stalled = pin!(watchdog.stalled(patience));
+
+    // An error here is the client's own, and it has had whatever answer it could get.
+    let has_stalled = tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = &mut stalled => true,
+        _ = closing.wait_for(|closing| *closing) => false,
+    };
+    // Even a stalled connection is polled once more, so that an HTTP/2 client gets its GOAWAY.
+    connection.as_mut().graceful_shutdown();
+    tokio::select! {
+        biased;
+        _ = connection => {}
+        () = std::future::ready(()), if has_stalled => {}
+        () = stalled, if !has_stalled => {}
+    }
+}
+
+/// A larger request head gets status 431.
+const MAX_HEAD: usize = 64 * 1024;
+const MAX_STREAMS: u32 = 256;

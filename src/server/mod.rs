@@ -1,0 +1,102 @@
+//! The running process: its two listeners, its housekeeping and its orderly end.
+
+mod connection;
+mod listener;
+pub mod reload;
+mod watchdog;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+
+use self::listener::{Listener, Port};
+use crate::clock;
+use crate::config::Config;
+use crate::gateway::{Gateway, Phase};
+use crate::store::OnDamage;
+
+pub struct Server {
+    pub gateway: Arc<Gateway>,
+    agents: Listener,
+    admin: Listener,
+}
+
+impl Server {
+    /// Opens the store and both ports. Calls are served from the moment that it returns.
+    pub fn start(config: Config, on_damage: OnDamage) -> anyhow::Result<Self> {
+        raise_file_limit();
+        let bind = |key, address| {
+            listener::bind(address)
+                .with_context(|| format!("cannot listen on {address} (`server.{key}`)"))
+        };
+        let agents = bind("listen", config.server.listen)?;
+        let admin = bind("admin_listen", config.server.admin_listen)?;
+        let gateway = Gateway::new(config, on_damage)?;
+        tokio::spawn(sweep_pools(Arc::downgrade(&gateway)));
+        Ok(Self {
+            agents: Listener::start(agents, Port::Agents, &gateway)?,
+            admin: Listener::start(admin, Port::Admin, &gateway)?,
+            gateway,
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.agents.address
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin.address
+    }
+
+    /// Fails `/readyz`, stops accepting, and waits for the calls in flight, up to `server.drain`.
+    pub async fn drain(&self) {
+        let settings = self.gateway.snapshot().config.server.clone();
+        let due = clock::now() + settings.drain;
+        self.gateway.phase.send_replace(Phase::Draining);
+        tokio::time::sleep(settings.drain_notice.min(settings.drain)).await;
+        clock::before(due, self.agents.close()).await;
+    }
+
+    /// Ends the calls that are left with an error, charges them, and syncs the ledger.
+    pub async fn stop(self) {
+        self.gateway.phase.send_replace(Phase::Stopping);
+        let closed = async { tokio::join!(self.agents.close(), self.admin.close()) };
+        clock::before(clock::now() + LAST_WORDS, closed).await;
+        let _ = tokio::task::spawn_blocking(move || self.gateway.store.flush()).await;
+    }
+}
+
+/// `None` is a worker for each core. A single worker needs no work stealing, and is spared its cost.
+pub fn runtime(workers: Option<usize>) -> anyhow::Result<Runtime> {
+    let workers =
+        workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, Into::into));
+    let mut builder =
+        if workers == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder
+        .worker_threads(workers)
+        .max_blocking_threads(64)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")
+}
+
+async fn sweep_pools(gateway: std::sync::Weak<Gateway>) {
+    while let Some(snapshot) = gateway.upgrade().map(|gateway| gateway.snapshot()) {
+        snapshot.upstreams.iter().for_each(|upstream| upstream.pool.sweep(clock::now()));
+        drop(snapshot);
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+/// A stream takes two descriptors, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// How long clients get to take their error events at the very end.
+const LAST_WORDS: Duration = Duration::from_secs(1);

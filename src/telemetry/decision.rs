@@ -1,0 +1,101 @@
+//! The record of one thing that the gateway decided about a call.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::budget::Usd;
+use crate::clock::Timestamp;
+
+#[derive(Serialize)]
+pub struct Record<'a> {
+    #[serde(serialize_with = "as_text")]
+    pub at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<&'a str>,
+    #[serde(serialize_with = "as_text")]
+    pub request_id: RequestId,
+    pub decision: Decision,
+    pub reason: &'static str,
+    #[serde(flatten)]
+    pub details: Details<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Served,
+    Refused,
+    Retried,
+    FellBack,
+    Skipped,
+    Clamped,
+    Failed,
+    Held,
+}
+
+/// Declares a struct of optional fields, of which only those that are set are written.
+macro_rules! sparse {
+    ($(#[$about:meta])* $name:ident<$life:lifetime> { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Default, Serialize)]
+        pub struct $name<$life> {
+            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+        }
+    };
+}
+
+sparse! {
+    /// Names and numbers only. Nothing that a provider or a prompt said may go in here.
+    Details<'a> {
+        upstream: &'a str,
+        model: &'a str,
+        attempt: u32,
+        iteration: u64,
+        status: u16,
+        /// The claim or setting that tripped.
+        limit: &'a str,
+        output_cap: u64,
+        input_tokens: u64,
+        output_tokens: u64,
+        usd: Usd,
+        /// Set when the provider did not report the usage in full.
+        estimated: bool,
+        detail: &'a str,
+    }
+}
+
+impl Record<'_> {
+    pub fn to_line(&self) -> Vec<u8> {
+        let mut line = Vec::with_capacity(320);
+        serde_json::to_writer(&mut line, self).expect("a record has only strings and numbers");
+        line.push(b'\n');
+        line
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId([u8; 24]);
+
+impl RequestId {
+    pub fn random() -> Self {
+        let bits = fastrand::u128(..);
+        Self(std::array::from_fn(|digit| b"0123456789abcdef"[(bits >> (4 * digit)) as usize & 15]))
+    }
+
+    pub fn as_str(&self) -> &str {
+        std::str::from_utf8(&self.0).expect("the digits are ASCII")
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}

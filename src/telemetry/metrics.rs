@@ -1,0 +1,278 @@
+//! Prometheus metrics.
+//!
+//! Labels come from the config and from fixed lists, never from traffic. Looking a label set up
+//! takes a lock, so the handles that a call uses are resolved when the config is loaded.
+
+use prometheus::core::Collector;
+use prometheus::{
+    Counter, CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec,
+    IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
+
+use crate::api::Usage;
+use crate::breaker::Outcome;
+use crate::budget::Usd;
+use crate::refusal::Reason;
+
+pub struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    fallbacks: IntCounterVec,
+    attempts: IntCounterVec,
+    retries: IntCounterVec,
+    tokens: IntCounterVec,
+    cost: CounterVec,
+    first_content: HistogramVec,
+    /// Indexed by [`Reason`].
+    refusals: Vec<IntCounter>,
+    dropped_log_lines: IntCounter,
+    pub overhead: Histogram,
+    pub active_streams: IntGauge,
+    pub unmetered_calls: IntCounter,
+    pub reloads_ok: IntCounter,
+    pub reloads_failed: IntCounter,
+    /// Set at each scrape, from the state that they describe.
+    pub readings: parking_lot::Mutex<Readings>,
+}
+
+pub struct Readings {
+    pub breaker_state: IntGaugeVec,
+    pub attempts_in_flight: IntGaugeVec,
+    pub config_info: IntGaugeVec,
+    pub buffered_bytes: IntGauge,
+    pub workflows: IntGauge,
+    pub store_up: IntGauge,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let add = Registrar(&registry);
+        let refusals = add.counters("refusals_total", "The gateway's own errors.", &["reason"])?;
+        let reloads = add.counters("config_reloads_total", "Config reloads.", &["result"])?;
+        let histogram = |name: &str, help: &str, start, factor| {
+            let buckets = prometheus::exponential_buckets(start, factor, 12)?;
+            Ok::<_, prometheus::Error>(HistogramOpts::from(opts(name, help)).buckets(buckets))
+        };
+        let overhead = "From a request's last byte to its first attempt, if it did not wait.";
+        let first_content = "From sending an attempt to its first content.";
+        Ok(Self {
+            requests: add.counters(
+                "requests_total",
+                "Calls from clients.",
+                &["route", "outcome"],
+            )?,
+            fallbacks: add.counters(
+                "fallbacks_total",
+                "Calls that a fallback answered.",
+                &["route"],
+            )?,
+            attempts: add.counters(
+                "attempts_total",
+                "Attempts at upstreams.",
+                &["upstream", "outcome"],
+            )?,
+            retries: add.counters(
+                "retries_total",
+                "Repeated attempts at one target.",
+                &["upstream"],
+            )?,
+            tokens: add.counters(
+                "tokens_total",
+                "Tokens charged, each in one kind.",
+                &["upstream", "kind"],
+            )?,
+            cost: add.metric(CounterVec::new(
+                opts("cost_usd_total", "Dollars charged."),
+                &["upstream"],
+            ))?,
+            first_content: add.metric(HistogramVec::new(
+                histogram("first_content_seconds", first_content, 0.05, 2.0)?,
+                &["upstream"],
+            ))?,
+            refusals: Reason::ALL
+                .iter()
+                .map(|it| refusals.with_label_values(&[it.as_str()]))
+                .collect(),
+            dropped_log_lines: add
+                .counter("log_lines_dropped_total", "Log lines lost to a slow reader.")?,
+            overhead: add.metric(Histogram::with_opts(histogram(
+                "overhead_seconds",
+                overhead,
+                1e-5,
+                2.5,
+            )?))?,
+            active_streams: add.gauge("active_streams", "Streamed calls in flight.")?,
+            unmetered_calls: add
+                .counter("unmetered_calls_total", "Calls served while the store was down.")?,
+            reloads_ok: reloads.with_label_values(&["ok"]),
+            reloads_failed: reloads.with_label_values(&["error"]),
+            readings: parking_lot::Mutex::new(Readings {
+                breaker_state: add.gauges(
+                    "breaker_state",
+                    "0 closed, 1 open, 2 half-open.",
+                    &["upstream", "model"],
+                )?,
+                attempts_in_flight: add.gauges(
+                    "attempts_in_flight",
+                    "Attempts in flight.",
+                    &["upstream"],
+                )?,
+                config_info: add.gauges("config_info", "The config in force.", &["hash"])?,
+                buffered_bytes: add.gauge("buffered_bytes", "Request and reply bytes held.")?,
+                workflows: add.gauge("workflows", "Accounts in the store.")?,
+                store_up: add.gauge("store_up", "1 while the store can record spending.")?,
+            }),
+            registry,
+        })
+    }
+
+    pub fn route(&self, route: &str) -> RouteMeters {
+        RouteMeters {
+            requests: CALL_OUTCOMES
+                .map(|outcome| self.requests.with_label_values(&[route, outcome])),
+            fallbacks: self.fallbacks.with_label_values(&[route]),
+        }
+    }
+
+    pub fn upstream(&self, name: &str) -> UpstreamMeters {
+        UpstreamMeters {
+            attempts: ATTEMPT_OUTCOMES
+                .map(|outcome| self.attempts.with_label_values(&[name, outcome])),
+            tokens: TOKEN_KINDS.map(|kind| self.tokens.with_label_values(&[name, kind])),
+            cost: self.cost.with_label_values(&[name]),
+            retries: self.retries.with_label_values(&[name]),
+            first_content: self.first_content.with_label_values(&[name]),
+        }
+    }
+
+    /// Drops the series of a route that has left the config. One that is absent is no error.
+    pub fn forget_route(&self, route: &str) {
+        for outcome in CALL_OUTCOMES {
+            let _ = self.requests.remove_label_values(&[route, outcome]);
+        }
+        let _ = self.fallbacks.remove_label_values(&[route]);
+    }
+
+    pub fn forget_upstream(&self, name: &str) {
+        for (family, labels) in
+            [(&self.attempts, &ATTEMPT_OUTCOMES[..]), (&self.tokens, &TOKEN_KINDS)]
+        {
+            for label in labels {
+                let _ = family.remove_label_values(&[name, label]);
+            }
+        }
+        let _ = self.cost.remove_label_values(&[name]);
+        let _ = self.retries.remove_label_values(&[name]);
+        let _ = self.first_content.remove_label_values(&[name]);
+    }
+
+    pub fn count_refusal(&self, reason: Reason) {
+        self.refusals[reason as usize].inc();
+    }
+
+    pub fn render(&self) -> String {
+        self.dropped_log_lines.inc_by(super::log::take_dropped());
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallOutcome {
+    Ok,
+    Refused,
+    CallerError,
+    Failed,
+    Cancelled,
+}
+
+pub struct RouteMeters {
+    requests: [IntCounter; 5],
+    pub fallbacks: IntCounter,
+}
+
+impl RouteMeters {
+    pub fn count(&self, outcome: CallOutcome) {
+        self.requests[outcome as usize].inc();
+    }
+}
+
+pub struct UpstreamMeters {
+    attempts: [IntCounter; 3],
+    tokens: [IntCounter; 4],
+    cost: Counter,
+    pub retries: IntCounter,
+    pub first_content: Histogram,
+}
+
+impl UpstreamMeters {
+    pub fn count(&self, outcome: Outcome, usage: &Usage, cost: Usd) {
+        self.attempts[outcome as usize].inc();
+        let writes = usage.cache_write + usage.cache_write_1h;
+        for (counter, tokens) in
+            self.tokens.iter().zip([usage.fresh_input, usage.cache_read, writes, usage.output])
+        {
+            counter.inc_by(tokens);
+        }
+        self.cost.inc_by(cost.dollars());
+    }
+}
+
+/// Counts one in a gauge for as long as it lives.
+pub struct Tally(IntGauge);
+
+impl Tally {
+    pub fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+struct Registrar<'a>(&'a Registry);
+
+impl Registrar<'_> {
+    fn metric<M: Collector + Clone + 'static>(
+        &self,
+        metric: prometheus::Result<M>,
+    ) -> prometheus::Result<M> {
+        let metric = metric?;
+        self.0.register(Box::new(metric.clone())).map(|()| metric)
+    }
+
+    fn counter(&self, name: &str, help: &str) -> prometheus::Result<IntCounter> {
+        self.metric(IntCounter::with_opts(opts(name, help)))
+    }
+
+    fn counters(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&str],
+    ) -> prometheus::Result<IntCounterVec> {
+        self.metric(IntCounterVec::new(opts(name, help), labels))
+    }
+
+    fn gauge(&self, name: &str, help: &str) -> prometheus::Result<IntGauge> {
+        self.metric(IntGauge::with_opts(opts(name, help)))
+    }
+
+    fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntGaugeVec> {
+        self.metric(IntGaugeVec::new(opts(name, help), labels))
+    }
+}
+
+fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("fuseline")
+}
+
+/// In the order of [`CallOutcome`].
+const CALL_OUTCOMES: [&str; 5] = ["ok", "refused", "caller_error", "failed", "cancelled"];
+/// In the order of [`Outcome`].
+const ATTEMPT_OUTCOMES: [&str; 3] = ["success", "failure", "neutral"];
+const TOKEN_KINDS: [&str; 4] = ["input", "cache_read", "cache_write", "output"];

@@ -1,0 +1,171 @@
+//! An upstream's breakers, one for each model, and the guard that reports an attempt to one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::breaker::{Breaker, Outcome, Policy, State, Ticket};
+use crate::clock;
+use crate::route::Standing;
+
+pub struct Circuits {
+    models: RwLock<Models>,
+    /// For models that the config does not name and that have not yet answered. Callers choose such
+    /// names freely, so they must not each get a breaker and a metric series.
+    shared: Arc<Circuit>,
+}
+
+#[derive(Default)]
+struct Models {
+    named: BTreeMap<String, Arc<Circuit>>,
+    learned: BTreeMap<String, Arc<Circuit>>,
+}
+
+impl Circuits {
+    pub(super) fn new(upstream: &str) -> Arc<Self> {
+        Arc::new(Self { models: RwLock::default(), shared: Circuit::new(upstream, SHARED) })
+    }
+
+    pub(super) fn declare(&self, names: &[&str]) {
+        let models = &mut *self.models.write();
+        let mut earlier = std::mem::take(&mut models.named);
+        for name in names.iter().filter(|name| **name != SHARED) {
+            models.named.entry((*name).to_owned()).or_insert_with(|| {
+                let kept = earlier.remove(*name).or_else(|| models.learned.remove(*name));
+                kept.unwrap_or_else(|| Circuit::new(&self.shared.upstream, name))
+            });
+        }
+    }
+
+    pub fn find(&self, model: &str) -> Arc<Circuit> {
+        let models = self.models.read();
+        Arc::clone(
+            models.named.get(model).or_else(|| models.learned.get(model)).unwrap_or(&self.shared),
+        )
+    }
+
+    /// Gives a model that has answered a breaker of its own, while there is room.
+    pub fn learn(&self, model: &str) {
+        let is_due = |models: &Models| {
+            let is_known = models.named.contains_key(model) || models.learned.contains_key(model);
+            !is_known && model != SHARED && models.learned.len() < MAX_LEARNED
+        };
+        if is_due(&self.models.read()) {
+            let mut models = self.models.write();
+            if is_due(&models) {
+                models.learned.insert(model.to_owned(), Circuit::new(&self.shared.upstream, model));
+            }
+        }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Circuit>> {
+        let models = self.models.read();
+        models
+            .named
+            .values()
+            .chain(models.learned.values())
+            .chain([&self.shared])
+            .cloned()
+            .collect()
+    }
+}
+
+pub struct Circuit {
+    upstream: String,
+    pub model: String,
+    health: Mutex<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    breaker: Breaker,
+    /// The end of a pause that the provider asked for.
+    paused_until: Option<Instant>,
+}
+
+impl Circuit {
+    fn new(upstream: &str, model: &str) -> Arc<Self> {
+        Arc::new(Self {
+            upstream: upstream.to_owned(),
+            model: model.to_owned(),
+            health: Mutex::default(),
+        })
+    }
+
+    pub fn state(&self, policy: &Policy, now: Instant) -> State {
+        self.health.lock().breaker.state(policy, now)
+    }
+
+    pub fn standing(&self, policy: &Policy, now: Instant) -> Standing {
+        let health = self.health.lock();
+        match (health.breaker.state(policy, now), health.paused_until) {
+            (State::Open { since }, _) => Standing::Open { until: since + policy.cooldown },
+            (State::HalfOpen { probing: true }, _) => Standing::Open { until: now },
+            (_, Some(until)) if now < until => Standing::Paused { until },
+            _ => Standing::Ready,
+        }
+    }
+
+    pub fn admit(self: Arc<Self>, policy: Policy, now: Instant) -> Option<Permit> {
+        let ticket = self.change(&policy, now, |breaker| breaker.admit(&policy, now))?;
+        Some(Permit { circuit: self, ticket: Some(ticket), policy })
+    }
+
+    fn change<T>(&self, policy: &Policy, now: Instant, apply: impl FnOnce(&mut Breaker) -> T) -> T {
+        let mut health = self.health.lock();
+        let before = health.breaker.state(policy, now).as_str();
+        let result = apply(&mut health.breaker);
+        let state = health.breaker.state(policy, now).as_str();
+        drop(health);
+        if state != before {
+            tracing::warn!(
+                upstream = self.upstream,
+                model = self.model,
+                state,
+                "breaker changed state"
+            );
+        }
+        result
+    }
+}
+
+/// One admitted attempt. Dropping it reports a neutral outcome, which frees a probe's slot.
+pub struct Permit {
+    circuit: Arc<Circuit>,
+    ticket: Option<Ticket>,
+    policy: Policy,
+}
+
+impl Permit {
+    /// Reports the attempt's first content.
+    pub fn confirm(&mut self) {
+        if let Some(ticket) = &mut self.ticket {
+            self.circuit.change(&self.policy, clock::now(), |breaker| breaker.confirm(ticket));
+        }
+    }
+
+    pub fn pause_until(&self, until: Instant) {
+        let paused_until = &mut self.circuit.health.lock().paused_until;
+        *paused_until = Some(until).max(*paused_until);
+    }
+
+    /// Only the first report counts.
+    pub fn report(&mut self, outcome: Outcome) {
+        if let Some(ticket) = self.ticket.take() {
+            let (policy, now) = (&self.policy, clock::now());
+            self.circuit
+                .change(policy, now, |breaker| breaker.record(ticket, outcome, policy, now));
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.report(Outcome::Neutral);
+    }
+}
+
+const SHARED: &str = "*";
+const MAX_LEARNED: usize = 64;

@@ -1,0 +1,116 @@
+//! What an upstream is being sent, held to its `max_concurrent`, `rpm`, `tpm` and retry budget.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::bucket::{Bucket, Rate};
+use crate::clock;
+use crate::config::Capacity;
+use crate::route::Standing;
+
+#[derive(Default)]
+pub struct Load {
+    levels: Mutex<Levels>,
+    vacancy: Notify,
+}
+
+#[derive(Default)]
+struct Levels {
+    in_flight: u32,
+    requests: Bucket,
+    tokens: Bucket,
+    retries: Bucket,
+}
+
+impl Load {
+    pub fn standing(&self, capacity: Capacity, tokens: u64, now: Instant) -> Standing {
+        self.levels.lock().standing(capacity, tokens, now)
+    }
+
+    pub fn occupy(self: &Arc<Self>, capacity: Capacity, tokens: u64, now: Instant) -> Option<Slot> {
+        let mut levels = self.levels.lock();
+        if levels.standing(capacity, tokens, now) != Standing::Ready {
+            return None;
+        }
+        levels.in_flight += 1;
+        levels.draw(capacity, 1.0, tokens as f64, now);
+        Some(Slot { load: Arc::clone(self), capacity, drawn: tokens, used: None })
+    }
+
+    /// Resolves when a slot has been freed. Those who wait are woken in order.
+    pub async fn vacancy(&self) {
+        self.vacancy.notified().await;
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.levels.lock().in_flight
+    }
+
+    pub fn may_retry(&self, now: Instant) -> bool {
+        self.levels.lock().retries.wait_for(1.0, RETRY_FLOOR, now).is_none()
+    }
+
+    /// A retry spends one from the retry budget, and any other attempt earns it `share`.
+    pub fn count_attempt(&self, is_retry: bool, share: f64, now: Instant) {
+        self.levels.lock().retries.draw(if is_retry { 1.0 } else { -share }, RETRY_FLOOR, now);
+    }
+}
+
+impl Levels {
+    fn standing(&self, capacity: Capacity, tokens: u64, now: Instant) -> Standing {
+        let wait = |bucket: &Bucket, limit: Option<std::num::NonZeroU64>, amount: u64| {
+            bucket.wait_for(amount as f64, Rate::per_minute(limit?.get()), now)
+        };
+        match wait(&self.requests, capacity.rpm, 1).max(wait(&self.tokens, capacity.tpm, tokens)) {
+            Some(wait) => Standing::Throttled { until: now + wait },
+            None if capacity.max_concurrent.is_some_and(|max| self.in_flight >= max.get()) => {
+                Standing::Full
+            }
+            None => Standing::Ready,
+        }
+    }
+
+    fn draw(&mut self, capacity: Capacity, requests: f64, tokens: f64, now: Instant) {
+        if let Some(rpm) = capacity.rpm {
+            self.requests.draw(requests, Rate::per_minute(rpm.get()), now);
+        }
+        if let Some(tpm) = capacity.tpm {
+            self.tokens.draw(tokens, Rate::per_minute(tpm.get()), now);
+        }
+    }
+}
+
+/// One attempt's share of an upstream. Dropping it frees the place and corrects the estimate.
+pub struct Slot {
+    load: Arc<Load>,
+    capacity: Capacity,
+    drawn: u64,
+    /// `None` if the request was never sent.
+    used: Option<u64>,
+}
+
+impl Slot {
+    pub fn used(&mut self, tokens: u64) {
+        self.used = Some(tokens);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let requests = if self.used.is_some() { 0.0 } else { -1.0 };
+        let tokens = self.used.unwrap_or(0) as f64 - self.drawn as f64;
+        let mut levels = self.load.levels.lock();
+        levels.in_flight -= 1;
+        levels.draw(self.capacity, requests, tokens, clock::now());
+        drop(levels);
+        if self.capacity.max_concurrent.is_some() {
+            self.load.vacancy.notify_one();
+        }
+    }
+}
+
+/// The retries that are allowed whatever the traffic: ten at once, and one more each second.
+const RETRY_FLOOR: Rate = Rate { capacity: 10.0, per_second: 1.0 };

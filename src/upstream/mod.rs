@@ -1,0 +1,62 @@
+//! The living side of an upstream: its connections, breakers and load.
+//!
+//! All of it is keyed by the upstream's name and handed from one config to the next, so a reload
+//! forgets nothing.
+
+mod circuit;
+mod connect;
+mod load;
+mod pool;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use self::circuit::{Circuits, Permit};
+pub use self::connect::ConnectError;
+pub use self::load::{Load, Slot};
+pub use self::pool::{Payload, Pool, Reply, SendError};
+use crate::config;
+use crate::route::Standing;
+use crate::telemetry::{Metrics, UpstreamMeters};
+
+pub struct Upstream {
+    pub circuits: Arc<Circuits>,
+    pub load: Arc<Load>,
+    pub pool: Arc<Pool>,
+    pub meters: UpstreamMeters,
+}
+
+impl Upstream {
+    /// `named` are the models that get a breaker of their own from the start.
+    pub fn new(
+        settings: &config::Upstream,
+        named: &[&str],
+        earlier: Option<&Self>,
+        metrics: &Metrics,
+    ) -> Self {
+        let circuits =
+            earlier.map_or_else(|| Circuits::new(&settings.name), |it| Arc::clone(&it.circuits));
+        circuits.declare(named);
+        let pool = earlier.map(|it| &it.pool).filter(|pool| *pool.address() == settings.address);
+        Self {
+            circuits,
+            load: earlier.map_or_else(Arc::default, |it| Arc::clone(&it.load)),
+            pool: pool.map_or_else(|| Pool::new(settings.address.clone()), Arc::clone),
+            meters: metrics.upstream(&settings.name),
+        }
+    }
+
+    /// Whether a call for `model` of about `tokens` could be sent now.
+    pub fn standing(
+        &self,
+        settings: &config::Upstream,
+        model: &str,
+        tokens: u64,
+        now: Instant,
+    ) -> Standing {
+        match self.circuits.find(model).standing(&settings.breaker, now) {
+            Standing::Ready => self.load.standing(settings.capacity, tokens, now),
+            standing => standing,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Pooled HTTP/1.1 connections to one upstream.
+//!
+//! HTTP/2 is not offered: past a server's stream limit, requests would queue unseen behind long
+//! generations. A connection has no task of its own and is driven by the call that holds it, so
+//! dropping a call closes its socket at once.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
+use http_body_util::BodyExt as _;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+
+use super::connect::{ConnectError, Connector, Resolver, Transport, system_resolver};
+use crate::clock;
+use crate::config::{Address, Timeouts};
+
+pub struct Pool {
+    connector: Connector,
+    host: HeaderValue,
+    /// The most recently used is last, and is taken first.
+    idle: Mutex<Vec<Idle>>,
+}
+
+struct Idle {
+    connection: Connection,
+    expires: Instant,
+}
+
+pub enum SendError {
+    /// The connection had closed. Nothing was written, so the request can go on another.
+    Unsent(Box<Request<Payload>>),
+    /// The upstream may have read the request.
+    Broken,
+}
+
+impl Pool {
+    pub fn new(address: Address) -> Arc<Self> {
+        Self::with_resolver(address, system_resolver())
+    }
+
+    fn with_resolver(address: Address, resolver: Resolver) -> Arc<Self> {
+        let host = match &address {
+            Address::Network { origin, .. } => origin.authority().map_or("", |it| it.as_str()),
+            Address::Simulator => "simulator",
+        };
+        let host = HeaderValue::from_str(host).expect("a URI's authority is a valid header value");
+        Arc::new(Self {
+            connector: Connector::new(address, resolver),
+            host,
+            idle: Mutex::default(),
+        })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.connector.address
+    }
+
+    /// Completes a request that has only a path, for this upstream.
+    pub fn address_to(&self, request: &mut Request<Payload>) {
+        request.headers_mut().entry(header::HOST).or_insert_with(|| self.host.clone());
+        if let Some((origin, proxy_key)) = self.connector.forwarding() {
+            let mut parts = origin.clone().into_parts();
+            parts.path_and_query = request.uri().path_and_query().cloned();
+            if let Ok(absolute) = Uri::from_parts(parts) {
+                *request.uri_mut() = absolute;
+            }
+            request
+                .headers_mut()
+                .extend(proxy_key.map(|key| (header::PROXY_AUTHORIZATION, key.clone())));
+        }
+    }
+
+    /// An idle connection that is still open, or else a new one.
+    pub async fn checkout(self: &Arc<Self>, timeouts: &Timeouts) -> Result<Lease, ConnectError> {
+        let now = clock::now();
+        let reused = std::iter::from_fn(|| self.idle.lock().pop())
+            .find_map(|mut idle| idle.is_usable(now).then_some(idle.connection));
+        let connection = match reused {
+            Some(connection) => connection,
+            // Boxed, because a TLS handshake's state would otherwise be part of every call's size.
+            None => clock::before(
+                now + timeouts.connect,
+                Box::pin(self.open(now + timeouts.connection_age)),
+            )
+            .await
+            .ok_or_else(|| ConnectError::Network("the `connect` timeout passed".into()))??,
+        };
+        Ok(Lease { connection, pool: Arc::clone(self), max_idle: timeouts.connection_idle })
+    }
+
+    /// Closes the connections that have expired, or that the upstream has closed.
+    pub fn sweep(&self, now: Instant) {
+        self.idle.lock().retain_mut(|idle| idle.is_usable(now));
+    }
+
+    async fn open(&self, retires: Instant) -> Result<Connection, ConnectError> {
+        let transport = TokioIo::new(self.connector.connect().await?);
+        let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(transport).await;
+        let (sender, driver) =
+            handshake.map_err(|error| ConnectError::Network(error.to_string()))?;
+        Ok(Connection { sender, driver: Driver(Some(Box::new(driver))), retires })
+    }
+}
+
+impl Idle {
+    fn is_usable(&mut self, now: Instant) -> bool {
+        self.connection.driver.advance(&mut Context::from_waker(Waker::noop()));
+        now < self.expires && self.connection.sender.is_ready()
+    }
+}
+
+/// A connection that one request has to itself.
+pub struct Lease {
+    connection: Connection,
+    pool: Arc<Pool>,
+    max_idle: Duration,
+}
+
+impl Lease {
+    pub async fn send(mut self, request: Request<Payload>) -> Result<Reply, SendError> {
+        let Connection { sender, driver, .. } = &mut self.connection;
+        match driver.until(sender.try_send_request(request)).await {
+            Ok(response) => {
+                let (head, body) = response.into_parts();
+                Ok(Reply { status: head.status, headers: head.headers, body, lease: Some(self) })
+            }
+            Err(mut error) => Err(match error.take_message() {
+                Some(request) => SendError::Unsent(Box::new(request)),
+                None => SendError::Broken,
+            }),
+        }
+    }
+
+    fn release(self) {
+        let now = clock::now();
+        let expires = self.connection.retires.min(now + self.max_idle);
+        let mut idle = Idle { connection: self.connection, expires };
+        if idle.is_usable(now) {
+            let mut pool = self.pool.idle.lock();
+            if pool.len() < MAX_IDLE {
+                pool.push(idle);
+            }
+        }
+    }
+}
+
+/// A response whose body is still arriving. Read to its end, it gives its connection back.
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    body: Incoming,
+    lease: Option<Lease>,
+}
+
+impl Reply {
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, hyper::Error> {
+        while let Some(lease) = &mut self.lease {
+            match lease.connection.driver.until(self.body.frame()).await.transpose()? {
+                Some(frame) if frame.is_data() => return Ok(frame.into_data().ok()),
+                Some(_trailers) => {}
+                None => self.lease.take().into_iter().for_each(Lease::release),
+            }
+        }
+        Ok(None)
+    }
+}
+
+struct Connection {
+    sender: http1::SendRequest<Payload>,
+    driver: Driver,
+    /// It is not reused after this, so that traffic follows a change of address.
+    retires: Instant,
+}
+
+/// The half of a connection that does its I/O. `None` once it has closed.
+struct Driver(Option<Box<http1::Connection<Socket, Payload>>>);
+
+type Socket = TokioIo<Box<dyn Transport>>;
+
+impl Driver {
+    async fn until<F: Future>(&mut self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = future.as_mut().poll(cx) {
+                return Poll::Ready(output);
+            }
+            self.advance(cx);
+            future.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    /// An error surfaces through the request or the body that it broke.
+    fn advance(&mut self, cx: &mut Context<'_>) {
+        if self.0.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+            self.0 = None;
+        }
+    }
+}
+
+/// A request body of known length, in pieces that are written without being joined.
+#[derive(Debug, Default)]
+pub struct Payload(VecDeque<Bytes>);
+
+impl From<Vec<Bytes>> for Payload {
+    fn from(pieces: Vec<Bytes>) -> Self {
+        Self(pieces.into())
+    }
+}
+
+impl Body for Payload {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.0.pop_front().map(|piece| Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.iter().map(|piece| piece.len() as u64).sum())
+    }
+}
+
+const MAX_IDLE: usize = 1024;
+/// Bounds a response's head and the read buffer. Also how much of a request is written at once.
+const MAX_BUFFER: usize = 128 * 1024;
