@@ -1,0 +1,75 @@
+//! Real providers' replies, read from `../shared/recordings`.
+
+use std::path::Path;
+use std::{env, fs};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Api, Call, Reply};
+
+#[derive(Debug, Deserialize)]
+pub struct Recording {
+    #[serde(skip)]
+    pub name: String,
+    dialect: String,
+    request: Option<Value>,
+    pub status: u16,
+    pub content_type: String,
+    pub body: String,
+    pub usage: Option<RecordedUsage>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct RecordedUsage {
+    pub input: u64,
+    pub output: u64,
+}
+
+impl Recording {
+    /// Every recording, by name. Without the folder this is `None`, or in CI a failure.
+    pub fn all() -> Option<Vec<Self>> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/recordings");
+        let Ok(entries) = fs::read_dir(&folder) else {
+            assert!(env::var_os("CI").is_none(), "CI needs the recordings in {}", folder.display());
+            // Written directly, because the test runner hides what a passing test prints.
+            let notice = format!("skipped: no recordings in {}\n", folder.display());
+            std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+            return None;
+        };
+        let mut recordings: Vec<_> = entries
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+            .map(|path| Self {
+                name: path.file_stem().unwrap().to_string_lossy().into_owned(),
+                ..serde_json::from_slice(&fs::read(&path).unwrap()).unwrap()
+            })
+            .collect();
+        recordings.sort_by(|a, b| a.name.cmp(&b.name));
+        Some(recordings)
+    }
+
+    pub fn api(&self) -> Api {
+        match self.dialect.as_str() {
+            "chat" => Api::Chat,
+            "responses" => Api::Responses,
+            "messages" => Api::Messages,
+            "gemini" => Api::Gemini,
+            other => panic!("{}: unknown dialect {other}", self.name),
+        }
+    }
+
+    /// The recorded request, or a stand-in where none was kept. It asks for usage.
+    pub fn call(&self, envelope: &str) -> Call {
+        let call = Call::new(self.api(), envelope);
+        let call = match &self.request {
+            Some(request) => call.json(request),
+            None => call,
+        };
+        call.streamed_if(self.content_type.starts_with("text/event-stream")).with_usage()
+    }
+
+    pub fn reply(&self) -> Reply {
+        Reply::new(self.status, &self.content_type).send([&self.body])
+    }
+}

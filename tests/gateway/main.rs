@@ -1,0 +1,23 @@
+//! Black-box tests: the real binary, between a scripted provider and a plain HTTP client.
+
+mod bad_config;
+mod bad_requests;
+mod breaker;
+mod clamping;
+mod commands;
+mod durability;
+mod endpoints;
+mod envelopes;
+mod failures;
+mod fallback;
+mod first_run;
+mod harness;
+mod iterations;
+mod passthrough;
+mod recordings;
+mod refusals;
+mod reload;
+mod streaming;
+mod telemetry;
+mod tokens;
+mod transport;
