@@ -1,0 +1,81 @@
+"""A running gateway, seen from outside: its ports, a workflow's status and its metrics."""
+
+import json
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import binary
+from harness.answer import Api, Json, Usage
+
+PROVIDER_KEY = "dummy-provider-key"
+
+
+@dataclass(frozen=True)
+class Upstream:
+    url: str
+    apis: Sequence[Api] = tuple(Api)
+
+
+@dataclass(frozen=True)
+class Spend:
+    iterations: int
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Gateway:
+    url: str
+    admin_url: str
+
+    def status(self, envelope: str) -> Json:
+        headers = {"x-fuseline-envelope": envelope}
+        status: Json = json.loads(_get(f"{self.url}/fuseline/v1/workflow", headers))
+        return status
+
+    def spend(self, envelope: str) -> Spend:
+        """What a workflow has used. An SDK can return before its call is settled, so this waits."""
+        while any((status := self.status(envelope))["held"].values()):
+            time.sleep(0.005)
+        used = status["used"]
+        return Spend(used["iterations"], Usage(used["input_tokens"], used["output_tokens"]))
+
+    def metric(self, series: str) -> float:
+        """The value of a series such as `name{label="x"}`, which is 0 until it is exported."""
+        lines = _get(f"{self.admin_url}/metrics", {}).splitlines()
+        samples = (line.rpartition(" ") for line in lines)
+        return next((float(value) for name, _, value in samples if name == series), 0)
+
+
+@contextmanager
+def running(folder: Path, upstreams: Sequence[Upstream], settings: str) -> Iterator[Gateway]:
+    """A gateway that sends every model to `upstreams`, in order. `settings` is more TOML."""
+    config = folder / "gateway.toml"
+    config.write_text(_routing(upstreams) + settings)
+    env = {"PROVIDER_KEY": PROVIDER_KEY}
+    with binary.serve(["serve", "--config", config], folder / "log", '"listening"', env) as line:
+        listening = json.loads(line)
+        yield Gateway(f"http://{listening['listen']}", f"http://{listening['admin_listen']}")
+
+
+def _routing(upstreams: Sequence[Upstream]) -> str:
+    named = {f"upstream-{number}": upstream for number, upstream in enumerate(upstreams, 1)}
+    lines = ["[server]", 'listen = "127.0.0.1:0"', 'admin_listen = "127.0.0.1:0"']
+    for name, upstream in named.items():
+        lines += [
+            f"[upstreams.{name}]",
+            f'base_url = "{upstream.url}/v1"',
+            f"apis = {json.dumps(upstream.apis)}",
+            'api_key_env = "PROVIDER_KEY"',
+        ]
+    targets = ", ".join(f'{{ upstream = "{name}" }}' for name in named)
+    return "\n".join([*lines, '[routes."*"]', f"targets = [{targets}]", ""])
+
+
+def _get(url: str, headers: Mapping[str, str]) -> str:
+    with urllib.request.urlopen(urllib.request.Request(url, headers=dict(headers))) as reply:
+        body: bytes = reply.read()
+    return body.decode()
