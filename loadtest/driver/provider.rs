@@ -1,0 +1,161 @@
+//! A provider with fixed replies. It parses no JSON, but refuses a request that arrives damaged.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::{Body, Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::AbortHandle;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::payload::{EVENT, Form, LAST_EVENTS, RATE_LIMITED, REPLY, Request};
+
+pub struct Provider {
+    pub address: SocketAddr,
+    state: Arc<State>,
+    listener: AbortHandle,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Behaviour {
+    /// Streams send 50 events a second until they are told to finish.
+    Answer,
+    /// Streams send one event, and then nothing until they are told to finish.
+    IdleInStreams,
+    /// Always 429, with no `Retry-After`.
+    RateLimit,
+}
+
+impl Provider {
+    pub async fn start(expected: &Arc<Request>, behaviour: Behaviour) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        let state = Arc::new(State {
+            expected: expected.clone(),
+            behaviour,
+            calls: AtomicUsize::new(0),
+            events: AtomicUsize::new(0),
+            finishing: watch::Sender::new(false),
+        });
+        let listener = tokio::spawn(state.clone().accept(listener)).abort_handle();
+        Ok(Self { address, state, listener })
+    }
+
+    pub fn finish_streams(&self) {
+        self.state.finishing.send_replace(true);
+    }
+
+    pub fn events_sent(&self) -> usize {
+        self.state.events.load(Relaxed)
+    }
+
+    pub fn expect_calls(&self, expected: usize) -> Result<()> {
+        let calls = self.state.calls.load(Relaxed);
+        ensure!(calls == expected, "a provider saw {calls} calls rather than {expected}");
+        Ok(())
+    }
+}
+
+impl Drop for Provider {
+    fn drop(&mut self) {
+        self.listener.abort();
+    }
+}
+
+struct State {
+    expected: Arc<Request>,
+    behaviour: Behaviour,
+    calls: AtomicUsize,
+    events: AtomicUsize,
+    finishing: watch::Sender<bool>,
+}
+
+impl State {
+    async fn accept(self: Arc<Self>, listener: TcpListener) -> Result<()> {
+        loop {
+            let (socket, _) = listener.accept().await?;
+            socket.set_nodelay(true)?;
+            let state = self.clone();
+            let service = service_fn(move |request| state.clone().answer(request));
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+        }
+    }
+
+    async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> hyper::Result<Reply> {
+        let body = request.into_body().collect().await?.to_bytes();
+        self.calls.fetch_add(1, Relaxed);
+        Ok(match (self.expected.recognise(&body), self.behaviour) {
+            (None, _) => json(StatusCode::BAD_REQUEST, DAMAGED),
+            (_, Behaviour::RateLimit) => json(StatusCode::TOO_MANY_REQUESTS, RATE_LIMITED),
+            (Some(Form::Plain), _) => json(StatusCode::OK, REPLY),
+            (Some(Form::Streamed), _) => {
+                let (sender, receiver) = mpsc::channel(1);
+                tokio::spawn(self.stream(sender));
+                reply(StatusCode::OK, "text/event-stream", Either::Right(Events(receiver)))
+            }
+        })
+    }
+
+    async fn stream(self: Arc<Self>, sender: mpsc::Sender<&'static str>) -> Result<()> {
+        let mut finishing = self.finishing.subscribe();
+        let mut ticks = interval(EVENT_GAP);
+        // Catching up in a burst would put several events in one write, which is cheaper to relay.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        ticks.reset();
+        loop {
+            sender.send(EVENT).await?;
+            self.events.fetch_add(1, Relaxed);
+            tokio::select! {
+                _ = ticks.tick(), if self.behaviour == Behaviour::Answer => {}
+                _ = finishing.wait_for(|finishing| *finishing) => break,
+            }
+        }
+        Ok(sender.send(LAST_EVENTS).await?)
+    }
+}
+
+struct Events(mpsc::Receiver<&'static str>);
+
+impl Body for Events {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        self.0.poll_recv(context).map(|event| event.map(|text| Ok(Frame::data(text.into()))))
+    }
+}
+
+type ReplyBody = Either<Full<Bytes>, Events>;
+type Reply = Response<ReplyBody>;
+
+fn json(status: StatusCode, body: &'static str) -> Reply {
+    reply(status, "application/json", Either::Left(body.into()))
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: ReplyBody) -> Reply {
+    let mut reply = Response::new(body);
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}
+
+const DAMAGED: &str = r#"{"error":{"message":"The request is not the one that the client sent."}}"#;
+const EVENT_GAP: Duration = Duration::from_millis(20);
