@@ -1,6 +1,6 @@
 //! The breaker opens on a provider's faults, and only on those, and lets one probe test the way back.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::harness::{Api, Call, Config, Envelope, Gate, Gateway, MODEL, Provider, Reply};
 
@@ -52,8 +52,11 @@ async fn after_the_cooldown_fifty_concurrent_calls_send_one_probe() {
 async fn a_failed_probe_opens_the_breaker_until_another_succeeds() {
     let (primary, _fallback, gateway) = cooled_down().await;
 
+    let before_probe = Instant::now();
     gateway.send(&call()).await.assert_served_by("fallback");
     assert_eq!(primary.calls(), 6);
+    gateway.send(&call()).await.assert_served_by("fallback");
+    assert!(primary.calls() == 6 || before_probe.elapsed() >= COOLDOWN, "it probed again too soon");
     assert_ne!(state(&gateway, MODEL).await, CLOSED);
 
     primary.recover();
@@ -91,6 +94,25 @@ async fn a_share_of_failures_opens_it_without_a_run_of_them() {
 
     gateway.send(&call()).await.assert_served_by("fallback");
     assert_eq!(primary.calls(), 10);
+}
+
+#[tokio::test]
+async fn failures_older_than_the_window_are_forgotten() {
+    let (primary, fallback) = (Provider::replying(Reply::error(500)), Provider::healthy());
+    let config = Config::with_fallback(&primary, &fallback)
+        .with("breaker = { window = '200ms', cooldown = '1h' }");
+    let gateway = Gateway::start(&config).await;
+
+    for _ in 0..2 {
+        for _ in 0..4 {
+            gateway.send(&call()).await.assert_served_by("fallback");
+        }
+        // Time passing is itself the condition, and oversleeping changes nothing.
+        tokio::time::sleep(Duration::from_millis(400)).await;
+    }
+
+    assert_eq!(primary.calls(), 8);
+    assert_eq!(state(&gateway, "*").await, CLOSED);
 }
 
 #[tokio::test]
