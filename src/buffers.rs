@@ -88,9 +88,12 @@ pub struct Buffer {
 
 impl Buffer {
     /// Makes room for a body whose length is announced, so that one too many is refused unread.
+    /// Only the start of a large one stays claimed, or heads alone could use up the allowance.
     pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
+        const ON_TRUST: usize = 2 << 20;
         self.cover(length)?;
-        self.bytes.reserve_exact(length);
+        self.claim.resize(length.min(ON_TRUST))?;
+        self.bytes.reserve_exact(length.min(ON_TRUST));
         Ok(())
     }
 

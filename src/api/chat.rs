@@ -1,13 +1,17 @@
 //! OpenAI Chat Completions, and the many servers that imitate it.
 
 use super::reader::Progress;
-use super::request::{Options, choices, flag, unambiguous, whole_number};
+use super::request::{Options, choices, flag, unambiguous, unmeterable, whole_number};
 use super::usage::count;
 use super::{CapField, Edits, ProviderError, Request, Signal, Usage};
 use crate::refusal::Refusal;
 use crate::wire::json::{Splice, Value};
 
 pub(super) fn options(root: Value<'_>, streams: bool) -> Result<Options, Refusal> {
+    // OpenRouter's own fallbacks, which would answer from a model that was not checked or priced.
+    if root.get("models").is_filled() {
+        return Err(unmeterable("models"));
+    }
     // Servers differ on which name wins, so the largest is the one to plan for.
     let mut output_cap = None;
     for key in CAP_KEYS {

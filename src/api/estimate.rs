@@ -47,49 +47,68 @@ impl TextSize {
 pub struct InputSize {
     text: TextSize,
     attachments: u64,
+    /// The encoded size of those that are not images, and so cost more the longer they are.
+    recorded_bytes: u64,
 }
 
 impl InputSize {
     pub fn of(root: Value<'_>) -> Self {
         let mut size = Self::default();
         size.text.add(root.raw());
-        let mut key = root;
-        for value in root.descendants() {
-            if value.raw().len() >= SMALLEST_ATTACHMENT && is_attachment(key, value.contents()) {
-                size.text.bytes -= value.contents().len() as u64;
-                size.attachments += 1;
-            }
-            key = value;
-        }
+        size.set_attachments_apart(root);
         size
     }
 
     pub fn tokens(self, estimate: Estimate) -> u64 {
-        let each = match estimate {
-            Estimate::Typical => TYPICAL_ATTACHMENT,
-            Estimate::Strict => LARGE_ATTACHMENT,
+        let (each, bytes_per_token) = match estimate {
+            Estimate::Typical => (TYPICAL_IMAGE, 64),
+            Estimate::Strict => (LARGE_IMAGE, 16),
         };
-        self.text.tokens(estimate) + self.attachments * each
+        self.text.tokens(estimate) + self.attachments * each + self.recorded_bytes / bytes_per_token
+    }
+
+    fn set_attachments_apart(&mut self, container: Value<'_>) {
+        let is_large = |value: &Value<'_>| value.raw().len() >= SMALLEST_ATTACHMENT;
+        container.items().filter(is_large).for_each(|item| self.set_attachments_apart(item));
+        for (key, value) in container.members().filter(|(_, value)| is_large(value)) {
+            if let Some(media_type) = attachment_type(container, key, value.contents()) {
+                let length = value.contents().len() as u64;
+                self.text.bytes -= length;
+                self.attachments += 1;
+                self.recorded_bytes += if media_type.starts_with(b"image") { 0 } else { length };
+            } else if !value.is_string() && !holds_tool_data(key, value) {
+                self.set_attachments_apart(value);
+            }
+        }
     }
 }
 
-/// Base64 in a place where providers decode it. Pasted into a message, it is billed as text.
-fn is_attachment(key: Value<'_>, contents: &[u8]) -> bool {
-    const KEYS: [&str; 6] = ["data", "url", "image_url", "file_data", "file_url", "result"];
-    if contents.is_empty() || !KEYS.iter().any(|name| key.is(name)) {
-        return false;
-    }
-    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=-_\\".contains(byte);
-    let encoded =
-        contents.starts_with(b"data:") || contents.iter().take(SMALLEST_ATTACHMENT).all(is_base64);
-    encoded && contents.is_ascii()
+/// The media type of base64 that stands where a provider decodes it. Anywhere else it is billed as
+/// text, and so is an attached text file.
+fn attachment_type<'a>(owner: Value<'a>, key: Value<'a>, contents: &'a [u8]) -> Option<&'a [u8]> {
+    let media_type = match key.contents() {
+        b"url" | b"image_url" | b"file_data" | b"file_url" => contents.strip_prefix(b"data:")?,
+        b"data" if !owner.get("type").is("text") => {
+            let keys = ["media_type", "mimeType", "mime_type", "format"];
+            keys.into_iter().map(|key| owner.get(key).contents()).find(|found| !found.is_empty())?
+        }
+        b"result" if owner.get("type").is("image_generation_call") => b"image",
+        _ => return None,
+    };
+    (!media_type.starts_with(b"text") && contents.is_ascii()).then_some(media_type)
+}
+
+/// A tool's arguments, results and schema reach the model as text, whatever they look like.
+fn holds_tool_data(key: Value<'_>, value: Value<'_>) -> bool {
+    matches!(key.contents(), b"tools" | b"args" | b"response")
+        || (key.is("input") && value.is_object())
 }
 
 const SMALLEST_ATTACHMENT: usize = 256;
 /// About what a full-size image costs at OpenAI and Anthropic.
-const TYPICAL_ATTACHMENT: u64 = 1_600;
+const TYPICAL_IMAGE: u64 = 1_600;
 /// The most that one image costs at Anthropic or Gemini.
-const LARGE_ATTACHMENT: u64 = 4_784;
+const LARGE_IMAGE: u64 = 4_784;
 
 #[cfg(test)]
 mod tests {
@@ -105,7 +124,9 @@ mod tests {
         let blob = "QUJD".repeat(100_000);
         let image = format!(r#"{{"url":"data:image/png;base64,{blob}"}}"#);
         assert_eq!(tokens(image, Estimate::Typical), 1_603);
-        assert_eq!(tokens(format!(r#"{{"data":"{blob}"}}"#), Estimate::Strict), 4_795);
+        let inline = format!(r#"{{"mimeType":"image/png","data":"{blob}"}}"#);
+        assert_eq!(tokens(inline.clone(), Estimate::Strict), 4_818);
         assert_eq!(tokens(format!(r#"{{"content":"{blob}"}}"#), Estimate::Typical), 100_004);
+        assert_eq!(tokens(format!(r#"{{"response":{inline}}}"#), Estimate::Strict), 400_047);
     }
 }

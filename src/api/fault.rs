@@ -34,6 +34,8 @@ pub enum Class {
     /// Larger than this account's whole rate limit, so it can never succeed here.
     OverQuota,
     UnknownModel,
+    /// This server does not do what was asked, although another might.
+    Unsupported,
     /// The model wrote a tool call that its own provider rejected.
     Misgenerated,
     /// Any other mistake in the request, or a content filter.
@@ -51,6 +53,7 @@ impl Class {
             Self::ContextTooLong => "context_too_long",
             Self::OverQuota => "over_quota",
             Self::UnknownModel => "unknown_model",
+            Self::Unsupported => "unsupported",
             Self::Misgenerated => "misgenerated",
             Self::Caller => "caller_error",
         }
@@ -147,6 +150,7 @@ impl Facts {
             Some(402) => Class::OutOfCredit,
             Some(401 | 403) => Class::BadKey,
             Some(429) => Class::RateLimited,
+            Some(501) => Class::Unsupported,
             Some(408 | 498 | 499 | 500..) => Class::Transient,
             Some(407 | ..=399) => Class::Misdirected,
             Some(_) => Class::Caller,

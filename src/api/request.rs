@@ -49,6 +49,7 @@ impl Request {
             return Err(Refusal::invalid("The request body must be a JSON object."));
         }
         unambiguous(root)?;
+        exactly_spelled(root)?;
 
         let generates = endpoint.operation == Operation::Generate;
         let (model, streams) = match &endpoint.in_path {
@@ -141,6 +142,28 @@ pub(super) fn unambiguous(object: Value<'_>) -> Result<(), Refusal> {
             )))
         }
     }
+}
+
+/// Go's decoder ignores case, so there a `"Stream"` would count although the gateway had missed it.
+fn exactly_spelled(root: Value<'_>) -> Result<(), Refusal> {
+    const GOVERNED: [&str; 9] = [
+        "n",
+        "stream",
+        "tools",
+        "functions",
+        "tool_choice",
+        "background",
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+    ];
+    let keys = root.members().filter_map(|(key, _)| key.as_str());
+    for key in keys.filter(|key| key.contains(|letter: char| letter.is_ascii_uppercase())) {
+        if let Some(meant) = GOVERNED.iter().find(|name| name.eq_ignore_ascii_case(&key)) {
+            return Err(Refusal::invalid(format!("`{key}` must be spelled `{meant}`.")));
+        }
+    }
+    Ok(())
 }
 
 /// The fields that the gateway acts on are typed strictly, since lax servers coerce them.

@@ -11,7 +11,9 @@ pub(super) fn options(root: Value<'_>) -> Result<Options, Refusal> {
     if flag(root, "background")? {
         return Err(unmeterable("background: true"));
     }
-    Ok(Options { output_cap: whole_number(root, "max_output_tokens")?, ..Options::default() })
+    // Some servers read a cap of zero as none.
+    let output_cap = whole_number(root, "max_output_tokens")?.filter(|cap| *cap > 0);
+    Ok(Options { output_cap, ..Options::default() })
 }
 
 pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {

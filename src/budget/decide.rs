@@ -29,6 +29,13 @@ pub struct Ask {
     pub cooldown: Duration,
 }
 
+impl Ask {
+    /// The least that the same call could be granted.
+    pub fn at_its_smallest(self) -> Self {
+        Self { output: self.output.min(MINIMUM), ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Grant(Grant),
@@ -82,7 +89,7 @@ pub fn decide(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Verdict {
         Some((Room::Output(free), _)) if free >= floor => Some((free / 2).clamp(floor, ask.output)),
         Some((room, denial)) => {
             // Use only grows, so if the call cannot fit with nothing held, waiting is pointless.
-            let least = Room::Output(ask.output.min(MINIMUM));
+            let least = Room::Output(ask.at_its_smallest().output);
             match (room, tightest(chain, ask, |account| account.used)) {
                 (_, Some((at_best, denial))) if at_best < least => return Verdict::Deny(denial),
                 (Room::Output(rest), Some((at_best, _))) if at_best == room => Some(rest),

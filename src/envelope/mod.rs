@@ -109,7 +109,8 @@ impl<'a> Parts<'a> {
 
 /// Whether a credential is meant as a JWT, however damaged, rather than as a provider's key.
 pub fn is_token_like(credential: &str) -> bool {
-    credential.starts_with("eyJ") || credential.bytes().filter(|byte| *byte == b'.').count() == 2
+    credential.trim_start_matches(|c: char| !c.is_ascii_alphanumeric()).starts_with("eyJ")
+        || credential.bytes().filter(|byte| *byte == b'.').count() == 2
 }
 
 impl Invalid {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use http::HeaderName;
 use http::request::Parts;
 
@@ -62,17 +61,12 @@ pub(super) async fn admit(
 
     let encoding = Encoding::of(&head.headers)?;
     let buffer = || buffers.buffer(Purpose::Request, config.limits.request_body);
-    let bytes = body.read(buffer(), config.limits.slow_client).await?;
+    let mut bytes = body.read(buffer(), config.limits.slow_client).await?;
     let received = clock::now();
-    let request = match encoding {
-        None if bytes.len() <= LARGEST_INLINE => Request::parse(endpoint, bytes)?,
-        None => aside(move || Request::parse(endpoint, bytes)).await?,
-        Some(encoding) => {
-            let buffer = buffer();
-            let decoded: Bytes = aside(move || encoding.decode(&bytes, buffer)).await?;
-            aside(move || Request::parse(endpoint, decoded)).await?
-        }
-    };
+    if let Some(encoding) = encoding {
+        bytes = encoding.decode(bytes, buffer()).await?;
+    }
+    let request = intake::sized_work(bytes.len(), move || Request::parse(endpoint, bytes)).await?;
     let mut index = buffers.claim(Purpose::Request);
     index.resize(request.index_size()).map_err(intake::overflow)?;
 
@@ -152,14 +146,5 @@ fn delivery(head: &Parts) -> Result<Option<Delivery>, Refusal> {
     }
 }
 
-/// Runs work that is long enough to stall other streams on a thread of its own.
-async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
-    let stopped = |_| Refusal::new(Reason::Overloaded, "The gateway could not read the request.");
-    tokio::task::spawn_blocking(work).await.map_err(stopped)?
-}
-
-const LARGEST_INLINE: usize = 1 << 20;
 const TIMEOUT: HeaderName = HeaderName::from_static("x-fuseline-timeout-ms");
 const DELIVERY: HeaderName = HeaderName::from_static("x-fuseline-delivery");

@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use super::call::{Answer, Call, Stage};
 use super::failure::{Failure, Next, Reach};
 use super::headers::{self, Destination};
-use super::intake::Encoding;
+use super::intake::{self, DecodeError, Encoding};
 use super::meter::{End, Hold};
 use super::relay::Relay;
 use super::respond;
@@ -19,11 +19,11 @@ use super::targets::Candidate;
 use crate::api::{Edits, Operation, ProviderError, Reader, Signal, Usage};
 use crate::breaker::Outcome;
 use crate::budget::Spend;
-use crate::buffers::{Buffer, Purpose};
+use crate::buffers::{Buffer, Overflow, Purpose};
 use crate::clock;
 use crate::telemetry::{CallOutcome, Decision, Details};
 use crate::upstream::{ConnectError, Payload, Permit, Reply, SendError, Slot};
-use crate::wire::json::Parser;
+use crate::wire::json::{Document, SyntaxError};
 
 pub(super) struct Attempt<'a> {
     pub call: &'a mut Call,
@@ -91,12 +91,10 @@ impl<'a> Attempt<'a> {
     /// call finds the balance up to date.
     pub fn succeed(&mut self) {
         self.call.stage = Stage::Delivered;
-        self.close(
-            Outcome::Success,
-            Some(End::Completed),
-            (Decision::Served, "ok"),
-            Details::default(),
-        );
+        // Counting tokens can work while generating does not, so it is no sign of health.
+        let outcome =
+            if self.operation().spends_tokens() { Outcome::Success } else { Outcome::Neutral };
+        self.close(outcome, Some(End::Completed), (Decision::Served, "ok"), Details::default());
         self.candidate.upstream.circuits.learn(self.candidate.model);
         let meters = self.call.trail.meters();
         meters.count(CallOutcome::Ok);
@@ -214,14 +212,17 @@ impl<'a> Attempt<'a> {
 
     async fn read_answer(&mut self, mut reply: Reply) -> Result<Answer, Failure> {
         let body = self.read_body(&mut reply, self.buffer()).await?;
-        let operation = self.call.admitted.request.endpoint.operation;
-        let signal = match Parser::default().parse(&body) {
-            Ok(json) => self.reader.read_reply(operation, json),
+        let text = body.clone();
+        let signal = match intake::sized_work(body.len(), move || Document::parse(text)).await {
+            Ok(json) => self.reader.read_reply(self.operation(), json.root()),
+            Err(SyntaxError::TooLarge | SyntaxError::TooDeep) => return Err(Overflow::Body.into()),
             Err(_) => Signal::Garbled,
         };
         match signal {
             Signal::End => {
-                self.confirm();
+                if self.operation().spends_tokens() {
+                    self.confirm();
+                }
                 self.succeed();
                 Ok(Answer::Whole(self.response(&reply, body).map(respond::whole)))
             }
@@ -259,12 +260,16 @@ impl<'a> Attempt<'a> {
         // Some servers compress although they were asked not to.
         match Encoding::of(&reply.headers).map_err(|_| Failure::Garbled)? {
             None => Ok(body),
-            Some(encoding) => {
-                let decoded =
-                    tokio::task::spawn_blocking(move || encoding.decode(&body, buffer)).await;
-                decoded.ok().and_then(Result::ok).ok_or(Failure::Garbled)
-            }
+            Some(encoding) => match encoding.decode(body, buffer).await {
+                Ok(decoded) => Ok(decoded),
+                Err(DecodeError::Corrupt) => Err(Failure::Garbled),
+                Err(DecodeError::Overflow(overflow)) => Err(overflow.into()),
+            },
         }
+    }
+
+    fn operation(&self) -> Operation {
+        self.call.admitted.request.endpoint.operation
     }
 
     pub fn response(&self, reply: &Reply, body: Bytes) -> http::Response<Bytes> {
@@ -282,7 +287,7 @@ impl<'a> Attempt<'a> {
         details: Details<'_>,
     ) {
         let Some((mut slot, mut permit, hold)) = self.guards.take() else { return };
-        let spends = self.call.admitted.request.endpoint.operation.spends_tokens();
+        let spends = self.operation().spends_tokens();
         let (usage, estimated) = match self.reach {
             Reach::Sent if spends => self.reader.usage(self.input_tokens),
             _ => (Usage::default(), false),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use http::HeaderName;
 use http::request::Parts;
+use http::{HeaderName, HeaderValue};
 
 use super::trail::Trail;
 use crate::clock;
@@ -28,7 +28,7 @@ pub(super) fn authenticate(
 pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Claims>>, Refusal> {
     let required = trail.snapshot.config.envelope.required;
     let token = match head.headers.get(ENVELOPE) {
-        Some(value) => Some(without_scheme(value.to_str().unwrap_or_default())),
+        Some(value) => Some(without_scheme(text(value))),
         None => keys(head).find(|key| is_token_like(key)),
     };
     let Some(token) = token else {
@@ -51,7 +51,7 @@ pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Cla
 /// The caller's own provider key. An envelope is never one, whichever header it came in.
 pub(super) fn provider_key(trail: &Trail, head: &Parts) -> Option<Secret> {
     // Some providers' keys are JWTs too, and can be told apart only beside an explicit envelope.
-    let is_envelope = |key: &str| match head.headers.get(ENVELOPE).and_then(|it| it.to_str().ok()) {
+    let is_envelope = |key: &str| match head.headers.get(ENVELOPE).map(text) {
         Some(envelope) => key == without_scheme(envelope) || trail.snapshot.keyring.has_signed(key),
         None => is_token_like(key),
     };
@@ -82,10 +82,15 @@ fn keys(head: &Parts) -> impl Iterator<Item = &str> {
     let in_headers = KeyHeader::ALL.into_iter().filter_map(|place| head.headers.get(place.name()));
     let in_query = head.uri.query().into_iter().flat_map(|query| query.split('&'));
     in_headers
-        .filter_map(|value| value.to_str().ok())
+        .map(text)
         .chain(in_query.filter_map(|pair| pair.strip_prefix("key=")))
         .map(without_scheme)
         .filter(|key| !key.is_empty() && !key.eq_ignore_ascii_case("bearer"))
+}
+
+/// A stray byte must not make a damaged envelope pass for an absent one.
+fn text(value: &HeaderValue) -> &str {
+    value.as_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid())
 }
 
 fn without_scheme(value: &str) -> &str {

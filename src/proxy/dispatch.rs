@@ -195,12 +195,15 @@ impl<'a> Dispatch<'a> {
     /// Makes sure that the workflow may make this call at all, before it waits or is told that no
     /// target is available. A spent workflow must get its terminal refusal, not one that invites a retry.
     async fn take_iteration(&mut self) -> Result<(), Refusal> {
-        let meter = &mut self.call.meter;
-        if meter.awaits_iteration()
-            && let Reserved::Granted(hold) =
-                meter.reserve(Ask { input: self.input_tokens, ..Ask::default() }).await?
-        {
-            meter.settle(hold, Spend::default(), None);
+        if !self.call.meter.awaits_iteration() {
+            return Ok(());
+        }
+        let cheapest = (0..self.candidates.len())
+            .map(|target| self.ask(target))
+            .min_by_key(|ask| ask.rates.output);
+        let smallest = cheapest.map(Ask::at_its_smallest).unwrap_or_default();
+        if let Reserved::Granted(hold) = self.call.meter.reserve(smallest).await? {
+            self.call.meter.settle(hold, Spend::default(), None);
         }
         Ok(())
     }

@@ -130,7 +130,9 @@ pub(super) fn judge_class(class: Class, circumstances: Circumstances) -> (Outcom
         // That a fallback lacks a model is no news that the caller could act on.
         Class::UnknownModel if is_fallback => (Outcome::Neutral, Next::Elsewhere),
         Class::UnknownModel if model_is_ours => (Outcome::Neutral, Next::ElsewhereOrRelay),
-        Class::OverQuota | Class::Misgenerated => (Outcome::Neutral, Next::ElsewhereOrRelay),
+        Class::OverQuota | Class::Unsupported | Class::Misgenerated => {
+            (Outcome::Neutral, Next::ElsewhereOrRelay)
+        }
         Class::UnknownModel | Class::Caller => (Outcome::Neutral, Next::Relay),
     }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, header};
 use http_body_util::BodyExt as _;
 use hyper::body::{Body as _, Incoming};
+use tokio::task::JoinError;
 
 use crate::buffers::{Buffer, Overflow};
 use crate::clock;
@@ -79,11 +80,13 @@ impl Encoding {
         }
     }
 
-    /// Stops as soon as the output passes the buffer's limit. It can take long, so it must not run
-    /// on a worker.
-    pub fn decode(self, encoded: &[u8], mut buffer: Buffer) -> Result<Bytes, Refusal> {
-        let corrupt =
-            |_| Refusal::invalid("The body does not decode as its Content-Encoding says.");
+    /// Stops as soon as the output passes the buffer's limit.
+    pub async fn decode(self, encoded: Bytes, buffer: Buffer) -> Result<Bytes, DecodeError> {
+        sized_work(usize::MAX, move || self.decode_here(&encoded, buffer)).await
+    }
+
+    fn decode_here(self, encoded: &[u8], mut buffer: Buffer) -> Result<Bytes, DecodeError> {
+        let corrupt = |_| DecodeError::Corrupt;
         let mut decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(encoded)),
             Self::Zstd => {
@@ -96,9 +99,41 @@ impl Encoding {
         loop {
             match decoder.read(&mut block).map_err(corrupt)? {
                 0 => return Ok(buffer.take()),
-                length => buffer.extend(&block[..length]).map_err(overflow)?,
+                length => buffer.extend(&block[..length]).map_err(DecodeError::Overflow)?,
             }
         }
+    }
+}
+
+pub(super) enum DecodeError {
+    Corrupt,
+    Overflow(Overflow),
+}
+
+impl From<DecodeError> for Refusal {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Corrupt => {
+                Self::invalid("The body does not decode as its Content-Encoding says.")
+            }
+            DecodeError::Overflow(which) => overflow(which),
+        }
+    }
+}
+
+/// Does work on `size` bytes, on a thread of its own if it is long enough to stall other streams.
+pub(super) async fn sized_work<T: Send + 'static>(
+    size: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if size <= LARGEST_INLINE {
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task too.
+        Err(Err(_)) => std::future::pending().await,
     }
 }
 
@@ -116,6 +151,7 @@ pub(super) fn overflow(overflow: Overflow) -> Refusal {
     }
 }
 
+const LARGEST_INLINE: usize = 1 << 20;
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);
 /// 8 MiB, the most that RFC 9659 allows in HTTP.

@@ -5,6 +5,8 @@
 //! cleanly only when the call says so: if the task just vanishes, the connection is aborted.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -31,7 +33,13 @@ pub(super) fn channel(
     let silence = Box::pin(clock::sleep_until(clock::now() + keep_alive.every));
     let events = Events { chunks: chunk_receiver, keep_alive, silence };
     (
-        Outlet { head: Some((head, known)), chunks, patience },
+        Outlet {
+            head: Some((head, known)),
+            chunks,
+            patience,
+            has_gap: false,
+            outlasts_client: Arc::default(),
+        },
         Inlet { head: head_receiver, known: known_receiver, events },
     )
 }
@@ -61,6 +69,9 @@ pub(super) struct Outlet {
     head: Option<(oneshot::Sender<Head>, watch::Sender<HeaderMap>)>,
     chunks: mpsc::Sender<Chunk>,
     patience: Duration,
+    /// Whether some events never got through. Nothing may follow them, least of all a clean end.
+    has_gap: bool,
+    outlasts_client: Arc<AtomicBool>,
 }
 
 impl Outlet {
@@ -82,28 +93,44 @@ impl Outlet {
         self.head.take().is_some_and(|(head, _)| head.send(Head::Whole(response)).is_ok())
     }
 
-    pub async fn send(&self, events: Bytes) -> Result<(), Gone> {
+    pub async fn send(&mut self, events: Bytes) -> Result<(), Gone> {
         self.push(Chunk::Events(events)).await
     }
 
-    pub async fn end(&self) {
+    pub async fn end(&mut self) {
         let _ = self.push(Chunk::End).await;
     }
 
-    /// Resolves when the client has gone.
+    /// Resolves when the client has gone, unless the call is to outlast it.
     pub fn departure(&self) -> impl Future<Output = ()> + use<> {
-        let chunks = self.chunks.clone();
-        async move { chunks.closed().await }
-    }
-
-    async fn push(&self, chunk: Chunk) -> Result<(), Gone> {
-        match self.chunks.try_send(chunk) {
-            Ok(()) => Ok(()),
-            Err(mpsc::error::TrySendError::Closed(_)) => Err(Gone),
-            Err(mpsc::error::TrySendError::Full(chunk)) => {
-                self.chunks.send_timeout(chunk, self.patience).await.map_err(|_| Gone)
+        let (chunks, outlasts_client) = (self.chunks.clone(), Arc::clone(&self.outlasts_client));
+        async move {
+            chunks.closed().await;
+            if outlasts_client.load(Ordering::Relaxed) {
+                std::future::pending().await
             }
         }
+    }
+
+    /// Lets the call go on without its client.
+    pub fn outlast_client(&self) {
+        self.outlasts_client.store(true, Ordering::Relaxed);
+    }
+
+    async fn push(&mut self, chunk: Chunk) -> Result<(), Gone> {
+        // Set for the duration, so that a push that is cancelled leaves it set.
+        if std::mem::replace(&mut self.has_gap, true) {
+            return Err(Gone);
+        }
+        match self.chunks.try_send(chunk) {
+            Ok(()) => {}
+            Err(mpsc::error::TrySendError::Closed(_)) => return Err(Gone),
+            Err(mpsc::error::TrySendError::Full(chunk)) => {
+                self.chunks.send_timeout(chunk, self.patience).await.map_err(|_| Gone)?;
+            }
+        }
+        self.has_gap = false;
+        Ok(())
     }
 }
 

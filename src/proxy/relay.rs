@@ -64,13 +64,11 @@ impl<'a, 'b> Relay<'a, 'b> {
         }
         self.commit();
         self.attempt.succeed();
-        // The answer is whole and paid for, whatever becomes of these last bytes.
-        let trails = flow == Flow::Ended;
-        if self.flush().await.is_ok() && trails {
+        self.flush().await?;
+        if flow == Flow::Ended {
             Box::pin(self.read_trailer()).await;
-            let _ = self.flush().await;
         }
-        Ok(())
+        self.flush().await
     }
 
     /// Reads until the answer is complete. That is `Ended` if its end marker came.
@@ -221,13 +219,21 @@ impl<'a, 'b> Relay<'a, 'b> {
         }
     }
 
+    /// Once the answer is complete the client no longer matters: only the usage is still to come,
+    /// and hanging up must not be a way to be charged an estimate instead.
     async fn flush(&mut self) -> Result<(), Failure> {
-        let call = &mut *self.attempt.call;
-        if let Some(outlet) = call.outlet.as_ref().filter(|_| !self.pending.is_empty()) {
-            call.next_sequence = self.attempt.reader.next_sequence();
-            outlet.send(self.pending.take()).await?;
+        let (call, reader) = (&mut *self.attempt.call, &self.attempt.reader);
+        let Some(outlet) = call.outlet.as_mut().filter(|_| !self.pending.is_empty()) else {
+            return Ok(());
+        };
+        call.next_sequence = reader.next_sequence();
+        if reader.is_complete() {
+            outlet.outlast_client();
         }
-        Ok(())
+        match outlet.send(self.pending.take()).await {
+            Err(gone) if !reader.is_complete() => Err(gone.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Takes in what follows the last event, such as a `[DONE]`. Reading to the end of the body also

@@ -26,7 +26,6 @@ pub struct Plan {
     deadline: Instant,
     /// The target of the latest failure.
     latest: Option<usize>,
-    last_resort_retries: u32,
     /// When the call began to wait for a target that it has not tried.
     queued_since: Option<Instant>,
 }
@@ -89,7 +88,7 @@ impl Plan {
     ) -> Self {
         let entry = |target| Entry { target, failures: 0, state: State::Untried, reported: false };
         let entries = order.into_iter().map(entry).collect();
-        Self { entries, policy, deadline, latest: None, last_resort_retries: 0, queued_since: None }
+        Self { entries, policy, deadline, latest: None, queued_since: None }
     }
 
     pub fn next(&mut self, now: Instant, mut standing: impl FnMut(usize) -> Standing) -> Step {
@@ -105,11 +104,13 @@ impl Plan {
         }
 
         let queued_since = self.queued_since.unwrap_or(now);
-        let may_retry = |entry: &&Entry| {
-            entry.state != State::Untried
-                && entry.failures <= self.policy.retries
-                && self.last_resort_retries < self.policy.retries
-        };
+        let RetryPolicy { retries, before_fallback, .. } = self.policy;
+        // `retries` is for the whole call: it is not granted anew at each target that has failed.
+        let spent: u32 =
+            self.entries.iter().map(|it| it.failures.saturating_sub(1 + before_fallback)).sum();
+        let last_failed = self.entries.iter().rfind(|it| matches!(it.state, State::Failed { .. }));
+        let is_spent = spent >= retries || last_failed.is_some_and(|it| it.failures > retries);
+        let may_retry = |entry: &&Entry| !is_spent && (1..=retries).contains(&entry.failures);
         let retry =
             self.entries.iter().rev().filter(may_retry).find_map(|e| offer(e, horizon(now)));
         let queued = untried().filter_map(|entry| offer(entry, horizon(queued_since)));
@@ -119,9 +120,6 @@ impl Plan {
         });
         if soonest != retry {
             self.queued_since = Some(queued_since);
-        }
-        if matches!(soonest, Some(Step::Try { is_retry: true, .. })) {
-            self.last_resort_retries += 1;
         }
         soonest.unwrap_or(Step::GiveUp)
     }

@@ -26,7 +26,7 @@ pub(super) struct Journal {
     compacting: Mutex<()>,
 }
 
-/// What to do about a bad record that has good ones after it. A torn last record is always dropped:
+/// What to do about records that fail their checksum. A torn last record is always dropped:
 /// its call was never sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDamage {
@@ -98,7 +98,10 @@ impl Journal {
         header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
         header[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
 
-        tail.file.write_all_at(&tail.buffer, tail.length)?;
+        // A fragment that stayed behind a later, shorter record would read as damage.
+        tail.file
+            .write_all_at(&tail.buffer, tail.length)
+            .inspect_err(|_| drop(tail.file.set_len(tail.length)))?;
         tail.length += tail.buffer.len() as u64;
         Ok(())
     }
@@ -166,7 +169,7 @@ impl Compaction<'_> {
     }
 }
 
-/// Restores every intact record, and returns the offset of the first damage that is not at the end.
+/// Restores every intact record, and returns the offset of the first damage.
 fn replay(
     bytes: &[u8],
     restore: &mut impl FnMut(AccountId, Account),
@@ -186,7 +189,14 @@ fn replay(
             payload = rest;
         }
     }
-    Ok(damage)
+    Ok(damage.or(bad_from.filter(|from| !is_torn(&bytes[*from..]))))
+}
+
+/// Whether the end of a segment is what a crash leaves: the start of one record, and perhaps zeros.
+fn is_torn(tail: &[u8]) -> bool {
+    let written = tail.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+    let length = tail.first_chunk().map_or(0, |length| u32::from_le_bytes(*length) as usize);
+    written < HEADER || (length <= MAX_RECORD && written < HEADER + length)
 }
 
 fn record(bytes: &[u8]) -> Option<&[u8]> {
@@ -251,6 +261,15 @@ mod tests {
         let (folder, bytes) = three_records();
         fs::write(segment_path(folder.path(), 1), &bytes[..bytes.len() - 3]).unwrap();
         assert_eq!(failures_after_reopening(folder.path(), OnDamage::Refuse).unwrap(), [1, 2]);
+    }
+
+    #[test]
+    fn an_overwritten_end_is_damage() {
+        let (folder, mut bytes) = three_records();
+        let third = bytes.len() / 3;
+        bytes[third..].fill(b'x');
+        fs::write(segment_path(folder.path(), 1), bytes).unwrap();
+        assert!(failures_after_reopening(folder.path(), OnDamage::Refuse).is_err());
     }
 
     #[test]

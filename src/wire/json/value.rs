@@ -47,12 +47,6 @@ impl<'a> Value<'a> {
         self.items().next().unwrap_or(self.at(ABSENT))
     }
 
-    /// Every key and value inside this one, at any depth, in document order.
-    pub fn descendants(self) -> impl Iterator<Item = Self> {
-        let inside = self.node().map_or(0..0, |node| self.index + 1..node.next as usize);
-        inside.map(move |index| self.at(index))
-    }
-
     /// A key that this object holds twice. Case is ignored, because Go's decoder ignores it.
     pub fn duplicate_key(self) -> Option<Cow<'a, str>> {
         fn folded(key: &str) -> impl Iterator<Item = u8> {
@@ -79,7 +73,7 @@ impl<'a> Value<'a> {
     pub fn is_filled(self) -> bool {
         match self.lead() {
             Some(b'"') => self.raw().len() > 2,
-            Some(b'{' | b'[') => self.descendants().next().is_some(),
+            Some(bracket @ (b'{' | b'[')) => self.children(bracket).next().is_some(),
             _ => self.is_set(),
         }
     }
