@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod demo;
 mod inspect;
 mod keygen;
 mod mint;
@@ -28,6 +29,7 @@ pub fn main() -> ExitCode {
         Command::Mint(args) => mint::run(&path, &args),
         Command::Inspect(args) => inspect::run(&path, &args),
         Command::Simulate(args) => simulate::run(args),
+        Command::Demo => demo::run(),
     };
     result.unwrap_or_else(|error| {
         // A config error starts with its place, which is the form that editors jump to.
@@ -62,6 +64,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Run a stand-in provider with scripted faults
     Simulate(simulate::Args),
+    /// Replay a runaway loop and a provider outage through the gateway, with no keys
+    Demo,
 }
 
 /// The keys that a server with this config would use.

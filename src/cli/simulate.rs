@@ -24,7 +24,7 @@ pub(crate) fn run(Args { listen, script }: Args) -> anyhow::Result<ExitCode> {
         let address = Simulator::new(script)
             .listen(listen)
             .with_context(|| format!("cannot listen on {listen}"))?;
-        println!("{address}");
+        super::print(address)?;
         eprintln!("Simulating a provider at http://{address}/v1. Press Ctrl-C to stop.");
         std::future::pending().await
     })

@@ -15,7 +15,7 @@ mod wire;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
@@ -30,32 +30,50 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, RwLockWriteGuard, Semaphore};
 
 use answer::Answer;
 use call::{Api, Call, Endpoint};
 use playback::Playback;
 use script::Run;
-pub(crate) use script::{Fault, Script};
+pub(crate) use script::{Behaviour, Fault, Script};
 use stats::{Outcome, Stats, Tally};
 use timeline::Timeline;
 use wire::{Stamp, Writer};
+
+use crate::clock;
 
 /// A handle to one simulated provider. Clones share its script and its statistics.
 #[derive(Clone)]
 pub(crate) struct Simulator {
     run: Arc<Mutex<Run>>,
     stats: Arc<Mutex<Stats>>,
+    /// Write-locked for as long as the simulator is paused.
+    gate: Arc<RwLock<()>>,
 }
 
 impl Simulator {
     pub(crate) fn new(script: Script) -> Self {
-        Self { run: Arc::new(Mutex::new(Run::new(script))), stats: Arc::default() }
+        Self {
+            run: Arc::new(Mutex::new(Run::new(script))),
+            stats: Arc::default(),
+            gate: Arc::default(),
+        }
     }
 
     /// Replaces the script for calls that arrive from now on.
     pub(crate) fn follow(&self, script: Script) {
         *self.run.lock() = Run::new(script);
+    }
+
+    /// The calls received so far.
+    pub(crate) fn calls(&self) -> u64 {
+        self.stats.lock().total.calls
+    }
+
+    /// Until the guard is dropped, new calls are counted but not answered.
+    pub(crate) async fn pause(&self) -> RwLockWriteGuard<'_, ()> {
+        self.gate.write().await
     }
 
     /// Binds `address` and serves it on the current runtime until that shuts down.
@@ -70,7 +88,6 @@ impl Simulator {
     }
 
     /// Speaks HTTP/1.1 on `io` until either side ends the connection.
-    #[allow(dead_code, reason = "for the gateway's in-memory upstream")]
     pub(crate) async fn serve_connection<I>(self, io: I)
     where
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -152,6 +169,7 @@ impl Simulator {
         let (script, strike) = self.run.lock().next_call();
         let mut tally = Tally::open(&self.stats);
         tally.describe(&call);
+        drop(self.gate.read().await);
 
         if let Some(Fault::Status(status)) = strike.map(|strike| strike.fault) {
             if script.delay_ms > 0 {
@@ -164,7 +182,7 @@ impl Simulator {
         tally.read(call.billed_input());
         let content_type = if call.stream { EVENT_STREAM } else { JSON };
         let answer = Answer::to(&call, &script);
-        let created = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let created = clock::wall().millis() / 1000;
         let writer = Writer::new(call, answer, Stamp { id: fastrand::u64(..), created });
         let Timeline { beats, length } = Timeline::plan(writer, &script, strike);
 

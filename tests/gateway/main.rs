@@ -5,6 +5,7 @@ mod bad_requests;
 mod breaker;
 mod clamping;
 mod commands;
+mod demo;
 mod durability;
 mod endpoints;
 mod envelopes;

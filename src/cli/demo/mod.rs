@@ -1,0 +1,176 @@
+//! `fuseline demo`: a runaway loop and a provider outage, replayed through the real gateway.
+//!
+//! Every figure printed was observed, and every claim is checked before it is printed. No claim
+//! depends on how fast the machine is.
+
+mod stage;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use http::StatusCode;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use self::stage::{Agent, Breaker, Scratch, Stage};
+use super::print;
+use crate::simulator::{Behaviour, Fault, Script};
+use crate::{clock, server};
+
+pub fn run() -> anyhow::Result<ExitCode> {
+    server::runtime(Some(1))?.block_on(async {
+        // Signals are caught before there is a folder to leave behind.
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let scratch = Scratch::create().context("cannot create a temporary folder")?;
+        let stage = Stage::set(&scratch)?;
+        let result = tokio::select! {
+            told = clock::before(clock::now() + PATIENCE, tell(&stage)) => told
+                .context("it did not finish in time")
+                .flatten()
+                .context("the demo did not go as it should")
+                .map(|()| ExitCode::SUCCESS),
+            _ = interrupt.recv() => Ok(ExitCode::from(130)),
+            _ = terminate.recv() => Ok(ExitCode::from(143)),
+        };
+        stage.close().await;
+        result
+    })
+}
+
+async fn tell(stage: &Stage) -> anyhow::Result<()> {
+    print("A real gateway and two simulated providers are running on loopback ports.")?;
+    print("\n1. A runaway loop\n")?;
+    runaway_loop(stage).await?;
+    let agent = stage.agent("support-bot", 1000)?;
+    print("\n2. A provider outage\n")?;
+    outage(stage, &agent).await?;
+    print("\n3. Recovery\n")?;
+    recovery(stage, &agent).await?;
+    print("\nTo put it in front of your own agent, run `fuseline serve`.")?;
+    Ok(())
+}
+
+async fn runaway_loop(stage: &Stage) -> anyhow::Result<()> {
+    print(format_args!(
+        "   The model calls the same tool for ever, and the agent retries every error.\n   \
+         The agent's envelope allows {MAX_ITERATIONS} model calls.\n"
+    ))?;
+    stage.primary.follow(Script { behaviour: Behaviour::Loop, ..Script::default() });
+    let agent = stage.agent("trip-planner", MAX_ITERATIONS)?;
+
+    let mut history = vec![json!({"role": "user", "content": "Find me a hotel."})];
+    let tools = json!([{"type": "function", "function": {"name": "get_hotels"}}]);
+    let (mut refused, mut first_refusal) = (0, None);
+    for _ in 0..LOOP_CALLS {
+        let reply = agent.ask(json!({"messages": history, "tools": tools})).await?;
+        if reply.status == StatusCode::OK {
+            let message = &reply.body["choices"][0]["message"];
+            let id = &message["tool_calls"][0]["id"];
+            let result = json!({"role": "tool", "tool_call_id": id, "content": "No rooms."});
+            history.extend([message.clone(), result]);
+        } else {
+            ensure!(reply.body["error"]["reason"] == "iterations_spent", "unexpected {reply}");
+            refused += 1;
+            first_refusal.get_or_insert(reply);
+        }
+    }
+
+    let reached = stage.primary.calls() + stage.fallback.calls();
+    ensure!(reached == MAX_ITERATIONS, "{reached} calls reached a provider");
+    ensure!(refused == LOOP_CALLS - reached, "{refused} calls were refused");
+    let refusal = first_refusal.context("no call was refused")?;
+    figure("calls sent", LOOP_CALLS)?;
+    figure("reached the provider", reached)?;
+    figure("refused by the gateway", refused)?;
+    Ok(print(format_args!("\n   The refusal: {refusal}"))?)
+}
+
+async fn outage(stage: &Stage, agent: &Agent) -> anyhow::Result<()> {
+    print("   The primary provider starts to answer every call with 503.\n")?;
+    let faults = vec![Fault::Status(StatusCode::SERVICE_UNAVAILABLE)];
+    stage.primary.follow(Script { faults, ..Script::default() });
+
+    let before = stage.primary.calls();
+    let (mut rescued, mut opened_at) = (0, None);
+    for call in 1..=OUTAGE_CALLS {
+        rescued += u64::from(agent.ask(greeting()).await?.is_from("fallback")?);
+        if opened_at.is_none() && stage.primary_breaker().await? == Breaker::Open {
+            opened_at = Some(call);
+        }
+    }
+
+    let reached = stage.primary.calls() - before;
+    let opened_at = opened_at.context("the breaker never opened")?;
+    ensure!(rescued == OUTAGE_CALLS, "the fallback answered {rescued} calls");
+    ensure!(reached == opened_at, "{reached} calls reached a breaker that opened at {opened_at}");
+    figure("calls sent", OUTAGE_CALLS)?;
+    figure("reached the failing primary", reached)?;
+    figure("answered by the fallback", rescued)?;
+    Ok(print(format_args!(
+        "\n   The breaker opened at failure {opened_at}. The agent saw no error."
+    ))?)
+}
+
+async fn recovery(stage: &Stage, agent: &Agent) -> anyhow::Result<()> {
+    let cooldown = humantime::format_duration(SHORT_COOLDOWN);
+    print(format_args!(
+        "   The primary is back. To spare you the wait, a reload cuts the cooldown to {cooldown}.\n"
+    ))?;
+    stage.primary.follow(Script::default());
+    stage.reload(SHORT_COOLDOWN)?;
+    while stage.primary_breaker().await? != Breaker::HalfOpen {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+
+    // The primary holds its answer until the rest have theirs, so all of them overlap the probe.
+    let before = stage.primary.calls();
+    let pause = stage.primary.pause().await;
+    let mut burst: JoinSet<_> = (0..BURST_CALLS).map(|_| agent.ask(greeting())).collect();
+    let mut rescued = 0;
+    while burst.len() > 1 {
+        tokio::select! {
+            Some(reply) = burst.join_next() => rescued += u64::from(reply??.is_from("fallback")?),
+            () = tokio::time::sleep(Duration::from_millis(50)) => {
+                ensure!(stage.primary.calls() - before <= 1, "more than one probe was sent");
+            }
+        }
+    }
+    drop(pause);
+    let last = burst.join_next().await.context("no call was left to be the probe")???;
+    let probes = stage.primary.calls() - before;
+    ensure!(probes == 1 && last.is_from("primary")?, "{probes} probes were sent");
+    figure("calls sent at once", BURST_CALLS)?;
+    figure("let through as a probe", probes)?;
+    figure("answered by the fallback", rescued)?;
+
+    let breaker = stage.primary_breaker().await?;
+    ensure!(breaker == Breaker::Closed, "after the probe, the breaker is {breaker:?}");
+    for _ in 0..LATER_CALLS {
+        let reply = agent.ask(greeting()).await?;
+        ensure!(reply.is_from("primary")?, "a call fell back after the breaker had closed");
+    }
+    Ok(print(format_args!(
+        "\n   The probe succeeded and the breaker closed. \
+         The primary answered the next {LATER_CALLS} calls."
+    ))?)
+}
+
+fn greeting() -> Value {
+    json!({"messages": [{"role": "user", "content": "Hello"}]})
+}
+
+fn figure(label: &str, count: u64) -> std::io::Result<()> {
+    print(format_args!("   {label:<28}{count:>6}"))
+}
+
+const MAX_ITERATIONS: u64 = 10;
+const LOOP_CALLS: u64 = 4120;
+const OUTAGE_CALLS: u64 = 100;
+const BURST_CALLS: u64 = 50;
+const LATER_CALLS: u64 = 10;
+const SHORT_COOLDOWN: Duration = Duration::from_secs(1);
+/// Only a demo that is about to fail takes this long.
+const PATIENCE: Duration = Duration::from_mins(2);
