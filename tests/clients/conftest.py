@@ -72,9 +72,10 @@ def start_gateway(
 ) -> Iterator[Callable[..., Gateway]]:
     with ExitStack() as gateways:
 
-        def start(*upstreams: Upstream, settings: str = "") -> Gateway:
+        def start(*upstreams: Upstream, settings: str = "", delivery: str = "live") -> Gateway:
             folder = tmp_path_factory.mktemp("gateway")
-            return gateways.enter_context(running(folder, upstreams, settings + keys.config()))
+            settings += keys.config()
+            return gateways.enter_context(running(folder, upstreams, delivery, settings))
 
         yield start
 

@@ -4,7 +4,9 @@ import pytest
 
 from harness.answer import Answer
 from harness.clients import STREAMING
+from harness.faults import Fault, breaks
 from harness.gateway import Upstream
+from harness.replies import says
 from harness.sdks import SdkError
 
 pytestmark = pytest.mark.parametrize("client", STREAMING, indirect=True, ids=str)
@@ -29,3 +31,27 @@ def test_before_an_error(client, gateway, simulator, envelope):
         client.converse(gateway.url, envelope).say("Hello")
 
     assert raised.value.error["reason"] == "upstreams_unavailable"
+
+
+@pytest.mark.parametrize("delivery", ["live", "whole"])
+def test_before_a_fallback(client, start_gateway, provider, fallback, envelope, delivery):
+    # Under `whole` the silence may also follow content, which the client must never see.
+    timeout, before = ("first_content", "FIRST") if delivery == "live" else ("idle", "SECOND")
+    primary = Upstream(provider.url, timeouts={timeout: "150ms"})
+    settings = '[timeouts]\nheartbeat = "30ms"\n'
+    gateway = start_gateway(primary, Upstream(fallback.url), settings=settings, delivery=delivery)
+    provider.script(breaks(Answer("FIRST SECOND"), Fault.STALLED, before=before))
+    fallback.script(says(Answer("Rescued.")))
+
+    assert client.converse(gateway.url, envelope).say("Hello") == Answer("Rescued.")
+
+
+def test_between_content_and_an_error(client, start_gateway, provider, envelope):
+    primary = Upstream(provider.url, timeouts={"idle": "150ms"})
+    gateway = start_gateway(primary, settings='[timeouts]\nheartbeat = "30ms"\n')
+    provider.script(breaks(Answer("FIRST SECOND"), Fault.STALLED, before="SECOND"))
+
+    with pytest.raises(SdkError) as raised:
+        client.converse(gateway.url, envelope).say("Hello")
+
+    assert "The answer broke off" in raised.value.message

@@ -5,7 +5,7 @@ import time
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import binary
@@ -18,6 +18,7 @@ PROVIDER_KEY = "dummy-provider-key"
 class Upstream:
     url: str
     apis: Sequence[Api] = tuple(Api)
+    timeouts: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,19 @@ class Gateway:
 
 
 @contextmanager
-def running(folder: Path, upstreams: Sequence[Upstream], settings: str) -> Iterator[Gateway]:
+def running(
+    folder: Path, upstreams: Sequence[Upstream], delivery: str, settings: str
+) -> Iterator[Gateway]:
     """A gateway that sends every model to `upstreams`, in order. `settings` is more TOML."""
     config = folder / "gateway.toml"
-    config.write_text(_routing(upstreams) + settings)
+    config.write_text(_routing(upstreams, delivery) + settings)
     env = {"PROVIDER_KEY": PROVIDER_KEY}
     with binary.serve(["serve", "--config", config], folder / "log", '"listening"', env) as line:
         listening = json.loads(line)
         yield Gateway(f"http://{listening['listen']}", f"http://{listening['admin_listen']}")
 
 
-def _routing(upstreams: Sequence[Upstream]) -> str:
+def _routing(upstreams: Sequence[Upstream], delivery: str) -> str:
     named = {f"upstream-{number}": upstream for number, upstream in enumerate(upstreams, 1)}
     lines = ["[server]", 'listen = "127.0.0.1:0"', 'admin_listen = "127.0.0.1:0"']
     for name, upstream in named.items():
@@ -70,9 +73,11 @@ def _routing(upstreams: Sequence[Upstream]) -> str:
             f'base_url = "{upstream.url}/v1"',
             f"apis = {json.dumps(upstream.apis)}",
             'api_key_env = "PROVIDER_KEY"',
+            *(f'timeouts.{key} = "{span}"' for key, span in upstream.timeouts.items()),
         ]
     targets = ", ".join(f'{{ upstream = "{name}" }}' for name in named)
-    return "\n".join([*lines, '[routes."*"]', f"targets = [{targets}]", ""])
+    route = ['[routes."*"]', f"targets = [{targets}]", f'delivery = "{delivery}"']
+    return "\n".join([*lines, *route, ""])
 
 
 def _get(url: str, headers: Mapping[str, str]) -> str:

@@ -1,6 +1,8 @@
 """A mock provider on loopback that plays a script and remembers what it was asked."""
 
 import json
+import socket
+import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -35,7 +37,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
-    """Each chunk is one write, made when the iterable yields it: a generator can stall."""
+    """Each chunk is one write, made when the iterable yields it.
+
+    A generator can therefore stall, or reset the connection by raising `ConnectionResetError`.
+    """
 
     chunks: Iterable[bytes]
     status: int = 200
@@ -90,8 +95,10 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             super().handle()
         except ConnectionError:
-            # The gateway may hang up on a provider at any time.
-            self.close_connection = True
+            # The gateway may hang up on a provider at any time, and a script may ask for a reset.
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            # The socket closes once its files have, and then the server cannot send a FIN first.
+            self.connection.close()
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
