@@ -16,6 +16,8 @@ mod config;
 mod envelope;
 mod gateway;
 mod glob;
+#[cfg(test)]
+mod properties;
 mod proxy;
 mod refusal;
 mod route;

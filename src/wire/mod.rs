@@ -2,3 +2,6 @@
 
 pub mod json;
 pub mod sse;
+
+#[cfg(any(test, fuzzing))]
+pub mod oracle;

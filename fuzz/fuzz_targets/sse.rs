@@ -1,0 +1,10 @@
+#![no_main]
+
+#[allow(dead_code, reason = "each target uses one of the parsers")]
+#[path = "../../src/wire/mod.rs"]
+mod wire;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let (choices, text) = input.split_at(input.len().min(8));
+    wire::oracle::check_sse(text, choices);
+});

@@ -1,0 +1,58 @@
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+use proptest::sample::{Index, select};
+use proptest::{prop_oneof, proptest};
+
+use crate::wire::oracle::{check_json, check_sse};
+
+/// Valid JSON in odd spellings, with strings that are long enough to span the scanner's blocks.
+fn json() -> impl Strategy<Value = String> {
+    let parts =
+        ["a", "é", "漢", r"\\", r#"\""#, r"\n", r"\u0061", r"\ud83d\ude00", "0123456789abcdef,:]}"];
+    let string = move |length| {
+        vec(select(parts.to_vec()), length).prop_map(|parts| format!("\"{}\"", parts.concat()))
+    };
+    let scalar = select(vec!["0", "-1.5e+3", "12", "true", "false", "null"]).prop_map(String::from);
+    prop_oneof![scalar, string(0..40)].prop_recursive(4, 40, 5, move |inner| {
+        let comma = || select(vec![",", " ,\n\t"]);
+        let member =
+            (string(0..2), inner.clone()).prop_map(|(key, value)| format!("{key} :{value}"));
+        prop_oneof![
+            (vec(inner, 0..5), comma())
+                .prop_map(|(items, comma)| format!("[ {}]", items.join(comma))),
+            (vec(member, 0..5), comma())
+                .prop_map(|(members, comma)| format!("{{{} }}", members.join(comma))),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(super::config(1500))]
+
+    #[test]
+    fn splicing_agrees_with_editing_a_tree(text in json(), choices in vec(any::<u8>(), 0..60)) {
+        assert!(serde_json::from_str::<serde_json::Value>(&text).is_ok());
+        check_json(text.as_bytes(), &choices);
+    }
+
+    #[test]
+    fn damaged_json_is_judged_as_serde_judges_it(
+        text in json(),
+        place in any::<Index>(),
+        byte in select(b"\"\\,:{}[]u0.e-\x01\xff ".to_vec()),
+    ) {
+        let mut bytes = text.into_bytes();
+        let place = place.index(bytes.len());
+        check_json(&bytes[..place], &[]);
+        bytes[place] = byte;
+        check_json(&bytes, &[]);
+    }
+
+    #[test]
+    fn frames_are_the_same_however_a_stream_is_cut(
+        parts in vec(select(vec!["data:", "data: ", "event: e", ":", "é{}", "\n", "\n", "\r", "\r\n"]), 0..40),
+        cuts in vec(any::<u8>(), 1..8),
+    ) {
+        check_sse(parts.concat().as_bytes(), &cuts);
+    }
+}

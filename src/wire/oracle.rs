@@ -1,0 +1,117 @@
+//! Checks of the two parsers against independent references, shared by the property tests and the
+//! fuzz targets. Each panics on a disagreement.
+
+use bytes::Bytes;
+use serde_json::Value as Tree;
+
+use super::json::{Document, Parser, Splice, SyntaxError, Value};
+use super::sse::{Event, Framer};
+
+/// The scanner accepts what `serde_json` accepts, and edits give what editing its tree gives.
+/// `choices` drives the edits.
+pub fn check_json(text: &[u8], choices: &[u8]) {
+    let verdict = Parser::default().parse(text).map(drop);
+    let reference = std::str::from_utf8(text)
+        .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
+    if verdict != Err(SyntaxError::TooDeep) {
+        assert_eq!(verdict.is_ok(), reference, "{verdict:?}");
+    }
+
+    // A tree cannot hold lone surrogates or numbers beyond a float, although JSON can.
+    let Ok(mut tree) = serde_json::from_slice::<Tree>(text) else { return };
+    let document = Document::parse(Bytes::copy_from_slice(text)).expect("it was just accepted");
+    assert_eq!(Splice::default().apply(document.text()).concat(), text);
+
+    let mut splice = Splice::default();
+    edit(document.root(), &mut tree, &mut splice, &mut choices.iter().copied());
+    let edited = splice.apply(document.text()).concat();
+    let parsed = serde_json::from_slice::<Tree>(&edited);
+    assert_eq!(parsed.ok(), Some(tree), "{}", String::from_utf8_lossy(&edited));
+}
+
+/// Makes the same edits to the document and to the tree, checking on the way that they read alike.
+fn edit<'a>(
+    value: Value<'a>,
+    tree: &mut Tree,
+    splice: &mut Splice<'a>,
+    choices: &mut dyn Iterator<Item = u8>,
+) {
+    assert_eq!(value.as_str().as_deref(), tree.as_str());
+    assert_eq!(value.as_bool(), tree.as_bool());
+    match tree {
+        Tree::Object(members) => {
+            for key in members.keys().cloned().collect::<Vec<_>>() {
+                edit(value.get(&key), &mut members[&key], splice, choices);
+                match choices.next().map(|choice| choice % 5) {
+                    Some(0) => {
+                        splice.remove(value, &key);
+                        members.shift_remove(&key);
+                    }
+                    Some(1) => {
+                        splice.set(value, &key, "[true]");
+                        members[&key] = Tree::from([true]);
+                    }
+                    _ => {}
+                }
+            }
+            if choices.next().is_some_and(|choice| choice % 3 == 0) && !value.get("n\"ew").exists()
+            {
+                splice.set(value, "n\"ew", "null");
+                members.insert("n\"ew".into(), Tree::Null);
+            }
+        }
+        Tree::Array(items) => {
+            let is_number = |item: &Value<'_>| matches!(item.raw()[0], b'-' | b'0'..=b'9');
+            let mut ours = value.items().filter(|item| !is_number(item));
+            items.retain_mut(|item| {
+                if !item.is_number() {
+                    edit(ours.next().expect("an item is missing"), item, splice, choices);
+                }
+                true
+            });
+            assert!(ours.next().is_none());
+        }
+        _ => {}
+    }
+}
+
+/// Frames are the stream's own bytes, end only at blank lines, and do not depend on `cuts`.
+pub fn check_sse(stream: &[u8], cuts: &[u8]) {
+    let (whole, rest) = frames(stream, &mut std::iter::empty());
+    assert_eq!([whole.concat(), rest.to_vec()].concat(), stream);
+    assert_eq!(frames(stream, &mut cuts.iter().copied().cycle()), (whole.clone(), rest));
+
+    for frame in whole {
+        let text: String = frame.iter().map(|byte| char::from(*byte)).collect();
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let lines: Vec<_> = text.split_terminator('\n').collect();
+        assert_eq!(
+            lines.iter().position(|line| line.is_empty()),
+            Some(lines.len() - 1),
+            "{text:?}"
+        );
+
+        if let Event::Data { data, .. } = Event::parse(&frame) {
+            let lines = text.strip_prefix("\u{ef}\u{bb}\u{bf}").unwrap_or(&text).split('\n');
+            let values = lines
+                .filter_map(|line| line.strip_prefix("data:").or((line == "data").then_some("")));
+            let expected: Vec<_> =
+                values.map(|value| value.strip_prefix(' ').unwrap_or(value)).collect();
+            assert_eq!(
+                data.iter().map(|byte| char::from(*byte)).collect::<String>(),
+                expected.join("\n")
+            );
+        }
+    }
+}
+
+fn frames(stream: &[u8], cuts: &mut dyn Iterator<Item = u8>) -> (Vec<Bytes>, Bytes) {
+    let (mut framer, mut frames) = (Framer::new(usize::MAX), Vec::new());
+    let mut rest = Bytes::copy_from_slice(stream);
+    while !rest.is_empty() {
+        let length = cuts.next().map_or(usize::MAX, |cut| usize::from(cut % 16) + 1);
+        framer.push(rest.split_to(length.min(rest.len())));
+        frames.extend(std::iter::from_fn(|| framer.next_frame().expect("there is no limit")));
+    }
+    (frames, framer.take_rest())
+}
