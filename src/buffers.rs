@@ -57,19 +57,31 @@ pub struct Claim {
 
 impl Claim {
     pub fn resize(&mut self, size: usize) -> Result<(), Overflow> {
-        let Buffers { held, limit } = &*self.buffers;
+        let held = &self.buffers.held;
         if size > self.size {
-            let limit = limit.load(Ordering::Relaxed);
-            let limit = if self.purpose == Purpose::Request { limit - limit / 8 } else { limit };
-            let grow =
-                |held: usize| held.checked_add(size - self.size).filter(|held| *held <= limit);
-            held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow)
-                .map_err(|_| if size > limit { Overflow::Body } else { Overflow::Total })?;
+            let mut before = held.load(Ordering::Relaxed);
+            while let Err(changed) = held.compare_exchange_weak(
+                before,
+                self.grown(before, size)?,
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            ) {
+                before = changed;
+            }
         } else if size < self.size {
             held.fetch_sub(self.size - size, Ordering::Relaxed);
         }
         self.size = size;
         Ok(())
+    }
+
+    /// What the total of `held` would become if this claim grew to `size`.
+    fn grown(&self, held: usize, size: usize) -> Result<usize, Overflow> {
+        let limit = self.buffers.limit.load(Ordering::Relaxed);
+        let limit = if self.purpose == Purpose::Request { limit - limit / 8 } else { limit };
+        held.checked_add(size.saturating_sub(self.size))
+            .filter(|held| *held <= limit)
+            .ok_or(if size > limit { Overflow::Body } else { Overflow::Total })
     }
 }
 
@@ -88,11 +100,14 @@ pub struct Buffer {
 
 impl Buffer {
     /// Makes room for a body whose length is announced, so that one too many is refused unread.
-    /// Only the start of a large one stays claimed, or heads alone could use up the allowance.
+    /// None of it is claimed until it comes, or heads alone could use up the allowance.
     pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
+        // Address space only: its pages are not resident until they are written.
         const ON_TRUST: usize = 2 << 20;
-        self.cover(length)?;
-        self.claim.resize(length.min(ON_TRUST))?;
+        if length > self.limit {
+            return Err(Overflow::Body);
+        }
+        self.claim.grown(self.claim.buffers.held(), length)?;
         self.bytes.reserve_exact(length.min(ON_TRUST));
         Ok(())
     }

@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{Request, StatusCode};
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -16,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::listener::Port;
 use super::watchdog::Watchdog;
 use crate::gateway::Gateway;
+use crate::proxy::respond::{self, Response};
 use crate::{admin, clock, proxy};
 
 pub(super) async fn serve(
@@ -54,6 +57,7 @@ async fn speak(
             // Boxed, so that its memory is freed while a long response streams.
             Box::pin(async move {
                 Ok::<_, Infallible>(match port {
+                    _ if head_size(&request) > MAX_HEAD => head_too_large(),
                     Port::Agents => proxy::handle(gateway, request, presence).await,
                     Port::Admin => Box::pin(admin::handle(gateway, request)).await,
                 })
@@ -83,6 +87,18 @@ async fn speak(
         () = std::future::ready(()), if has_stalled => {}
         () = stalled, if !has_stalled => {}
     }
+}
+
+/// Hyper's own limit is on its read buffer, which one large read can overshoot.
+fn head_size(request: &Request<Incoming>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+    target + fields.sum::<usize>()
+}
+
+fn head_too_large() -> Response {
+    let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+    respond::typed(status, "text/plain", "The request's head is larger than 64 KiB.\n")
 }
 
 /// A larger request head gets status 431.

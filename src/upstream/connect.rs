@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Scheme;
@@ -17,7 +17,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt as _;
@@ -35,7 +35,7 @@ pub(super) type Resolver = BoxCloneSyncService<Name, std::vec::IntoIter<SocketAd
 pub(super) struct Connector {
     pub address: Address,
     tcp: HttpConnector<Resolver>,
-    proxy: Option<Intercept>,
+    pub proxy: Option<Intercept>,
     /// Built at the first use, because reading the system's roots takes longer than starting up.
     tls: OnceCell<TlsConnector>,
 }
@@ -118,17 +118,23 @@ impl Connector {
 
 pub(super) fn system_resolver() -> Resolver {
     Resolver::new(tower::service_fn(|name: Name| async move {
-        let addresses = tokio::net::lookup_host((name.as_str(), 0)).await?;
+        // With no descriptor to spare, the C library says that the name does not exist.
+        let addresses = tokio::net::lookup_host((name.as_str(), 0))
+            .await
+            .map_err(|error| TcpSocket::new_v4().err().unwrap_or(error))?;
         Ok(addresses.collect::<Vec<_>>().into_iter())
     }))
 }
 
 async fn tls_connector(extra: Vec<CertificateDer<'static>>) -> Result<TlsConnector, ConnectError> {
-    static SYSTEM: LazyLock<Vec<CertificateDer<'static>>> =
-        LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
     let build = move || {
+        let system = rustls_native_certs::load_native_certs();
+        // The connector is kept, so it must not be built from roots that are missing only for now.
+        if system.errors.iter().any(|error| network_error(error) == ConnectError::Exhausted) {
+            return Err(ConnectError::Exhausted);
+        }
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(SYSTEM.iter().cloned().chain(extra));
+        roots.add_parsable_certificates(system.certs.into_iter().chain(extra));
         if roots.is_empty() {
             return Err(tls_error(
                 "this system has no root certificates; install them or set `ca_file`",

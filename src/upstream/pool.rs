@@ -241,3 +241,101 @@ impl Body for Payload {
 const MAX_IDLE: usize = 1024;
 /// Bounds a response's head and the read buffer. Also how much of a request is written at once.
 const MAX_BUFFER: usize = 128 * 1024;
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    async fn listen() -> TcpListener {
+        TcpListener::bind("127.0.0.1:0").await.unwrap()
+    }
+
+    /// The origin names no port, so that the resolver's is used.
+    fn pool_for(address: &Arc<Mutex<SocketAddr>>) -> Arc<Pool> {
+        let address = Arc::clone(address);
+        let resolve = move |_| std::future::ready(Ok(vec![*address.lock()].into_iter()));
+        let origin = Uri::from_static("http://provider.test");
+        let address = Address::Network { origin, extra_roots: Vec::new() };
+        let mut pool = Pool::with_resolver(address, Resolver::new(tower::service_fn(resolve)));
+        // The environment that runs the tests may name one.
+        Arc::get_mut(&mut pool).unwrap().connector.proxy = None;
+        pool
+    }
+
+    /// Makes a call, to which `peer` sends the head of a one-byte reply.
+    async fn begin(
+        pool: &Arc<Pool>,
+        timeouts: &Timeouts,
+        peer: impl Future<Output = TcpStream>,
+    ) -> (Reply, TcpStream) {
+        let call = async {
+            let lease = pool.checkout(timeouts).await.unwrap();
+            lease.send(Request::default()).await.ok().unwrap()
+        };
+        let answer = async {
+            let mut peer = BufReader::new(peer.await);
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                assert!(peer.read_line(&mut head).await.unwrap() > 0);
+            }
+            peer.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\n").await.unwrap();
+            peer.into_inner()
+        };
+        let both = async { tokio::join!(call, answer) };
+        tokio::time::timeout(Duration::from_secs(30), both).await.unwrap()
+    }
+
+    async fn finish((mut reply, mut peer): (Reply, TcpStream)) -> TcpStream {
+        peer.write_all(b"!").await.unwrap();
+        assert_eq!(reply.next_chunk().await.unwrap().unwrap(), "!");
+        assert_eq!(reply.next_chunk().await.unwrap(), None);
+        peer
+    }
+
+    async fn accept(listener: &TcpListener) -> TcpStream {
+        listener.accept().await.unwrap().0
+    }
+
+    #[tokio::test]
+    async fn calls_follow_a_name_that_moves_and_running_ones_finish() {
+        let (old, new, timeouts) = (listen().await, listen().await, Timeouts::default());
+        let timeouts = Timeouts { connection_idle: timeouts.connection_age * 2, ..timeouts };
+        let address = Arc::new(Mutex::new(old.local_addr().unwrap()));
+        let pool = pool_for(&address);
+        let running = begin(&pool, &timeouts, accept(&old)).await;
+        let pooled = finish(begin(&pool, &timeouts, accept(&old)).await).await;
+
+        *address.lock() = new.local_addr().unwrap();
+        let _still_open = finish(begin(&pool, &timeouts, async { pooled }).await).await;
+        tokio::time::pause();
+        tokio::time::advance(timeouts.connection_age).await;
+        tokio::time::resume();
+
+        finish(begin(&pool, &timeouts, accept(&new)).await).await;
+        finish(running).await;
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_the_upstream_closed_while_idle_is_not_used() {
+        let (listener, timeouts) = (listen().await, Timeouts::default());
+        let pool = pool_for(&Arc::new(Mutex::new(listener.local_addr().unwrap())));
+        let mut peer = finish(begin(&pool, &timeouts, accept(&listener)).await).await;
+        assert_eq!(pool.idle.lock().len(), 1);
+
+        peer.shutdown().await.unwrap();
+        let noticed = async {
+            while !pool.idle.lock().is_empty() {
+                tokio::task::yield_now().await;
+                pool.sweep(clock::now());
+            }
+        };
+        tokio::time::timeout(timeouts.connection_idle / 2, noticed).await.unwrap();
+
+        finish(begin(&pool, &timeouts, accept(&listener)).await).await;
+    }
+}

@@ -108,3 +108,25 @@ async fn a_change_that_needs_a_restart_is_reported() {
     gateway.logged("restart").await;
     gateway.send(&Call::new(Api::Chat, &Envelope::ample("run"))).await.assert_ok();
 }
+
+#[tokio::test]
+async fn a_file_that_is_written_in_pieces_never_serves_a_call_without_its_budget() {
+    let provider = Provider::healthy();
+    let gateway = Gateway::start(&Config::single(&provider)).await;
+    let call = Call::new(Api::Chat, &Envelope::new("run").claim("max_iterations", 1).sign());
+    gateway.send(&call).await.assert_ok();
+    let whole = Config::single(&provider).with("retry.retries = 1").to_string();
+
+    // Every prefix is loaded on purpose, as if its writer had paused for too long.
+    for (end, _) in whole.match_indices("\n[") {
+        let reloads = async || gateway.metrics().await.sum("config_reloads_total", &[]);
+        let before = reloads().await;
+        gateway.home.write("gateway.toml", &whole[..end]);
+        gateway.signal(rustix::process::Signal::HUP);
+        eventually("the prefix is tried", async || reloads().await > before).await;
+        assert_ne!(gateway.send(&call).await.status, 200);
+    }
+    gateway.reload(&Config::single(&provider)).await;
+    gateway.send(&call).await.assert_error(400, "iterations_spent");
+    assert_eq!(provider.calls(), 1);
+}

@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Stdio;
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::{
-    Answer, Api, Call, Config, Envelope, FALLBACK_KEY, Gateway, Home, PRIMARY_KEY, Provider, Reply,
-    SECRET, eventually,
+    Answer, Api, Call, Config, Connection, Envelope, FALLBACK_KEY, Gateway, Home, PRIMARY_KEY,
+    Protocol, Provider, Reply, SECRET, eventually,
 };
 
 #[tokio::test]
@@ -98,6 +100,77 @@ async fn logs_are_json_and_nothing_written_holds_content_or_keys() {
     {
         assert!(!written.contains(private), "{private} was written down");
     }
+}
+
+#[tokio::test]
+async fn tool_arguments_queries_and_broken_replies_are_not_written_down() {
+    let provider = Provider::healthy();
+    let config = Config::single(&provider).with("retry.retries = 0\nbreaker.failures = 100");
+    let mut gateway = Gateway::start_in(Home::new(config).env("FUSELINE_LOG", "trace")).await;
+    let tools = json!([{"id": "1", "function": {"name": "f", "arguments": "marker-argument"}}]);
+    let message = json!({"role": "assistant", "tool_calls": tools});
+    let call = Call::new(Api::Chat, &Envelope::ample("run"))
+        .path("/v1/chat/completions?q=marker-query")
+        .set("/messages", json!([message]));
+    let error =
+        json!({"error": {"message": "marker-text", "type": "marker-type", "code": "marker-code"}});
+    let answer = json!({"choices": [{"message": message, "finish_reason": "tool_calls"}]});
+    let begun = Answer::new(Api::Chat).saying(&["marker-reply"]).events().through_first_content();
+
+    let errors = [200, 400, 401, 500].map(|status| Reply::json(status, &error));
+    for reply in errors.into_iter().chain([Reply::json(200, &answer)]) {
+        provider.once(reply);
+        gateway.send(&call).await;
+    }
+    for ending in [format!("data: {error}\n\n"), "data: {marker-garbled\n\n".to_owned()] {
+        provider.once(Reply::stream().send(&begun).send([ending]));
+        gateway.send(&call.clone().streamed()).await;
+    }
+    assert_eq!(provider.calls(), 7);
+    gateway.send(&call.clone().body("{marker-body")).await.assert_error(400, "invalid_request");
+    gateway.send(&call.bearer("sk-marker-key")).await.assert_error(401, "envelope_missing");
+    let metrics = format!("{:?}", gateway.metrics().await);
+    gateway.signal(Signal::TERM);
+    gateway.exited().await;
+
+    let state = contents(&gateway.home.path("fuseline-state"));
+    let written = [gateway.stderr(), gateway.stdout(), metrics, state].concat();
+    assert!(written.contains("served") && !written.contains("marker-"), "{written}");
+}
+
+#[tokio::test]
+async fn a_log_reader_that_stalls_costs_lines_and_no_calls() {
+    let provider = Provider::healthy();
+    // A long name makes long lines, so that few calls fill the pipe and the gateway's own buffer.
+    let name = "m".repeat(64 * 1024);
+    let route = format!("routes.'*'.targets = [{{ upstream = 'primary', model = '{name}' }}]");
+    let home = Home::new(Config::single(&provider).with(&route));
+    let mut command = tokio::process::Command::from(home.command());
+    command.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut process = command.spawn().unwrap();
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
+    let listening = loop {
+        let record: Value = log.next_line().await.unwrap().unwrap().parse().unwrap();
+        if record["message"] == "listening" {
+            break record;
+        }
+    };
+    let connect = |port: &str| {
+        Connection::plain(listening[port].as_str().unwrap().parse().unwrap(), Protocol::Http1)
+    };
+    let (mut agents, mut admin) = (connect("listen").await, connect("admin_listen").await);
+
+    eventually("lines are dropped", async || {
+        for _ in 0..20 {
+            agents.send(&Call::new(Api::Chat, &Envelope::ample("run"))).await.assert_ok();
+        }
+        let metrics = admin.send(&Call::get("/metrics")).await.body;
+        let mut counts = metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("fuseline_log_lines_dropped_total "));
+        counts.any(|count| count != "0")
+    })
+    .await;
 }
 
 fn contents(path: &Path) -> String {

@@ -97,6 +97,14 @@ impl Gateway {
         kill_process(Pid::from_child(&self.process.0), signal).unwrap();
     }
 
+    /// Sets one of the process's soft limits. `None` raises it as far as it goes.
+    #[cfg(target_os = "linux")]
+    pub fn limit(&self, resource: rustix::process::Resource, to: Option<u64>) {
+        let mut limit = rustix::process::getrlimit(resource);
+        limit.current = to.or(limit.maximum);
+        rustix::process::prlimit(Some(Pid::from_child(&self.process.0)), resource, limit).unwrap();
+    }
+
     pub async fn exited(&mut self) -> ExitStatus {
         eventually("the gateway exits", async || self.process.has_exited()).await;
         self.process.0.wait().unwrap()

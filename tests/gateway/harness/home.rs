@@ -82,7 +82,7 @@ impl Home {
         }
     }
 
-    pub(super) fn command(&self) -> Command {
+    pub fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fuseline"));
         command.current_dir(&self.folder).env_clear().envs(&self.environment);
         command

@@ -25,6 +25,7 @@ mod response;
 mod status;
 mod tls;
 mod wait;
+mod wire;
 
 pub use answer::Answer;
 pub use api::Api;
@@ -40,3 +41,4 @@ pub use response::Response;
 pub use status::Usage;
 pub use tls::Authority;
 pub use wait::eventually;
+pub use wire::Wire;

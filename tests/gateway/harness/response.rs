@@ -112,6 +112,11 @@ impl Arriving {
         }
     }
 
+    /// Reads to the end, and says whether the body broke off.
+    pub async fn breaks_off(self) -> bool {
+        patiently("the body ends", self.rest.collect()).await.is_err()
+    }
+
     async fn read(&mut self) -> bool {
         let Some(frame) = patiently("more of the body arrives", self.rest.frame()).await else {
             return false;

@@ -60,6 +60,9 @@ impl Identity {
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![certificate], key);
-        Arc::new(config.unwrap()).into()
+        let mut config = config.unwrap();
+        // As real providers do. A gateway that took up HTTP/2 would not be understood.
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Arc::new(config).into()
     }
 }

@@ -34,6 +34,11 @@ impl Reply {
         Self::new(status, "application/json").send([body.to_string()])
     }
 
+    /// A reset in place of any response.
+    pub fn hang_up() -> Self {
+        Self { steps: vec![Step::Reset], ..Self::stream() }
+    }
+
     pub fn stream() -> Self {
         Self::new(200, "text/event-stream")
     }
