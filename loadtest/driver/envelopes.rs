@@ -1,8 +1,11 @@
 //! An EdDSA envelope for each workflow, with ceilings that are checked but never reached.
 
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use http::HeaderValue;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::json;
@@ -11,8 +14,15 @@ use serde_json::json;
 pub struct Envelopes(Arc<[HeaderValue]>);
 
 impl Envelopes {
-    pub fn mint(private_key_pem: &[u8]) -> Result<Self> {
-        let key = EncodingKey::from_ed_pem(private_key_pem)?;
+    /// Signs with a new key, and leaves its public half in `folder` as `pair.pub.pem`.
+    pub fn mint(binary: &Path, folder: &Path) -> Result<Self> {
+        let keygen = Command::new(binary)
+            .args(["keygen", "--alg", "EdDSA", "--out"])
+            .arg(folder.join("pair"))
+            .output()
+            .with_context(|| format!("cannot run {}", binary.display()))?;
+        ensure!(keygen.status.success(), "keygen: {}", String::from_utf8_lossy(&keygen.stderr));
+        let key = EncodingKey::from_ed_pem(&fs::read(folder.join("pair.key.pem"))?)?;
         let header = Header::new(Algorithm::EdDSA);
         let expiry = jsonwebtoken::get_current_timestamp() + 24 * 60 * 60;
         let bearers = (0..WORKFLOWS).map(|workflow| {

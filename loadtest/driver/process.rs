@@ -1,12 +1,14 @@
-//! A child process pinned to one core, and what the kernel says it has used. It ends on drop.
+//! A child process, and what the kernel says it has used. It ends on drop.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use serde_json::Value;
 use tokio::time::sleep;
 
 pub struct Process {
@@ -15,19 +17,28 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn spawn(core: u32, command: &[&OsStr], folder: &Path) -> Result<Self> {
-        let log = folder.join("log");
+    pub fn spawn_pinned(core: u32, command: &[&OsStr], folder: &Path) -> Result<Self> {
         // taskset replaces itself with the command, so the child's id is the proxy's own.
-        let child = Command::new("taskset")
-            .args(["-c", &core.to_string()])
-            .args(command)
+        let core = core.to_string();
+        let arguments = [&["-c".as_ref(), core.as_ref()], command].concat();
+        Self::spawn("taskset".as_ref(), &arguments, folder.join("log"))
+    }
+
+    pub fn spawn(program: &Path, arguments: &[&OsStr], log: PathBuf) -> Result<Self> {
+        let output = File::create(&log)?;
+        let child = Command::new(program)
+            .args(arguments)
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .stdout(Stdio::null())
-            .stderr(File::create(&log)?)
+            .stdout(output.try_clone()?)
+            .stderr(output)
             .spawn()
-            .context("cannot run taskset")?;
+            .with_context(|| format!("cannot run {}", program.display()))?;
         Ok(Self { child, log })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// Polls `ready`, which is shown the log so far, for as long as the process lives.
@@ -36,7 +47,7 @@ impl Process {
             let exit = self.child.try_wait()?;
             let log = fs::read_to_string(&self.log)?;
             if let Some(status) = exit {
-                bail!("the proxy ended with {status}:\n{log}");
+                bail!("the process ended with {status}:\n{log}");
             }
             if let Some(found) = ready(&log) {
                 return Ok(found);
@@ -61,7 +72,7 @@ impl Process {
     }
 
     fn read(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.child.id()))?)
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.id()))?)
     }
 }
 
@@ -71,6 +82,12 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The address that a gateway's log gives for `port`, which is `listen` or `admin_listen`.
+pub fn listening_address(log: &str, port: &str) -> Option<SocketAddr> {
+    let mut records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    records.find(|record| record["message"] == "listening")?[port].as_str()?.parse().ok()
 }
 
 /// `USER_HZ` is 100 on every architecture that Rust's Linux targets cover.

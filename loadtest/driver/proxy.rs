@@ -3,16 +3,14 @@
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::Result;
 use tempfile::TempDir;
 
 use crate::client::Metering;
 use crate::envelopes::Envelopes;
 use crate::payload::MODEL;
-use crate::process::Process;
+use crate::process::{Process, listening_address};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -46,13 +44,7 @@ pub struct Rig {
 impl Rig {
     pub fn new(binary: PathBuf, core: u32) -> Result<Self> {
         let keys = TempDir::new()?;
-        let keygen = Command::new(&binary)
-            .args(["keygen", "--alg", "EdDSA", "--out"])
-            .arg(keys.path().join("pair"))
-            .output()
-            .with_context(|| format!("cannot run {}", binary.display()))?;
-        ensure!(keygen.status.success(), "keygen: {}", String::from_utf8_lossy(&keygen.stderr));
-        let envelopes = Envelopes::mint(&fs::read(keys.path().join("pair.key.pem"))?)?;
+        let envelopes = Envelopes::mint(&binary, keys.path())?;
         Ok(Self { envelopes, binary, core, keys })
     }
 
@@ -80,7 +72,7 @@ impl Rig {
 
         let command =
             ["nginx".as_ref(), "-p".as_ref(), folder.as_ref(), "-c".as_ref(), config.as_ref()];
-        let mut process = Process::spawn(self.core, &command, folder)?;
+        let mut process = Process::spawn_pinned(self.core, &command, folder)?;
         process.wait_until(|_| TcpStream::connect(address).ok()).await?;
         Ok((process, address))
     }
@@ -98,15 +90,10 @@ impl Rig {
         fs::copy(self.keys.path().join("pair.pub.pem"), folder.join("pair.pub.pem"))?;
 
         let command = [self.binary.as_ref(), "--config".as_ref(), config.as_ref()];
-        let mut process = Process::spawn(self.core, &command, folder)?;
-        let address = process.wait_until(|log| log.lines().find_map(listening_address)).await?;
+        let mut process = Process::spawn_pinned(self.core, &command, folder)?;
+        let address = process.wait_until(|log| listening_address(log, "listen")).await?;
         Ok((process, address))
     }
 }
 
 type Started = (Process, SocketAddr);
-
-fn listening_address(log_line: &str) -> Option<SocketAddr> {
-    let record: Value = serde_json::from_str(log_line).ok()?;
-    record["listen"].as_str().filter(|_| record["message"] == "listening")?.parse().ok()
-}
