@@ -27,6 +27,8 @@ pub(super) struct Dispatch<'a> {
     rejection: Option<Box<Rejection>>,
     input_tokens: u64,
     has_waited: bool,
+    /// Whether a wait for the budget has been recorded.
+    was_held: bool,
 }
 
 impl<'a> Dispatch<'a> {
@@ -44,6 +46,7 @@ impl<'a> Dispatch<'a> {
             cause: None,
             rejection: None,
             has_waited: false,
+            was_held: false,
             candidates,
             snapshot,
             call,
@@ -113,7 +116,8 @@ impl<'a> Dispatch<'a> {
             Reserved::Granted(hold) => hold,
             Reserved::Busy(released) => {
                 drop((slot, permit));
-                if !std::mem::replace(&mut self.has_waited, true) {
+                self.has_waited = true;
+                if !std::mem::replace(&mut self.was_held, true) {
                     self.call.trail.record(Decision::Held, "budget_held", Details::default());
                 }
                 released.await;
