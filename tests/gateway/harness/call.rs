@@ -116,7 +116,8 @@ impl Call {
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
-        self.headers.insert(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+        self.headers
+            .insert(name.parse::<HeaderName>().unwrap(), value.as_bytes().try_into().unwrap());
         self
     }
 
