@@ -12,12 +12,14 @@ pub struct Refusal {
     /// The claim or setting that tripped, if one did.
     pub limit: Option<&'static str>,
     pub retry_after: Option<Duration>,
+    /// The code of a provider's error that this stands for.
+    pub code: Option<String>,
 }
 
 impl Refusal {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         let retry_after = reason.is_temporary().then_some(Duration::from_secs(1));
-        Self { reason, message: message.into(), limit: None, retry_after }
+        Self { reason, message: message.into(), limit: None, retry_after, code: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {

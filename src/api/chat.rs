@@ -101,7 +101,7 @@ pub(super) fn read_event(progress: &mut Progress, chunk: Value<'_>) -> Signal {
             signal = Signal::Content;
         }
         let finish_reason = choice.get("finish_reason");
-        if finish_reason.is("error") {
+        if is_breakdown(finish_reason) {
             return Signal::Error(ProviderError::describe(choice));
         }
         progress.choices.note(choice.get("index"), finish_reason);
@@ -125,7 +125,7 @@ pub(super) fn read_reply(progress: &mut Progress, reply: Value<'_>) -> Signal {
     let mut signal = if choices.first().is_object() { Signal::End } else { Signal::Garbled };
     for choice in choices.items() {
         read_message(progress, choice.get("message"));
-        if choice.get("finish_reason").is("error") || choice.get("error").is_filled() {
+        if is_breakdown(choice.get("finish_reason")) || choice.get("error").is_filled() {
             signal = Signal::Error(ProviderError::describe(choice));
         }
     }
@@ -138,6 +138,11 @@ pub(super) fn read_embeddings(progress: &mut Progress, reply: Value<'_>) -> Sign
     let input = count(reported.get("prompt_tokens").or(reported.get("total_tokens")));
     progress.report(input.map(|input| Usage::from_total(input, 0, 0, 0)));
     if reply.get("data").is_array() { Signal::End } else { Signal::Garbled }
+}
+
+/// OpenRouter, vLLM and DeepSeek each have a finish reason that says the server gave up.
+fn is_breakdown(finish_reason: Value<'_>) -> bool {
+    matches!(finish_reason.contents(), b"error" | b"abort" | b"insufficient_system_resource")
 }
 
 /// Notes the output in a message or a delta, and says whether it held any.

@@ -36,11 +36,12 @@ pub fn event(api: Api, refusal: &Refusal, sequence: u64) -> Bytes {
                 }),
             );
             // Codex sends the request again unless it knows the code.
-            let code = if refusal.reason.kind() == Kind::Mistake {
-                &json!("invalid_prompt")
-            } else {
-                code
-            };
+            let code =
+                if refusal.reason.kind() == Kind::Mistake && code != "context_length_exceeded" {
+                    &json!("invalid_prompt")
+                } else {
+                    code
+                };
             write(
                 "response.failed",
                 json!({
@@ -87,7 +88,10 @@ fn details(api: Api, refusal: &Refusal) -> Value {
         _ if reason.kind() == Kind::Terminal => {
             json!({ "type": kind, "code": "insufficient_quota", "param": null })
         }
-        _ => json!({ "type": kind, "code": reason.as_str(), "param": null }),
+        _ => {
+            let code = refusal.code.as_deref().unwrap_or(reason.as_str());
+            json!({ "type": kind, "code": code, "param": null })
+        }
     };
     details["message"] = refusal.message.as_str().into();
     details["reason"] = reason.as_str().into();

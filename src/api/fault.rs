@@ -17,6 +17,8 @@ pub struct ProviderError {
     pub status: Option<u16>,
     /// The provider's words. They can hold the prompt or part of a key, so they are never logged.
     pub message: String,
+    /// The provider's own `code`, which clients act on.
+    pub code: Option<String>,
     pub retry_after: Option<Duration>,
     /// A per-minute allowance of input tokens that the error names.
     input_quota: Option<u64>,
@@ -98,6 +100,7 @@ struct Facts {
     labels: Vec<String>,
     status: Option<u16>,
     message: String,
+    code: Option<String>,
     delay: Option<Duration>,
     daily_quota: bool,
     input_quota: Option<u64>,
@@ -137,6 +140,7 @@ impl Facts {
             input_quota: violations()
                 .filter(|violation| quota_id(*violation, "InputTokens"))
                 .find_map(|violation| super::usage::count(violation.get("quotaValue"))),
+            code: error.get("code").as_str().filter(|code| code.len() <= 64).map(Into::into),
             flagged: error.get("metadata").get("flagged_input").exists(),
             message,
         }
@@ -164,6 +168,7 @@ impl Facts {
             class,
             status,
             message: self.message,
+            code: self.code,
             retry_after: header_delay.or(in_body).filter(|_| busy),
             input_quota: self.input_quota,
         })
@@ -197,9 +202,13 @@ impl Facts {
         } else if status == Some(404) && says(&["model"]) {
             Class::UnknownModel
         } else if status == Some(403) && says(FOREIGN_RESOURCE_PHRASES)
-            || self.status == Some(500) && says(LLAMACPP_MISTAKES)
+            || self.status == Some(500) && self.has(&["server_error"]) && says(LLAMACPP_MISTAKES)
         {
             Class::Caller
+        } else if status == Some(403) && says(ENTITLEMENT_PHRASES)
+            || matches!(status, Some(404 | 405)) && message.is_empty()
+        {
+            Class::Unsupported
         } else {
             return None;
         })
@@ -304,6 +313,8 @@ const CALLER_LABELS: &[&str] = &[
 ];
 /// Gemini answers 403 when a request names a file or a cache that the account does not have.
 const FOREIGN_RESOURCE_PHRASES: &[&str] = &["access the file", "cachedcontent not found"];
+/// A caller can ask for something that a good key is not entitled to.
+const ENTITLEMENT_PHRASES: &[&str] = &["model", "resource", "beta"];
 /// llama.cpp reports any exception as a 500, those from parsing a request included.
 const LLAMACPP_MISTAKES: &[&str] = &[
     "requires --jinja",

@@ -44,6 +44,7 @@ pub(super) fn read_event(progress: &mut Progress, name: &[u8], event: Value<'_>)
         }
         b"content_block_start" => {
             let block = event.get("content_block");
+            (progress.has_begun, progress.in_block) = (true, true);
             let kind = block.get("type").contents();
             progress.thinking = matches!(kind, b"thinking" | b"redacted_thinking" | b"compaction");
             match kind {
@@ -52,7 +53,7 @@ pub(super) fn read_event(progress: &mut Progress, name: &[u8], event: Value<'_>)
             }
         }
         b"content_block_stop" => {
-            progress.thinking = false;
+            (progress.thinking, progress.in_block) = (false, false);
             false
         }
         b"message_start" => {
@@ -64,6 +65,8 @@ pub(super) fn read_event(progress: &mut Progress, name: &[u8], event: Value<'_>)
             progress.finished |= event.get("delta").get("stop_reason").is_filled();
             false
         }
+        // Some proxies add this marker to a stream that broke off behind them.
+        b"message_stop" if progress.in_block && !progress.finished => return Signal::Unfinished,
         b"message_stop" => {
             progress.finished = true;
             return Signal::End;

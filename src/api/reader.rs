@@ -94,9 +94,9 @@ impl Reader {
         self.progress.thinking
     }
 
-    /// Whether the provider has reported usage or produced output.
+    /// Whether the provider has reported usage or begun its output.
     pub fn has_spent(&self) -> bool {
-        self.progress.usage.is_some() || self.progress.pieces > 0
+        self.progress.usage.is_some() || self.progress.pieces > 0 || self.progress.has_begun
     }
 
     /// The `sequence_number` that the next Responses event should have.
@@ -134,6 +134,9 @@ pub(super) struct Progress {
     pub choices: Choices,
     pub finished: bool,
     pub thinking: bool,
+    /// Whether a block or an item has opened, and whether a block still is.
+    pub has_begun: bool,
+    pub in_block: bool,
     pub next_sequence: u64,
     output: TextSize,
     pieces: u64,

@@ -39,6 +39,7 @@ pub(super) fn read_event(progress: &mut Progress, name: &[u8], event: Value<'_>)
         b"error" => return Signal::Error(ProviderError::describe(event)),
         b"response.output_item.added" => {
             let kind = event.get("item").get("type").contents();
+            progress.has_begun = true;
             let is_call = kind.ends_with(b"_call");
             let client_runs = matches!(kind, b"function_call" | b"custom_tool_call");
             progress.thinking = kind == b"reasoning" || (is_call && !client_runs);

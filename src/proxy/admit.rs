@@ -126,6 +126,12 @@ impl Deadline {
         Ok(deadline)
     }
 
+    /// An attempt that began later than this could be billed and could not finish.
+    pub fn last_start(self) -> Instant {
+        const SHORTEST_ATTEMPT: Duration = Duration::from_millis(20);
+        self.at.checked_sub(SHORTEST_ATTEMPT).unwrap_or(self.at)
+    }
+
     pub fn refusal(self) -> Refusal {
         let limit = match self.source {
             Source::Envelope => return credentials::deadline_passed(),

@@ -40,7 +40,7 @@ impl<'a> Dispatch<'a> {
         let request = &admitted.request;
         let spends = request.endpoint.operation.spends_tokens();
         Self {
-            plan: Plan::new(order, config.retry, admitted.deadline.at),
+            plan: Plan::new(order, config.retry, admitted.deadline.last_start()),
             setbacks: candidates.iter().map(|_| None).collect(),
             input_tokens: if spends { request.input.tokens(config.envelope.estimate) } else { 0 },
             cause: None,
@@ -57,7 +57,7 @@ impl<'a> Dispatch<'a> {
         self.rule_out_unfit();
         loop {
             let now = clock::now();
-            if now >= self.call.admitted.deadline.at {
+            if now > self.call.admitted.deadline.last_start() {
                 return Err(Halt::Interrupted(self.call.admitted.deadline.refusal()));
             }
             let (candidates, tokens) = (&self.candidates, self.expected_tokens());

@@ -179,6 +179,7 @@ impl Rejection {
             _ => Reason::InvalidRequest,
         };
         let message = Some(self.error.message.as_str()).filter(|message| !message.is_empty());
-        Refusal::new(reason, message.unwrap_or("The provider rejected the request."))
+        let refusal = Refusal::new(reason, message.unwrap_or("The provider rejected the request."));
+        Refusal { code: self.error.code.clone(), ..refusal }
     }
 }

@@ -17,7 +17,7 @@ use crate::buffers::{Buffer, Claim, Overflow, Purpose};
 use crate::clock;
 use crate::route::Delivery;
 use crate::upstream::Reply;
-use crate::wire::sse::Framer;
+use crate::wire::sse::{self, Framer};
 
 pub(super) struct Relay<'a, 'b> {
     attempt: &'a mut Attempt<'b>,
@@ -110,13 +110,13 @@ impl<'a, 'b> Relay<'a, 'b> {
         } else {
             (timeouts.first_content, "first_content")
         };
-        let (limit, name) = if reader.is_complete() {
-            usual.min((USAGE_WAIT, "idle"))
-        } else if reader.is_thinking() {
-            usual.max((timeouts.unstreamed, "unstreamed"))
-        } else {
-            usual
-        };
+        if reader.is_complete() {
+            // The deadline must not turn a complete answer into an error.
+            let last_moment = self.attempt.call.admitted.deadline.last_start();
+            return ((self.progressed + usual.0.min(USAGE_WAIT)).min(last_moment), "idle");
+        }
+        let stretched = usual.max((timeouts.unstreamed, "unstreamed"));
+        let (limit, name) = if reader.is_thinking() { stretched } else { usual };
         (self.progressed + limit, name)
     }
 
@@ -158,7 +158,7 @@ impl<'a, 'b> Relay<'a, 'b> {
             Signal::Error(error) => Err(self.provider_failure(*error, &rest)),
             Signal::Garbled | Signal::Unfinished => Ok(()),
             Signal::UsageOnly if self.attempt.call.admitted.request.options.omits_usage => Ok(()),
-            _ if self.attempt.reader.is_complete() => self.keep(&rest),
+            _ if self.attempt.reader.is_complete() => self.keep(&sse::terminated(&rest)),
             _ => Ok(()),
         }
     }
@@ -240,11 +240,27 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// lets the connection be used again.
     async fn read_trailer(&mut self) {
         let (limit, due) = (self.pending.len() + MAX_TRAILER, clock::now() + TRAILER_WAIT);
-        let mut chunk = self.framer.take_rest();
-        while self.pending.len() + chunk.len() <= limit && self.pending.extend(&chunk).is_ok() {
-            match clock::before(due, self.reply.next_chunk()).await {
-                Some(Ok(Some(next))) => chunk = next,
-                _ => return,
+        loop {
+            let frame = match self.framer.next_frame() {
+                Ok(Some(frame)) => frame,
+                Ok(None) => match clock::before(due, self.reply.next_chunk()).await {
+                    Some(Ok(Some(chunk))) => {
+                        self.framer.push(chunk);
+                        continue;
+                    }
+                    Some(Ok(None)) if self.framer.buffered() > 0 => self.framer.take_rest(),
+                    _ => return,
+                },
+                Err(_) => return,
+            };
+            // An answer that has been settled as complete is not to be followed by an error.
+            let spoils = self.attempt.call.stage == Stage::Delivered
+                && matches!(
+                    self.attempt.reader.read_frame(&frame),
+                    Signal::Error(_) | Signal::Garbled
+                );
+            if !spoils && (self.pending.len() + frame.len() > limit || self.keep(&frame).is_err()) {
+                return;
             }
         }
     }

@@ -52,7 +52,9 @@ impl Watchdog {
 
     fn note_write(&self, poll: &Poll<io::Result<usize>>) {
         self.midway.store(poll.is_pending(), Relaxed);
-        self.progressed.fetch_or(poll.is_ready(), Relaxed);
+        // An HTTP/2 client can have its pings answered for ever, while it reads nothing else.
+        let is_payload = matches!(poll, Poll::Ready(Ok(length)) if *length > CONTROL_FRAMES);
+        self.progressed.fetch_or(is_payload, Relaxed);
     }
 }
 
@@ -121,3 +123,5 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
 
 /// Longer than clients and load balancers keep an idle connection, so that they close it first.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
+/// A write of no more than this may hold nothing but acknowledgements.
+const CONTROL_FRAMES: usize = 256;

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ pub enum ConnectError {
     #[error("TLS: {0}")]
     Tls(String),
     /// No fault of the upstream's.
-    #[error("the gateway is out of file descriptors, ports or memory")]
+    #[error("the gateway is out of file descriptors or memory")]
     Exhausted,
 }
 
@@ -59,8 +59,10 @@ impl Connector {
         // Keeps a NAT from forgetting the connection while a model thinks.
         tcp.set_keepalive(Some(Duration::from_secs(30)));
         let proxy = match &address {
-            Address::Network { origin, .. } => Matcher::from_env().intercept(origin),
-            Address::Simulator => None,
+            Address::Network { origin, .. } if !is_local_server(origin) => {
+                Matcher::from_env().intercept(origin)
+            }
+            _ => None,
         };
         Self { address, tcp, proxy, tls: OnceCell::new() }
     }
@@ -114,6 +116,13 @@ impl Connector {
         };
         Ok(stream.into_inner())
     }
+}
+
+/// A proxy would take such an address for its own, and would see the key in the clear.
+fn is_local_server(origin: &Uri) -> bool {
+    let host = origin.host().unwrap_or_default().trim_matches(['[', ']']);
+    origin.scheme() == Some(&Scheme::HTTP)
+        && host.parse().map_or(host == "localhost", |address: IpAddr| address.is_loopback())
 }
 
 pub(super) fn system_resolver() -> Resolver {

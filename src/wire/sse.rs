@@ -141,6 +141,16 @@ fn is_field_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_')
 }
 
+/// The last bytes of a stream, with the blank line without which a client would drop their event.
+pub fn terminated(rest: &[u8]) -> Cow<'_, [u8]> {
+    match Event::parse(rest) {
+        Event::Data { data, .. } if data.starts_with(b"{") => {
+            [rest.trim_ascii_end(), b"\n\n"].concat().into()
+        }
+        _ => rest.into(),
+    }
+}
+
 /// Appends one event. `data` must be a single line, and an empty `name` is left out.
 pub fn write_event(out: &mut Vec<u8>, name: &str, data: &[u8]) {
     if !name.is_empty() {

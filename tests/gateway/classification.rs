@@ -70,8 +70,8 @@ async fn an_error_that_says_nothing_is_judged_by_its_status() {
     let table: [(&[u16], _); 4] = [
         (&[408, 429, 498, 500, 502, 503, 504, 529], Retried),
         (&[307, 401, 402, 403], Replaced),
-        (&[501], Excused),
-        (&[400, 404, 413, 422], Relayed),
+        (&[404, 405, 501], Excused),
+        (&[400, 413, 422], Relayed),
     ];
     for (statuses, expected) in table {
         for &status in statuses {
@@ -108,6 +108,9 @@ async fn the_body_outranks_the_status() {
         (429, code("slow_down"), Retried),
         (400, code("model_not_found"), Relayed),
         (403, code("content_filter"), Relayed),
+        (403, says("Your account does not have access to this model."), Excused),
+        (404, says("No such file."), Relayed),
+        (500, json!({"code": 500, "message": "Internal parse error."}), Retried),
         (400, says("prompt too long; exceeded max context length"), Outgrown),
     ];
     for (status, error, expected) in table {

@@ -80,19 +80,32 @@ async fn a_proxy_that_refuses_is_not_bypassed_and_its_password_is_not_shown() {
 }
 
 #[tokio::test]
-async fn http_proxy_gets_whole_urls_unless_no_proxy_names_the_host() {
+async fn http_proxy_gets_whole_urls_but_none_on_loopback() {
     let provider = Provider::healthy();
     let proxy = Provider::replying(Answer::new(Api::Chat).reply(false));
     let url = format!("http://{CREDENTIALS}@{}", address(&proxy));
+    let local = Config::single(&provider);
+    let remote = local.clone().with("upstreams.primary.base_url = 'http://provider.invalid/v1'");
 
-    for (exempt, calls) in [("10.0.0.0/8", (1, 0)), ("localhost, 127.0.0.1", (1, 1))] {
-        let home = Home::new(Config::single(&provider)).env("HTTP_PROXY", &url);
-        Gateway::start_in(home.env("NO_PROXY", exempt)).await.send(&call()).await.assert_ok();
+    for (config, calls) in [(remote, (1, 0)), (local, (1, 1))] {
+        let home = Home::new(config).env("HTTP_PROXY", &url);
+        Gateway::start_in(home).await.send(&call()).await.assert_ok();
         assert_eq!((proxy.calls(), provider.calls()), calls);
     }
-    assert_eq!(proxy.last().target(), format!("{}/chat/completions", provider.base_url()));
+    assert_eq!(proxy.last().target(), "http://provider.invalid/v1/chat/completions");
     assert_eq!(proxy.last().header("proxy-authorization"), Some(AUTHORIZATION));
     assert_eq!(provider.last().header("proxy-authorization"), None);
+}
+
+#[tokio::test]
+async fn no_proxy_exempts_the_hosts_that_it_names() {
+    for (exempt, tunnels) in [("10.0.0.0/8", 1), ("localhost, 127.0.0.1", 0)] {
+        let (provider, home) = over_tls();
+        let (proxy, heads) = tunnel_to(&provider).await;
+        let home = home.env("HTTPS_PROXY", &format!("http://{CREDENTIALS}@{proxy}"));
+        Gateway::start_in(home.env("NO_PROXY", exempt)).await.send(&call()).await.assert_ok();
+        assert_eq!(heads.lock().len(), tunnels);
+    }
 }
 
 #[tokio::test]

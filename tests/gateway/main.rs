@@ -12,6 +12,7 @@ mod demo;
 mod departures;
 mod durability;
 mod egress;
+mod endings;
 mod endpoints;
 mod envelopes;
 mod exhaustion;

@@ -154,6 +154,22 @@ async fn a_success_from_before_the_breaker_opened_does_not_close_it() {
     pair.gateway.send(&call()).await.assert_served_by("fallback");
 }
 
+#[tokio::test]
+async fn an_unknown_model_that_the_config_named_moves_on_and_spares_the_breaker() {
+    let pair = Pair::start(
+        "breaker.failures = 1
+        routes.'*'.targets = [{ upstream = 'primary', model = 'retired' }, { upstream = 'fallback' }]",
+    )
+    .await;
+    pair.primary.always(Reply::json(404, &json!({"error": {"code": "model_not_found"}})));
+
+    for _ in 0..2 {
+        let response = pair.gateway.send(&call()).await;
+        let trail = ["failed unknown_model", "fell_back unknown_model", "served ok"];
+        pair.assert_trail(&response, &trail).await;
+    }
+}
+
 fn call() -> Call {
     Call::new(Api::Chat, &Envelope::ample("run"))
 }
