@@ -91,6 +91,12 @@ impl Request {
             || root.get("input").items().any(|item| item.get("tools").is_filled())
     }
 
+    /// Whether a `cache_control` may have the `ttl` of an hour. Text cannot hold these bytes, since
+    /// its quotes are escaped.
+    pub fn may_cache_for_an_hour(&self) -> bool {
+        memchr::memmem::find(self.root().raw(), br#""1h""#).is_some()
+    }
+
     /// The body of one attempt: the client's bytes, but for the edits.
     pub fn edited(&self, edits: &Edits<'_>) -> Vec<Bytes> {
         let root = self.root();

@@ -26,6 +26,15 @@ impl Price {
         tier.map_or(self.base, |(_, rates)| *rates)
     }
 
+    /// The rates to reserve at. Input may be written to a cache, asked or not, and that can cost
+    /// more than reading it fresh. `for_an_hour` is consulted only where it matters.
+    pub fn dearest_rates(&self, input_tokens: u64, for_an_hour: impl FnOnce() -> bool) -> Rates {
+        let rates = self.rates(input_tokens);
+        let input = rates.input.max(rates.cache_write);
+        let is_dearer = rates.cache_write_1h > input && for_an_hour();
+        Rates { input: if is_dearer { rates.cache_write_1h } else { input }, ..rates }
+    }
+
     pub fn cost(&self, usage: &Usage) -> Usd {
         self.rates(usage.input()).cost(usage)
     }

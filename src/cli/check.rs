@@ -1,13 +1,16 @@
 //! `fuseline check`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 
 use crate::config::Config;
+use crate::glob::Glob;
+use crate::route::{Route, Target};
 
 pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
     let config = Config::load(path)?;
-    for warning in &config.warnings {
+    for warning in config.warnings.iter().chain(&unpriced(&config)) {
         eprintln!("warning: {warning}");
     }
     super::print(format_args!("{} is valid", path.display()))?;
@@ -22,5 +25,23 @@ pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
             targets.collect::<Vec<_>>().join(", ")
         ))?;
     }
+    super::print(format_args!("Built-in prices are from {}.", config.prices.built_in_date()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A warning for each target that no dollar ceiling can use. One that takes whatever model a glob
+/// lets through is named only if none of those has a price.
+fn unpriced(config: &Config) -> BTreeSet<String> {
+    let warning = |route: &Route, target: &Target| {
+        let upstream = &config.upstreams[target.upstream].name;
+        let models = target.model.as_ref().map_or_else(|| route.pattern.clone(), Glob::new);
+        (!config.prices.covers_any(upstream, &models)).then(|| {
+            format!(
+                "`{upstream}/{models}` has no price, so calls under `max_usd` skip it; \
+                 add [prices.\"{upstream}/{models}\"]"
+            )
+        })
+    };
+    let routes = config.routes.iter();
+    routes.flat_map(|route| route.targets.iter().filter_map(|it| warning(route, it))).collect()
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::preset::{Provider, QuirksTable};
-use super::prices::PriceTable;
+use super::prices;
 use super::units::{self, Listen, Share, Span, Wait};
 use super::{Auth, Timeouts};
 use crate::api::Api;
@@ -31,7 +31,7 @@ pub(super) struct File {
     pub envelope: EnvelopeTable,
     pub upstreams: Named<UpstreamTable>,
     pub routes: Named<RouteTable>,
-    pub prices: Named<PriceTable>,
+    pub prices: Named<prices::Entry>,
     pub store: StoreTable,
 }
 

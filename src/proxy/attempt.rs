@@ -172,12 +172,14 @@ impl<'a> Attempt<'a> {
         let (admitted, candidate) = (&self.call.admitted, self.candidate);
         let request = &admitted.request;
         let granted = self.guards.as_ref().and_then(|(_, _, hold)| hold.output_cap);
-        // A target's maximum lowers the client's cap, and is no reason to add one.
+        // A target's maximum lowers the client's cap, and is no reason to add one. The price table's
+        // may be out of date, so it acts only through a grant.
         let maximum =
             candidate.target.max_output_tokens.filter(|_| request.options.output_cap.is_some());
         let output_cap = granted.or(maximum).filter(|cap| request.exceeds(*cap));
         if output_cap.is_some() && request.endpoint.operation == Operation::Generate {
-            let reason = if output_cap == maximum { "target_maximum" } else { "budget" };
+            let is_maximum = output_cap == candidate.max_output_tokens;
+            let reason = if is_maximum { "target_maximum" } else { "budget" };
             self.call.trail.record(
                 Decision::Clamped,
                 reason,

@@ -219,7 +219,7 @@ impl<'a> Dispatch<'a> {
             output: candidate
                 .wanted_output(request, self.snapshot.config.envelope.default_output_cap),
             choices: request.options.choices,
-            rates: candidate.price.map(|price| price.rates(self.input_tokens)).unwrap_or_default(),
+            rates: candidate.rates(request, self.input_tokens),
             ..Ask::default()
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::failure::Circumstances;
 use super::headers::KeyOwner;
 use crate::api::{Operation, Request};
-use crate::budget::Price;
+use crate::budget::{Price, Rates};
 use crate::config::{self, Auth};
 use crate::gateway::Snapshot;
 use crate::refusal::{Reason, Refusal};
@@ -21,6 +21,8 @@ pub(super) struct Candidate<'a> {
     /// The model that is sent to it.
     pub model: &'a str,
     pub price: Option<&'a Price>,
+    /// The most output that it can give, if the target or the price table says.
+    pub max_output_tokens: Option<u64>,
     pub circumstances: Circumstances,
 }
 
@@ -51,6 +53,9 @@ impl<'a> Candidate<'a> {
                 upstream: &snapshot.upstreams[target.upstream],
                 model,
                 price: snapshot.config.prices.find(&settings.name, model),
+                max_output_tokens: target
+                    .max_output_tokens
+                    .or_else(|| snapshot.config.prices.max_output_tokens(&settings.name, model)),
                 circumstances: Circumstances {
                     key,
                     is_fallback: route.is_fallback(index),
@@ -86,7 +91,7 @@ impl<'a> Candidate<'a> {
 
     /// The output cap that a call reserves for, given the default for one that names none.
     pub fn wanted_output(&self, request: &Request, default: u64) -> u64 {
-        let maximum = self.target.max_output_tokens;
+        let maximum = self.max_output_tokens;
         match request.endpoint.operation {
             Operation::CountTokens | Operation::Embed => 0,
             Operation::Generate | Operation::Compact => request
@@ -96,6 +101,12 @@ impl<'a> Candidate<'a> {
                 .unwrap_or(default)
                 .min(maximum.unwrap_or(u64::MAX)),
         }
+    }
+
+    /// The rates that a call reserves at.
+    pub fn rates(&self, request: &Request, input_tokens: u64) -> Rates {
+        let for_an_hour = || request.may_cache_for_an_hour();
+        self.price.map(|price| price.dearest_rates(input_tokens, for_an_hour)).unwrap_or_default()
     }
 
     pub fn standing(&self, tokens: u64, now: Instant) -> Standing {

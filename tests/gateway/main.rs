@@ -23,6 +23,7 @@ mod harness;
 mod iterations;
 mod limits;
 mod passthrough;
+mod prices;
 mod recordings;
 mod refusals;
 mod reload;
