@@ -31,7 +31,7 @@ pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
 
 /// A warning for each target that no dollar ceiling can use. One that takes whatever model a glob
 /// lets through is named only if none of those has a price.
-fn unpriced(config: &Config) -> BTreeSet<String> {
+pub(super) fn unpriced(config: &Config) -> BTreeSet<String> {
     let warning = |route: &Route, target: &Target| {
         let upstream = &config.upstreams[target.upstream].name;
         let models = target.model.as_ref().map_or_else(|| route.pattern.clone(), Glob::new);

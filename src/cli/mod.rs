@@ -5,6 +5,8 @@ mod demo;
 mod inspect;
 mod keygen;
 mod mint;
+mod run;
+mod scratch;
 mod serve;
 mod simulate;
 
@@ -21,13 +23,14 @@ use crate::store::folder::StateFolder;
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
-    let path = config.unwrap_or_else(|| DEFAULT_CONFIG.into());
+    let path = config.clone().unwrap_or_else(|| DEFAULT_CONFIG.into());
     let result = match command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
         Command::Serve(args) => serve::run(&path, &args),
         Command::Check => check::run(&path),
         Command::Keygen(args) => keygen::run(&args),
         Command::Mint(args) => mint::run(&path, &args),
         Command::Inspect(args) => inspect::run(&path, &args),
+        Command::Run(args) => run::run(config.as_deref(), &args),
         Command::Simulate(args) => simulate::run(args),
         Command::Demo => demo::run(),
     };
@@ -62,6 +65,8 @@ enum Command {
     Mint(mint::Args),
     /// Show what an envelope holds, and whether this gateway would accept it
     Inspect(inspect::Args),
+    /// Run an agent under an envelope, through a gateway of its own
+    Run(run::Args),
     /// Run a stand-in provider with scripted faults
     Simulate(simulate::Args),
     /// Replay a runaway loop and a provider outage through the gateway, with no keys

@@ -35,7 +35,8 @@ impl fmt::Display for ConfigError {
 }
 
 /// An error whose place is still a byte offset.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
 pub(super) struct Problem {
     offset: Option<usize>,
     cause: String,

@@ -10,7 +10,8 @@ use super::error::{Problem, is_plain_word};
 use super::file::{File, KeyTable, RouteTable, ServerTable, TargetTable};
 use super::sources::{Lookup, Sources};
 use super::{
-    Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Server, Timeouts, Upstream, tls,
+    Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Secrets, Server, Timeouts, Upstream,
+    tls,
 };
 use crate::envelope::{self, Algorithm, Key};
 use crate::glob::Glob;
@@ -45,7 +46,7 @@ impl Config {
     }
 }
 
-fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem> {
+pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem> {
     let file: File = toml::from_str(text).map_err(|error| Problem::from_toml(&error, text))?;
     for (table, is_empty) in
         [("upstreams", file.upstreams.is_empty()), ("routes", file.routes.is_empty())]
@@ -98,9 +99,11 @@ fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem> {
             max_workflows: file.store.max_workflows.map_or(1_000_000, Into::into),
         },
         on_outage: file.store.on_outage,
+        secrets: Secrets::default(),
         warnings: Vec::new(),
         fingerprint: sources.fingerprint(),
     };
+    config.secrets = sources.take_secrets();
     config.warnings = warnings(&config);
     Ok(config)
 }

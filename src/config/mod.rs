@@ -2,6 +2,7 @@
 
 mod error;
 mod file;
+mod implicit;
 mod load;
 mod preset;
 mod prices;
@@ -19,7 +20,7 @@ use std::time::Duration;
 pub use self::error::ConfigError;
 pub use self::file::{Limits, OnOutage};
 pub use self::prices::Prices;
-pub use self::secret::Secret;
+pub use self::secret::{Secret, Secrets};
 pub use self::sources::{Fingerprint, clean_text};
 pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
 use crate::api::estimate::Estimate;
@@ -41,6 +42,7 @@ pub struct Config {
     pub prices: Prices,
     pub store: store::Policy,
     pub on_outage: OnOutage,
+    pub secrets: Secrets,
     /// Things that work, but probably not as meant.
     pub warnings: Vec<String>,
     pub fingerprint: Fingerprint,

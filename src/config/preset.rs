@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::KeyHeader;
 use crate::api::{Api, CapField};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Provider {
     OpenAi,
@@ -50,6 +50,12 @@ impl QuirksTable {
 }
 
 impl Provider {
+    /// The variable that each preset reads its key from.
+    pub fn key_variables() -> impl Iterator<Item = &'static str> {
+        let all = <Self as clap::ValueEnum>::value_variants();
+        all.iter().filter_map(|provider| provider.preset().api_key_env)
+    }
+
     pub fn preset(self) -> Preset {
         let hosted = |base_url, apis, api_key_env| Preset {
             base_url: Some(base_url),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::preset::Provider;
+
 /// It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -19,5 +21,26 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
+    }
+}
+
+/// Every secret that a config read, and every variable that it looked in for one.
+#[derive(Debug, Default)]
+pub struct Secrets {
+    pub(super) variables: Vec<String>,
+    pub(super) values: Vec<Secret>,
+}
+
+impl Secrets {
+    /// Whether an environment variable would give a secret away.
+    pub fn are_in(&self, name: &str, value: &str) -> bool {
+        // A local server's key may be a plain word, which is found inside values by chance.
+        const UNMISTAKABLE: usize = 16;
+        let shows = |Secret(secret): &Secret| {
+            value.trim() == secret || (secret.len() >= UNMISTAKABLE && value.contains(secret))
+        };
+        self.variables.iter().any(|variable| variable == name)
+            || Provider::key_variables().any(|variable| variable == name)
+            || self.values.iter().any(shows)
     }
 }

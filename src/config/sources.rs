@@ -6,13 +6,14 @@ use std::{env, fmt, fs};
 use aws_lc_rs::digest::{Context, SHA256};
 use toml::Spanned;
 
-use super::Secret;
 use super::error::Problem;
+use super::{Secret, Secrets};
 
 pub(super) struct Sources {
     folder: PathBuf,
     paths: Vec<PathBuf>,
     digest: Context,
+    secrets: Secrets,
 }
 
 /// Identifies the contents of the files that a config was read from.
@@ -33,7 +34,12 @@ pub(super) enum Lookup {
 impl Sources {
     pub fn beside(config: &Path) -> Self {
         let folder = config.parent().unwrap_or(Path::new("")).to_owned();
-        Self { folder, paths: Vec::new(), digest: Context::new(&SHA256) }
+        Self {
+            folder,
+            paths: Vec::new(),
+            digest: Context::new(&SHA256),
+            secrets: Secrets::default(),
+        }
     }
 
     pub fn resolve(&self, path: &Path) -> PathBuf {
@@ -64,16 +70,41 @@ impl Sources {
             (Some(_), Some(file)) => {
                 Err(Problem::at(file, format!("set `{stem}_env` or `{stem}_file`, not both")))
             }
-            (Some(name), None) if is_variable_name(name.get_ref()) => Ok(from_env(name.get_ref())),
+            (Some(name), None) if is_variable_name(name.get_ref()) => {
+                Ok(self.variable(name.get_ref()))
+            }
             (Some(name), None) => Err(Problem::at(
                 name,
                 format!("`{stem}_env` must be the name of an environment variable, not its value"),
             )),
             (None, Some(file)) => match self.file(&format!("{stem}_file"), file)?.trim() {
                 "" => Err(Problem::at(file, format!("the file of `{stem}_file` is empty"))),
-                text => Ok(Lookup::Found(Secret::new(text.to_owned()))),
+                text => Ok(self.found(text)),
             },
         }
+    }
+
+    /// Reads a secret from the environment.
+    pub fn variable(&mut self, name: &str) -> Lookup {
+        self.secrets.variables.push(name.to_owned());
+        match env::var(name).unwrap_or_default().trim() {
+            // Some providers' keys would pass for a name, but none is in one case alone.
+            "" if name.len() <= 64 && !name.contains(char::is_lowercase) => {
+                Lookup::Unset(format!("{name} is not set"))
+            }
+            "" => Lookup::Unset("its environment variable is not set".to_owned()),
+            text => self.found(text),
+        }
+    }
+
+    fn found(&mut self, text: &str) -> Lookup {
+        let secret = Secret::new(text.to_owned());
+        self.secrets.values.push(secret.clone());
+        Lookup::Found(secret)
+    }
+
+    pub fn take_secrets(&mut self) -> Secrets {
+        std::mem::take(&mut self.secrets)
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -98,17 +129,6 @@ impl Fingerprint {
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.digest.iter().take(6).try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-pub(super) fn from_env(name: &str) -> Lookup {
-    match env::var(name).unwrap_or_default().trim() {
-        // Some providers' keys would pass for a name, but none is in one case alone.
-        "" if name.len() <= 64 && !name.contains(char::is_lowercase) => {
-            Lookup::Unset(format!("{name} is not set"))
-        }
-        "" => Lookup::Unset("its environment variable is not set".to_owned()),
-        text => Lookup::Found(Secret::new(text.to_owned())),
     }
 }
 

@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::error::Problem;
 use super::file::UpstreamTable;
 use super::preset::{Provider, Quirks};
-use super::sources::{self, Lookup, Sources};
+use super::sources::{Lookup, Sources};
 use super::{Secret, Timeouts, tls};
 use crate::api::Api;
 use crate::breaker;
@@ -105,7 +105,7 @@ impl Upstream {
             sources.secret("api_key", table.api_key_env.as_ref(), table.api_key_file.as_ref())?;
         let (key, disabled) = match (lookup, preset.api_key_env) {
             (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::Key => {
-                usable(sources::from_env(variable))
+                usable(sources.variable(variable))
             }
             (lookup, _) => usable(lookup),
         };

@@ -171,6 +171,10 @@ impl Metrics {
         self.refusals[reason as usize].inc();
     }
 
+    pub fn refusals(&self, reason: Reason) -> u64 {
+        self.refusals[reason as usize].get()
+    }
+
     pub fn render(&self) -> String {
         self.dropped_log_lines.inc_by(super::log::take_dropped());
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()

@@ -29,6 +29,7 @@ mod refusals;
 mod reload;
 mod retries;
 mod routing;
+mod run;
 mod shutdown;
 mod streaming;
 mod telemetry;

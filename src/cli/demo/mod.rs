@@ -14,8 +14,9 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use self::stage::{Agent, Breaker, Scratch, Stage};
+use self::stage::{Agent, Breaker, Stage};
 use super::print;
+use super::scratch::Scratch;
 use crate::simulator::{Behaviour, Fault, Script};
 use crate::{clock, server};
 
@@ -24,7 +25,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         // Signals are caught before there is a folder to leave behind.
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let scratch = Scratch::create().context("cannot create a temporary folder")?;
+        let scratch = Scratch::create("demo")?;
         let stage = Stage::set(&scratch)?;
         let result = tokio::select! {
             told = clock::before(clock::now() + PATIENCE, tell(&stage)) => told

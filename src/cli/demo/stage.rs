@@ -2,12 +2,10 @@
 //!
 //! Every port is a free one on loopback, and every file is in a folder that is removed on drop.
 
-use std::fs::{self, DirBuilder};
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, io};
 
 use anyhow::{Context as _, bail, ensure};
 use bytes::Bytes;
@@ -20,6 +18,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Map, Value, json};
 
 use super::PATIENCE;
+use crate::cli::scratch::Scratch;
 use crate::clock;
 use crate::config::Config;
 use crate::server::Server;
@@ -39,7 +38,7 @@ impl Stage {
         let [primary, fallback] = [(); 2].map(|()| Simulator::new(Script::default()));
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let layout = Layout {
-            folder: scratch.0.clone(),
+            folder: scratch.path().to_owned(),
             primary: primary.listen(any_port)?,
             fallback: fallback.listen(any_port)?,
         };
@@ -168,22 +167,6 @@ impl fmt::Display for Reply {
         let [reason, message] =
             ["reason", "message"].map(|key| self.body["error"][key].as_str().unwrap_or_default());
         write!(f, "HTTP {} {reason}\n   {message}", self.status.as_u16())
-    }
-}
-
-/// A private temporary folder.
-pub struct Scratch(PathBuf);
-
-impl Scratch {
-    pub fn create() -> io::Result<Self> {
-        let path = std::env::temp_dir().join(format!("fuseline-demo-{:016x}", fastrand::u64(..)));
-        DirBuilder::new().mode(0o700).create(&path).map(|()| Self(path))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
     }
 }
 
