@@ -16,30 +16,54 @@ pub enum Estimate {
     Strict,
 }
 
-/// The size of some text, by what predicts its tokens.
+/// The size of some text, as JSON spells it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TextSize {
     bytes: u64,
-    /// Those of `bytes` that are outside ASCII.
-    wide: u64,
+    /// Its typical tokens, in units of which one token has [`TOKEN`].
+    weight: u64,
 }
 
 impl TextSize {
+    /// A long text is judged by evenly spaced samples, so that its length costs no time.
     pub fn add(&mut self, text: &[u8]) {
         self.bytes += text.len() as u64;
-        if !text.is_ascii() {
-            // Sums in byte lanes, which the compiler vectorises.
-            let in_block = |block: &[u8]| block.iter().map(|byte| byte >> 7).sum::<u8>();
-            self.wide += text.chunks(128).map(|block| u64::from(in_block(block))).sum::<u64>();
+        if text.len() <= BLOCK {
+            self.weight += weigh(text);
+            return;
         }
+        let blocks = text.chunks(BLOCK).step_by(text.len().div_ceil(BLOCK * SAMPLES));
+        let (weight, sampled) = blocks.fold((0, 0), |(weight, sampled), block| {
+            (weight + weigh(block), sampled + block.len() as u64)
+        });
+        self.weight += weight * text.len() as u64 / sampled;
+    }
+
+    /// For bytes that stand for tokens without spelling them.
+    fn add_opaque(&mut self, length: usize) {
+        self.bytes += length as u64;
+        self.weight += length as u64 * ASCII;
     }
 
     pub fn tokens(self, estimate: Estimate) -> u64 {
         match estimate {
-            Estimate::Typical => (self.bytes - self.wide).div_ceil(4) + self.wide.div_ceil(3),
+            Estimate::Typical => self.weight.div_ceil(TOKEN),
             Estimate::Strict => self.bytes,
         }
     }
+}
+
+/// The weight of at most [`BLOCK`] bytes. It sums in byte lanes, which the compiler vectorises.
+fn weigh(block: &[u8]) -> u64 {
+    let count = |test: fn(&u8) -> bool| block.iter().map(|it| u8::from(test(it))).sum::<u8>();
+    let pairs = block.iter().zip(block.get(1..).unwrap_or_default());
+    let escapes = pairs.map(|(a, b)| u8::from(*a == b'\\') & u8::from(*b == b'u')).sum::<u8>();
+    let escapes = u64::from(escapes);
+    let wide = u64::from(count(|byte| !byte.is_ascii()));
+    // An escape's own digits are not the text's.
+    let digits = if escapes == 0 { u64::from(count(u8::is_ascii_digit)) } else { 0 };
+    let rest = (block.len() as u64).saturating_sub(wide + digits + escapes * 6);
+    rest * ASCII + wide * WIDE + (digits + escapes) * TOKEN
 }
 
 /// What a request body holds, with encoded attachments counted apart from text.
@@ -49,37 +73,76 @@ pub struct InputSize {
     attachments: u64,
     /// The encoded size of those that are not images, and so cost more the longer they are.
     recorded_bytes: u64,
+    has_tools: bool,
 }
 
 impl InputSize {
     pub fn of(root: Value<'_>) -> Self {
-        let mut size = Self::default();
-        size.text.add(root.raw());
-        size.set_attachments_apart(root);
+        let mut size = Self { has_tools: root.get("tools").is_filled(), ..Self::default() };
+        let (body, start) = (root.raw(), root.span().start);
+        let mut counted = 0;
+        find_encoded(root, &mut |value, encoded| {
+            size.text.add(&body[counted..value.span().start - start]);
+            counted = value.span().end - start;
+            match encoded {
+                Encoded::Tokens => size.text.add_opaque(value.raw().len()),
+                Encoded::Image => size.attachments += 1,
+                Encoded::Recording => {
+                    size.attachments += 1;
+                    size.recorded_bytes += value.raw().len() as u64;
+                }
+            }
+        });
+        size.text.add(&body[counted..]);
         size
     }
 
     pub fn tokens(self, estimate: Estimate) -> u64 {
-        let (each, bytes_per_token) = match estimate {
-            Estimate::Typical => (TYPICAL_IMAGE, 64),
-            Estimate::Strict => (LARGE_IMAGE, 16),
+        let (each, bytes_per_token, tool_prompt) = match estimate {
+            Estimate::Typical => (TYPICAL_IMAGE, 64, 0),
+            Estimate::Strict => (LARGE_IMAGE, 16, LARGE_TOOL_PROMPT),
         };
-        self.text.tokens(estimate) + self.attachments * each + self.recorded_bytes / bytes_per_token
+        self.text.tokens(estimate)
+            + self.attachments * each
+            + self.recorded_bytes / bytes_per_token
+            + u64::from(self.has_tools) * tool_prompt
     }
+}
 
-    fn set_attachments_apart(&mut self, container: Value<'_>) {
-        let is_large = |value: &Value<'_>| value.raw().len() >= SMALLEST_ATTACHMENT;
-        container.items().filter(is_large).for_each(|item| self.set_attachments_apart(item));
-        for (key, value) in container.members().filter(|(_, value)| is_large(value)) {
-            if let Some(media_type) = attachment_type(container, key, value.contents()) {
-                let length = value.contents().len() as u64;
-                self.text.bytes -= length;
-                self.attachments += 1;
-                self.recorded_bytes += if media_type.starts_with(b"image") { 0 } else { length };
-            } else if !value.is_string() && !holds_tool_data(key, value) {
-                self.set_attachments_apart(value);
-            }
+/// What a value stands for, when the model does not read it as text.
+#[derive(Clone, Copy)]
+enum Encoded {
+    Image,
+    /// Sound, video or a document.
+    Recording,
+    /// Sealed reasoning, or token ids.
+    Tokens,
+}
+
+/// Reports them in the order of the text.
+fn find_encoded<'a>(container: Value<'a>, found: &mut impl FnMut(Value<'a>, Encoded)) {
+    let is_large = |value: &Value<'_>| value.raw().len() >= SMALLEST_ENCODED;
+    container.items().filter(is_large).for_each(|item| find_encoded(item, found));
+    for (key, value) in container.members().filter(|(_, value)| is_large(value)) {
+        if let Some(media_type) = attachment_type(container, key, value.contents()) {
+            let is_image = media_type.starts_with(b"image");
+            found(value, if is_image { Encoded::Image } else { Encoded::Recording });
+        } else if holds_tokens(key, value) {
+            found(value, Encoded::Tokens);
+        } else if !value.is_string() && !holds_tool_data(key, value) {
+            find_encoded(value, found);
         }
+    }
+}
+
+fn holds_tokens(key: Value<'_>, value: Value<'_>) -> bool {
+    match key.contents() {
+        b"encrypted_content" | b"signature" | b"thoughtSignature" | b"thought_signature" => true,
+        // An embedding's input may be a list of token ids, or a list of such lists.
+        b"input" => {
+            value.first().first().or(value.first()).raw().first().is_some_and(u8::is_ascii_digit)
+        }
+        _ => false,
     }
 }
 
@@ -104,7 +167,18 @@ fn holds_tool_data(key: Value<'_>, value: Value<'_>) -> bool {
         || (key.is("input") && value.is_object())
 }
 
-const SMALLEST_ATTACHMENT: usize = 256;
+/// The weight of a token, and so of a digit or a `\uXXXX`. Some tokenizers split every number.
+const TOKEN: u64 = 12;
+const ASCII: u64 = TOKEN / 4;
+/// A Chinese, Japanese or Korean character has three such bytes.
+const WIDE: u64 = TOKEN / 3;
+/// Few enough bytes for a count of them to fit in one.
+const BLOCK: usize = 128;
+const SAMPLES: usize = 128;
+
+const SMALLEST_ENCODED: usize = 256;
+/// Providers explain tools to the model in a prompt of their own, of several hundred tokens.
+const LARGE_TOOL_PROMPT: u64 = 1_024;
 /// About what a full-size image costs at OpenAI and Anthropic.
 const TYPICAL_IMAGE: u64 = 1_600;
 /// The most that one image costs at Anthropic or Gemini.
@@ -123,10 +197,37 @@ mod tests {
     fn an_attachment_is_not_text_but_pasted_base64_is() {
         let blob = "QUJD".repeat(100_000);
         let image = format!(r#"{{"url":"data:image/png;base64,{blob}"}}"#);
-        assert_eq!(tokens(image, Estimate::Typical), 1_603);
+        assert_eq!(tokens(image, Estimate::Typical), 1_602);
         let inline = format!(r#"{{"mimeType":"image/png","data":"{blob}"}}"#);
-        assert_eq!(tokens(inline.clone(), Estimate::Strict), 4_818);
+        assert_eq!(tokens(inline.clone(), Estimate::Strict), 4_816);
         assert_eq!(tokens(format!(r#"{{"content":"{blob}"}}"#), Estimate::Typical), 100_004);
         assert_eq!(tokens(format!(r#"{{"response":{inline}}}"#), Estimate::Strict), 400_047);
+    }
+
+    #[test]
+    fn text_weighs_by_its_kind_however_it_is_spelled_and_wherever_it_lies() {
+        let mixed = "word".repeat(30_000) + &"7".repeat(30_000);
+        for (text, expected) in [
+            ("word".repeat(30_000), 30_000),
+            ("7".repeat(30_000), 30_000),
+            ("語".repeat(30_000), 30_000),
+            (r"\u8a9e".repeat(30_000), 30_000),
+            (mixed, 60_000),
+        ] {
+            let found = tokens(format!(r#" {{"content":"{text}"}}"#), Estimate::Typical);
+            assert!(found.abs_diff(expected) < expected / 25, "{found} for {}", &text[..12]);
+        }
+    }
+
+    #[test]
+    fn the_digits_of_token_ids_and_sealed_reasoning_are_not_tokens() {
+        let ids = ["123"; 1000].join(",");
+        for body in [
+            format!(r#"{{"input":[{ids}]}}"#),
+            format!(r#"{{"input":[[{ids}]]}}"#),
+            format!(r#"{{"input":[{{"encrypted_content":"{ids}"}}]}}"#),
+        ] {
+            assert!((1000..1020).contains(&tokens(body, Estimate::Typical)));
+        }
     }
 }

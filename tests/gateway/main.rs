@@ -15,6 +15,7 @@ mod egress;
 mod endings;
 mod endpoints;
 mod envelopes;
+mod estimates;
 mod exhaustion;
 mod failures;
 mod fallback;

@@ -153,7 +153,7 @@ impl<'a> Value<'a> {
     }
 
     #[inline]
-    pub(super) fn span(self) -> Range<usize> {
+    pub fn span(self) -> Range<usize> {
         self.node().map_or(0..0, |node| node.start as usize..node.end as usize)
     }
 

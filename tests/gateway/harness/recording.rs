@@ -59,6 +59,10 @@ impl Recording {
         }
     }
 
+    pub fn has_request(&self) -> bool {
+        self.request.is_some()
+    }
+
     /// The recorded request, or a stand-in where none was kept. It asks for usage.
     pub fn call(&self, envelope: &str) -> Call {
         let call = Call::new(self.api(), envelope);
