@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 
 use crate::harness::{
     Answer, Api, Call, Config, Connection, Envelope, Finished, Gateway, Home, MODEL, PRIMARY_KEY,
-    Protocol, Provider, Response, SECRET, eventually,
+    Protocol, Provider, Reply, Response, SECRET, eventually,
 };
 
 #[tokio::test]
@@ -31,7 +31,10 @@ async fn a_limit_gives_exit_code_3_even_if_the_agent_hides_it() {
         "{stderr}"
     );
     assert_eq!(lines[1], "fuseline: stopped: 1 call refused with iterations_spent");
-    assert!(lines[2].starts_with("fuseline: spent $0.00 in 2 calls"), "{stderr}");
+    assert!(
+        lines[2].starts_with("fuseline: spent $0.00 (free or unpriced) in 2 calls"),
+        "{stderr}"
+    );
 }
 
 #[tokio::test]
@@ -189,6 +192,34 @@ async fn a_dollar_ceiling_warns_of_an_unpriced_target() {
     assert!(!warns("--max-tokens").await);
 }
 
+#[tokio::test]
+async fn claude_code_gets_the_envelope_as_a_bearer_token() {
+    let provider = Provider::healthy();
+    let home = Home::new(Config::single(&provider)).env("ANTHROPIC_AUTH_TOKEN", "sk-own");
+    std::os::unix::fs::symlink("/bin/sh", home.path("claude")).unwrap();
+    let check = r#"[ "$ANTHROPIC_AUTH_TOKEN$ANTHROPIC_API_KEY" = "$FUSELINE_ENVELOPE" ] &&
+        [ -z "$ANTHROPIC_API_KEY" ]"#;
+    home.run(&["run", "--", "./claude", "-c", check]).await.success();
+}
+
+#[tokio::test]
+async fn a_call_that_the_command_leaves_open_is_ended_and_counted() {
+    let provider = Provider::healthy();
+    provider.always(Reply::stream().stall());
+    let run = Run::start(Home::new(Config::single(&provider)), &[]).await;
+    let mut connection = run.connect().await;
+    let call = Call::new(Api::Chat, &run.variables["FUSELINE_ENVELOPE"]);
+
+    let (response, finished) = tokio::join!(connection.send(&call), async {
+        provider.called(1).await;
+        run.exit_with(0).await
+    });
+
+    assert!(response.error().is_some());
+    finished.success();
+    assert!(finished.stderr.contains(" in 1 call,"), "{finished:?}");
+}
+
 struct Run {
     home: Home,
     process: Child,
@@ -222,8 +253,12 @@ impl Run {
     }
 
     async fn send(&self, call: &Call) -> Response {
+        self.connect().await.send(call).await
+    }
+
+    async fn connect(&self) -> Connection {
         let address = self.variables["FUSELINE_BASE_URL"].strip_prefix("http://").unwrap();
-        Connection::plain(address.parse().unwrap(), Protocol::Http1).await.send(call).await
+        Connection::plain(address.parse().unwrap(), Protocol::Http1).await
     }
 
     fn signal(&self, signal: Signal) {

@@ -8,11 +8,12 @@ use std::os::unix::fs::{OpenOptionsExt as _, PermissionsExt as _};
 use std::path::{self, Path};
 
 use super::environment::{ENVELOPE, Variables};
+use super::launcher;
 
 /// The command, with the gateway as Codex's provider if it starts Codex.
 pub fn redirect(command: &[OsString], url: &str) -> Vec<OsString> {
     let mut command = command.to_vec();
-    if let Some(place) = position(&command) {
+    if let Some(place) = launcher::position(&command, &["codex", "codex.js"]) {
         command.splice(place + 1..place + 1, flags(url).map(OsString::from));
     }
     command
@@ -46,46 +47,4 @@ fn flags(url: &str) -> [String; 4] {
         r#"model_providers.fuseline={{name="Fuseline",base_url="{url}/v1",wire_api="responses",env_key="{ENVELOPE}"}}"#
     );
     ["-c".into(), "model_provider=fuseline".into(), "-c".into(), provider]
-}
-
-/// Which word names Codex: the first, or the one that a launcher is told to start.
-fn position(command: &[OsString]) -> Option<usize> {
-    let mut words = command.iter().map(|word| word.to_str().unwrap_or_default()).enumerate();
-    while let Some((place, word)) = words.next() {
-        let name = word.rsplit('/').next().unwrap_or(word);
-        match name.split('@').next().unwrap_or(name) {
-            "codex" | "codex.js" if !word.starts_with('-') => return Some(place),
-            "-p" | "--package" => drop(words.next()),
-            name if LAUNCHERS.contains(&name) || word.starts_with('-') => {}
-            _ => return None,
-        }
-    }
-    None
-}
-
-/// The words of `npx`, `pnpm dlx` and their like.
-const LAUNCHERS: [&str; 11] =
-    ["node", "npx", "npm", "pnpm", "pnpx", "yarn", "bun", "bunx", "dlx", "exec", "x"];
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn codex_is_found_only_where_it_is_the_program() {
-        for (line, expected) in [
-            ("codex exec codex", Some(0)),
-            ("/opt/bin/codex", Some(0)),
-            ("npx -y @openai/codex@0.177.3 exec", Some(2)),
-            ("npx -p @openai/codex codex", Some(3)),
-            ("npx --package=@openai/codex codex", Some(2)),
-            ("pnpm dlx @openai/codex", Some(2)),
-            ("node lib/bin/codex.js", Some(1)),
-            ("node agent.js codex", None),
-            ("claude -p codex", None),
-        ] {
-            let command: Vec<_> = line.split(' ').map(OsString::from).collect();
-            assert_eq!(position(&command), expected, "{line}");
-        }
-    }
 }

@@ -2,8 +2,9 @@
 //! gateway or taken out.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
+use super::launcher;
 use crate::config::Secrets;
 
 pub type Variables = BTreeMap<OsString, OsString>;
@@ -31,6 +32,16 @@ pub fn of_agent(
         variables.extend(names.iter().map(|name| (name.into(), value.into())));
     }
     variables
+}
+
+/// On a terminal, Claude Code asks before it uses an API key that it has not seen, and advises against
+/// it. It takes a bearer token without a question.
+pub fn suit_claude_code(variables: &mut Variables, command: &[OsString]) {
+    if launcher::position(command, &["claude", "claude-code"]).is_some()
+        && let Some(envelope) = variables.remove(OsStr::new("ANTHROPIC_API_KEY"))
+    {
+        variables.insert("ANTHROPIC_AUTH_TOKEN".into(), envelope);
+    }
 }
 
 /// Clients differ in which spelling they read, so both get the hosts of both, and loopback.

@@ -5,6 +5,7 @@
 mod child;
 mod codex;
 mod environment;
+mod launcher;
 mod report;
 
 use std::ffi::OsString;
@@ -79,6 +80,7 @@ async fn govern(
     let url = format!("http://{address}");
     let inherited = std::env::vars_os().collect();
     let mut variables = environment::of_agent(inherited, &snapshot.config.secrets, &url, &envelope);
+    environment::suit_claude_code(&mut variables, &args.command);
     codex::wrap_on_path(&mut variables, &url, folder).context("cannot write a Codex wrapper")?;
     let words = codex::redirect(&args.command, &url);
     let (program, arguments) = words.split_first().context("there is no command to run")?;

@@ -27,7 +27,11 @@ pub fn limits(status: &Value, claims: &Map<String, Value>) -> [String; 1] {
 pub fn refusals(counts: &[(Reason, u64)]) -> Vec<String> {
     let line = |(reason, count): &(Reason, u64)| {
         let verdict = if reason.kind() == Kind::Terminal { "stopped" } else { "warning" };
-        format!("{verdict}: {} refused with {}", calls(*count), reason.as_str())
+        let advice = match reason {
+            Reason::ModelUnpriced => "; add [prices] to a config file, or use --max-tokens",
+            _ => "",
+        };
+        format!("{verdict}: {} refused with {}{advice}", calls(*count), reason.as_str())
     };
     counts.iter().map(line).collect()
 }
@@ -47,8 +51,9 @@ pub fn spend(status: &Value) -> Vec<String> {
 fn amounts(usage: &Value, calls_key: &str) -> String {
     let count = |key: &str| usage[key].as_u64().unwrap_or_default();
     let usd = usage["usd"].as_f64().and_then(Usd::from_dollars).unwrap_or_default();
+    let doubt = if usd == Usd::default() { " (free or unpriced)" } else { "" };
     format!(
-        "${usd} in {}, {} input and {} output tokens",
+        "${usd}{doubt} in {}, {} input and {} output tokens",
         calls(count(calls_key)),
         count("input_tokens"),
         count("output_tokens")

@@ -1,0 +1,45 @@
+//! Recognises a program behind a path, a package name or a launcher such as `npx`.
+
+use std::ffi::OsString;
+
+/// Which word is the program that `command` starts, if that has one of these `names`.
+pub fn position(command: &[OsString], names: &[&str]) -> Option<usize> {
+    let mut words = command.iter().map(|word| word.to_str().unwrap_or_default()).enumerate();
+    while let Some((place, word)) = words.next() {
+        let name = word.rsplit('/').next().unwrap_or(word);
+        match name.split('@').next().unwrap_or(name) {
+            name if names.contains(&name) && !word.starts_with('-') => return Some(place),
+            "-p" | "--package" => drop(words.next()),
+            name if LAUNCHERS.contains(&name) || word.starts_with('-') => {}
+            _ => return None,
+        }
+    }
+    None
+}
+
+/// The words of `npx`, `pnpm dlx` and their like.
+const LAUNCHERS: [&str; 11] =
+    ["node", "npx", "npm", "pnpm", "pnpx", "yarn", "bun", "bunx", "dlx", "exec", "x"];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_counts_only_where_it_is_the_program() {
+        for (line, expected) in [
+            ("codex exec codex", Some(0)),
+            ("/opt/bin/codex", Some(0)),
+            ("npx -y @openai/codex@0.177.3 exec", Some(2)),
+            ("npx -p @openai/codex codex", Some(3)),
+            ("npx --package=@openai/codex codex", Some(2)),
+            ("pnpm dlx @openai/codex", Some(2)),
+            ("node lib/bin/codex.js", Some(1)),
+            ("node agent.js codex", None),
+            ("claude -p codex", None),
+        ] {
+            let command: Vec<_> = line.split(' ').map(OsString::from).collect();
+            assert_eq!(position(&command, &["codex", "codex.js"]), expected, "{line}");
+        }
+    }
+}
