@@ -5,13 +5,15 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
+use crate::budget::AccountId;
 use crate::buffers::Buffers;
-use crate::config::Config;
+use crate::clock;
+use crate::config::{Config, Secret};
 use crate::envelope::{Key, Keyring};
 use crate::proxy::ModelCache;
 use crate::store::folder::StateFolder;
 use crate::store::{OnDamage, Store};
-use crate::telemetry::{Metrics, RouteMeters};
+use crate::telemetry::{Decision, Details, Metrics, Record, RequestId, RouteMeters, log};
 use crate::upstream::Upstream;
 
 pub struct Gateway {
@@ -37,6 +39,7 @@ pub enum Phase {
 pub struct Snapshot {
     pub config: Config,
     pub keyring: Keyring,
+    pub admin_token: Secret,
     /// In the order of `config.upstreams`.
     pub upstreams: Vec<Upstream>,
     /// In the order of `config.routes`.
@@ -62,6 +65,26 @@ impl Gateway {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.load_full()
+    }
+
+    /// Writes a decision to the log, and keeps it with its workflow.
+    pub fn record(
+        &self,
+        (account, request_id): (Option<&AccountId>, RequestId),
+        decision: Decision,
+        reason: &'static str,
+        details: Details<'_>,
+    ) {
+        let (tenant, workflow) = account.map(|id| (id.tenant(), id.workflow())).unzip();
+        let record =
+            Record { at: clock::wall(), tenant, workflow, request_id, decision, reason, details };
+        let line = record.to_line();
+        if tracing::enabled!(tracing::Level::INFO) {
+            log::write_line(&line);
+        }
+        if let Some(id) = account {
+            self.store.record(id, &line);
+        }
     }
 
     /// Puts `config` in force for new requests. On an error nothing changes.
@@ -97,6 +120,7 @@ impl Snapshot {
         });
         Ok(Self {
             keyring,
+            admin_token: config.admin_token.clone().map_or_else(|| folder.admin_token(), Ok)?,
             upstreams: upstreams.collect(),
             routes: config
                 .routes

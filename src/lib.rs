@@ -16,6 +16,7 @@ mod config;
 mod envelope;
 mod gateway;
 mod glob;
+mod policy;
 #[cfg(test)]
 mod properties;
 mod proxy;

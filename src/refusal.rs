@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use crate::budget::{AccountId, Denial, Limit, Usd};
+use crate::store::StoreError;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: Reason,
@@ -11,6 +14,8 @@ pub struct Refusal {
     pub message: String,
     /// The claim or setting that tripped, if one did.
     pub limit: Option<&'static str>,
+    /// The ancestor whose limit that is, if it is not the workflow's own.
+    pub ancestor: Option<AccountId>,
     pub retry_after: Option<Duration>,
     /// The code of a provider's error that this stands for.
     pub code: Option<String>,
@@ -19,7 +24,14 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         let retry_after = reason.is_temporary().then_some(Duration::from_secs(1));
-        Self { reason, message: message.into(), limit: None, retry_after, code: None }
+        Self {
+            reason,
+            message: message.into(),
+            limit: None,
+            ancestor: None,
+            retry_after,
+            code: None,
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -32,6 +44,50 @@ impl Refusal {
 
     pub fn retry_after(self, delay: Duration) -> Self {
         Self { retry_after: Some(delay), ..self }
+    }
+
+    /// Explains a denial at the account `at` to the workflow `own`.
+    pub fn of_denial(denial: Denial, at: &AccountId, own: &AccountId) -> Self {
+        let (reason, limit) =
+            (Reason::of_limit(denial.limit, at.is_tenants()), denial.limit.name());
+        let ancestor = (at != own && !at.is_tenants()).then(|| at.clone());
+        let subject = match &ancestor {
+            Some(ancestor) => format!("Parent workflow `{}`", ancestor.workflow()),
+            None if at.is_tenants() => format!("Tenant `{}`", at.tenant()),
+            None => "Workflow".to_owned(),
+        };
+        let [ceiling, spent] = [denial.ceiling, denial.spent].map(|amount| match denial.limit {
+            Limit::Usd => Usd::from_nanos(amount).to_string(),
+            _ => amount.to_string(),
+        });
+        let state = match denial.limit {
+            Limit::Kill => "killed: an operator has ended it".to_owned(),
+            Limit::Loop => {
+                "stopped: it keeps making the same tool calls and getting the same results"
+                    .to_owned()
+            }
+            Limit::Failures => {
+                format!("stopped: {spent} calls in a row have failed ({limit} {ceiling})")
+            }
+            Limit::Iterations => format!("budget spent: {limit} {ceiling} reached"),
+            Limit::Rpm | Limit::Tpm => format!("is at its {limit} of {ceiling}"),
+            _ => format!(
+                "budget spent: {spent} of {limit} {ceiling} is used, and this call does not fit"
+            ),
+        };
+        let advice = if denial.limit.is_a_rate() { "Try again later" } else { "Do not retry" };
+        let refusal = Self::new(reason, format!("{subject} {state}. {advice}.")).at_limit(limit);
+        Self { ancestor, retry_after: denial.wait, ..refusal }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        let message = format!("The request cannot be served: {error}. Try again shortly.");
+        match error {
+            StoreError::Unavailable => Self::new(Reason::StoreUnavailable, message),
+            StoreError::Full => Self::new(Reason::Overloaded, message).at_limit("max_workflows"),
+        }
     }
 }
 
@@ -88,6 +144,19 @@ reasons! {
 impl Reason {
     fn is_temporary(self) -> bool {
         self.kind() == Kind::Temporary
+    }
+
+    pub fn of_limit(limit: Limit, is_tenants: bool) -> Self {
+        match limit {
+            Limit::Iterations => Self::IterationsSpent,
+            Limit::Failures => Self::FailuresSpent,
+            Limit::Tokens | Limit::InputTokens | Limit::OutputTokens => Self::TokensSpent,
+            Limit::Usd if is_tenants => Self::TenantBudgetSpent,
+            Limit::Usd => Self::UsdSpent,
+            Limit::Kill => Self::WorkflowKilled,
+            Limit::Loop => Self::LoopDetected,
+            Limit::Rpm | Limit::Tpm => Self::RateLimited,
+        }
     }
 }
 

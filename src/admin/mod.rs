@@ -1,70 +1,98 @@
-//! The admin port: health and metrics.
+//! The admin port: probes and metrics for anyone, and the admin API for whoever has its token.
+
+mod health;
+mod page;
+mod upstreams;
+mod workflows;
 
 use std::sync::Arc;
 
-use http::{Method, Request, StatusCode};
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA256, digest};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::body::Incoming;
+use serde_json::Value;
 
+use self::page::Query;
 use crate::api::Api;
-use crate::breaker::State;
-use crate::clock;
-use crate::config::OnOutage;
-use crate::gateway::{Gateway, Phase};
+use crate::gateway::Gateway;
+use crate::proxy::Intake;
 use crate::proxy::respond::{self, Response};
 use crate::refusal::{Reason, Refusal};
 
 pub async fn handle(gateway: Arc<Gateway>, request: Request<Incoming>) -> Response {
-    match (request.method(), request.uri().path()) {
+    let (head, body) = request.into_parts();
+    let mut body = Intake::new(body);
+    match (&head.method, head.uri.path()) {
         (&Method::GET | &Method::HEAD, "/healthz") => respond::typed(StatusCode::OK, TEXT, "ok\n"),
-        (&Method::GET | &Method::HEAD, "/readyz") => match unready(&gateway) {
+        (&Method::GET | &Method::HEAD, "/readyz") => match health::unready(&gateway) {
             None => respond::typed(StatusCode::OK, TEXT, "ready\n"),
             Some(why) => respond::typed(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
         },
         (&Method::GET, "/metrics") => {
-            respond::typed(StatusCode::OK, prometheus::TEXT_FORMAT, metrics(&gateway))
+            respond::typed(StatusCode::OK, prometheus::TEXT_FORMAT, health::metrics(&gateway))
         }
-        _ => respond::refusal(
-            Api::Chat,
-            &Refusal::new(Reason::NotFound, "The admin port has no such route."),
-        ),
-    }
-}
-
-fn unready(gateway: &Gateway) -> Option<&'static str> {
-    if *gateway.phase.borrow() != Phase::Serving {
-        return Some("draining\n");
-    }
-    let refuses =
-        !gateway.store.is_available() && gateway.snapshot().config.on_outage == OnOutage::Refuse;
-    refuses.then_some("the store is unavailable\n")
-}
-
-fn metrics(gateway: &Gateway) -> String {
-    let (snapshot, now) = (gateway.snapshot(), clock::now());
-    // Held until the end, so that two scrapes do not see each other's half-set readings.
-    let readings = gateway.metrics.readings.lock();
-    for family in [&readings.breaker_state, &readings.attempts_in_flight, &readings.config_info] {
-        family.reset();
-    }
-    for (settings, upstream) in snapshot.config.upstreams.iter().zip(&snapshot.upstreams) {
-        readings
-            .attempts_in_flight
-            .with_label_values(&[&settings.name])
-            .set(upstream.load.in_flight().into());
-        for circuit in upstream.circuits.all() {
-            let state = match circuit.state(&settings.breaker, now) {
-                State::Closed => 0,
-                State::Open { .. } => 1,
-                State::HalfOpen { .. } => 2,
+        _ => {
+            let mut response = match api(&gateway, &head, &mut body).await {
+                Ok(answer) => respond::json(&answer),
+                Err(refusal) => respond::refusal(Api::Chat, &refusal),
             };
-            readings.breaker_state.with_label_values(&[&settings.name, &circuit.model]).set(state);
+            response
+                .headers_mut()
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            response
         }
     }
-    readings.config_info.with_label_values(&[snapshot.config.fingerprint.to_string()]).set(1);
-    readings.buffered_bytes.set(gateway.buffers.held() as i64);
-    readings.workflows.set(gateway.store.workflows() as i64);
-    readings.store_up.set(gateway.store.is_available().into());
-    gateway.metrics.render()
+}
+
+async fn api(gateway: &Gateway, head: &Parts, body: &mut Intake) -> Result<Value, Refusal> {
+    let no_route = || Refusal::new(Reason::NotFound, "The admin port has no such route.");
+    let path = head.uri.path().strip_prefix("/admin/v1/").ok_or_else(no_route)?;
+    authorize(gateway, head)?;
+
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    let decode = |segment| percent_encoding::percent_decode_str(segment).decode_utf8_lossy();
+    let segments: Vec<_> = path.trim_end_matches('/').split('/').map(decode).collect();
+    let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+    match (head.method.as_str(), &segments[..]) {
+        ("POST", ["envelopes"]) => {
+            workflows::mint(gateway, &body.read_object(gateway).await?).await
+        }
+        ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
+        ("GET", ["workflows"]) => workflows::list(gateway, &query).await,
+        (method, ["workflows", tenant, workflow, action @ ..]) => {
+            let id = workflows::id(tenant, workflow)?;
+            match (method, action) {
+                ("GET", []) => workflows::status(gateway, &id).await,
+                ("GET", ["decisions"]) => workflows::decisions(gateway, &id, &query).await,
+                ("POST", ["kill"]) => workflows::kill(gateway, &id).await,
+                ("POST", ["grant"]) => {
+                    workflows::grant(gateway, &id, &body.read_object(gateway).await?).await
+                }
+                _ => Err(no_route()),
+            }
+        }
+        _ => Err(no_route()),
+    }
+}
+
+fn authorize(gateway: &Gateway, head: &Parts) -> Result<(), Refusal> {
+    let value = head.headers.get(header::AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
+    let given = value
+        .split_at_checked("bearer ".len())
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+    // Digests are compared, so that the time taken does not tell the token's length either.
+    let given = digest(&SHA256, given.map_or(&[], |(_, token)| token.trim_ascii()));
+    let expected = digest(&SHA256, gateway.snapshot().admin_token.expose().as_bytes());
+    verify_slices_are_equal(given.as_ref(), expected.as_ref()).map_err(|_| {
+        gateway.metrics.count_refusal(Reason::AdminTokenInvalid);
+        Refusal::new(
+            Reason::AdminTokenInvalid,
+            "Send the admin token as `Authorization: Bearer`. Unless [admin] names one, it is in the \
+             state folder, in admin.token.",
+        )
+    })
 }
 
 const TEXT: &str = "text/plain; charset=utf-8";

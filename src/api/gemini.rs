@@ -86,6 +86,11 @@ pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {
     }
 }
 
+/// A member under whichever of its two spellings it has.
+pub(super) fn either<'a>(object: Value<'a>, [camel, snake]: [&str; 2]) -> Value<'a> {
+    object.get(camel).or(object.get(snake))
+}
+
 /// The spelling that `object` uses for a key, and camelCase if it has neither.
 fn spelling(object: Value<'_>, [camel, snake]: [&'static str; 2]) -> Result<&'static str, Refusal> {
     match (object.get(camel).exists(), object.get(snake).exists()) {

@@ -23,7 +23,7 @@ pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {
         if cap > MIN_THINKING_BUDGET {
             splice.replace(budget, (cap / 2).max(MIN_THINKING_BUDGET).to_string());
         } else {
-            splice.remove(root, "thinking");
+            disable_thinking(splice, root);
         }
     }
     // The advisor tool runs a model of its own.
@@ -32,6 +32,13 @@ pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {
             splice.replace(nested, cap.to_string());
         }
     }
+}
+
+pub(super) fn disable_thinking<'a>(splice: &mut Splice<'a>, root: Value<'a>) {
+    splice.remove(root, "thinking");
+    // An edit that clears thinking is refused in a request that has none.
+    let edits = root.get("context_management").get("edits");
+    splice.retain(edits, |_, edit| !edit.get("type").contents().starts_with(b"clear_thinking"));
 }
 
 pub(super) fn read_event(progress: &mut Progress, name: &[u8], event: Value<'_>) -> Signal {

@@ -8,10 +8,13 @@ pub mod error;
 pub mod estimate;
 mod fault;
 mod gemini;
+mod history;
+mod masking;
 mod messages;
 mod reader;
 mod request;
 mod responses;
+mod screen;
 mod usage;
 
 use std::fmt;
@@ -19,8 +22,11 @@ use std::fmt;
 use serde::Deserialize;
 
 pub use self::fault::{Class, ProviderError};
+pub use self::history::ToolUse;
+pub use self::masking::Masked;
 pub use self::reader::{Reader, Signal};
 pub use self::request::{Edits, Request};
+pub use self::screen::Screen;
 pub use self::usage::Usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

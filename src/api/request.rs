@@ -4,7 +4,11 @@ use bytes::Bytes;
 
 use super::estimate::InputSize;
 use super::usage::MAX_COUNT;
-use super::{Api, CapField, Endpoint, Operation, chat, gemini, messages, responses};
+use super::{
+    Api, CapField, Endpoint, Masked, Operation, ToolUse, chat, gemini, history, masking, messages,
+    responses,
+};
+use crate::policy::Mask;
 use crate::refusal::Refusal;
 use crate::wire::json::{Document, Splice, Value, quote};
 
@@ -95,6 +99,16 @@ impl Request {
     /// its quotes are escaped.
     pub fn may_cache_for_an_hour(&self) -> bool {
         memchr::memmem::find(self.root().raw(), br#""1h""#).is_some()
+    }
+
+    /// The tool calls since the latest prompt, newest first.
+    pub fn tool_uses(&self) -> impl Iterator<Item = ToolUse<'_>> {
+        history::tool_uses(self.endpoint.api, self.root())
+    }
+
+    /// The body without the tools that `mask` forbids, or `None` if it needs no change.
+    pub fn masked(&self, mask: &Mask, follows_wind_down: bool) -> Option<Masked> {
+        masking::apply(self.endpoint.api, &self.document, mask, follows_wind_down)
     }
 
     /// The body of one attempt: the client's bytes, but for the edits.

@@ -20,6 +20,22 @@ pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {
     splice.set(root, "max_output_tokens", cap.to_string());
 }
 
+/// Calls `judge` with the names that a tool, a choice of it or a call to it goes by.
+pub(super) fn with_names(
+    tool: Value<'_>,
+    namespace: Option<&str>,
+    judge: &mut dyn FnMut(&[&str]) -> bool,
+) -> bool {
+    let kind = tool.get("type").as_str().unwrap_or_default();
+    match (tool.get("name").as_str(), namespace) {
+        _ if kind.starts_with("computer") => judge(&["computer", "computer_use_preview"]),
+        _ if kind.starts_with("mcp") => judge(&["mcp"]),
+        (Some(name), Some(namespace)) => judge(&[&name, &format!("{namespace}.{name}")]),
+        (Some(name), None) => judge(&[&name]),
+        (None, _) => judge(&[kind.strip_suffix("_call").unwrap_or(&kind)]),
+    }
+}
+
 pub(super) fn read_event(progress: &mut Progress, name: &[u8], event: Value<'_>) -> Signal {
     if let Some(sequence) = count(event.get("sequence_number")) {
         progress.next_sequence = sequence + 1;

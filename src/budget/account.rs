@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Spend};
+use super::pace::Pace;
+use super::{Ask, Grant, Latitude, Limit, Limits, Raise, Spend, Verdict};
 use crate::clock::Timestamp;
 
 /// The embedded ledger stores these fields in this order: a change needs a new format version.
@@ -21,13 +22,36 @@ pub struct Account {
     pub limits: Limits,
     /// The latest `exp` seen.
     pub expires: Timestamp,
+    pub granted: Raise,
+    pub killed: bool,
+    /// Whether a loop has stopped the workflow.
+    pub looped: bool,
+    /// The iterations taken when a grant last cleared a loop stop.
+    pub pardoned_at: Option<u64>,
+    /// Whether any of its calls has been wound down, which leaves traces in a history.
+    pub wound_down: bool,
+    /// What refused its latest call, if anything did.
+    pub tripped: Option<Trip>,
+    pub requests: Pace,
+    pub tokens: Pace,
+    /// What was used of each model. Here `iterations` counts the attempts that were charged.
+    pub by_model: Vec<(Box<str>, Spend)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trip {
+    pub limit: Limit,
+    /// How many accounts up the chain that limit is.
+    pub height: u8,
 }
 
 /// The end of an attempt, of a call, or of both at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Settlement {
+pub struct Settlement<'a> {
     pub release: Spend,
     pub charge: Spend,
+    /// The model that the charge is for.
+    pub model: &'a str,
     pub ending: Option<Ending>,
 }
 
@@ -47,17 +71,50 @@ impl Account {
         changed
     }
 
-    pub fn hold(&mut self, amount: Spend, now: Timestamp, cooldown: Duration) {
-        if amount.iterations > 0 && self.has_spent_failures(&self.limits) {
-            self.next_trial = now.plus(cooldown);
+    /// Applies a grant to each account of its chain.
+    pub fn hold(&mut self, grant: &Grant, ask: &Ask, now: Timestamp) {
+        if ask.iteration && self.has_spent_failures(&self.limits) {
+            self.next_trial = now.plus(ask.cooldown);
         }
-        self.held = self.held.plus(amount);
+        self.held = self.held.plus(grant.hold);
+        if let Some(rpm) = self.limits.rpm.filter(|_| ask.opens) {
+            self.requests.draw(1, rpm, now);
+        }
+        if let Some(tpm) = self.limits.tpm {
+            self.tokens.draw(grant.hold.input_tokens, tpm, now);
+        }
     }
 
-    pub fn settle(&mut self, settlement: &Settlement) {
-        self.held = self.held.minus(settlement.release);
-        self.used = self.used.plus(settlement.charge);
-        match settlement.ending {
+    /// Applies a verdict to the last account of a chain of `length`. Says whether it changed.
+    pub fn remember(&mut self, verdict: &Verdict, ask: &Ask, length: usize) -> bool {
+        let before = (self.tripped, self.looped, self.wound_down);
+        match verdict {
+            Verdict::Grant(grant) if ask.iteration => {
+                self.tripped = None;
+                self.wound_down |= grant.latitude != Latitude::Full && !ask.observes;
+            }
+            Verdict::Deny(denial) if !denial.limit.is_a_rate() => {
+                let height = (length - 1 - denial.level) as u8;
+                self.tripped = Some(Trip { limit: denial.limit, height });
+                self.looped |= denial.limit == Limit::Loop && height == 0;
+            }
+            _ => {}
+        }
+        before != (self.tripped, self.looped, self.wound_down)
+    }
+
+    pub fn settle(&mut self, settlement: &Settlement<'_>, now: Timestamp) {
+        let Settlement { release, charge, model, ending } = *settlement;
+        self.held = self.held.minus(release);
+        self.used = self.used.plus(charge);
+        if let Some(tpm) = self.limits.tpm {
+            self.tokens.refund(release.input_tokens.saturating_sub(charge.tokens()), tpm);
+            self.tokens.draw(charge.tokens().saturating_sub(release.input_tokens), tpm, now);
+        }
+        if charge.tokens() > 0 {
+            self.attribute(model, Spend { iterations: 1, ..charge });
+        }
+        match ending {
             None => {}
             Some(Ending::Completed) => self.failures = 0,
             Some(Ending::Failed { next_trial }) => {
@@ -67,9 +124,22 @@ impl Account {
         }
     }
 
+    pub fn raise(&mut self, by: Raise) {
+        self.granted = self.granted.plus(by);
+        (self.failures, self.tripped) = (0, None);
+        if std::mem::take(&mut self.looped) {
+            self.pardoned_at = Some(self.iterations());
+        }
+    }
+
     /// Charges in full what a dead process held, since nobody knows what those calls cost.
     pub fn forfeit_holds(&mut self) {
         self.used = self.used.plus(std::mem::take(&mut self.held));
+    }
+
+    /// Those taken and those in flight.
+    pub fn iterations(&self) -> u64 {
+        self.used.iterations.saturating_add(self.held.iterations)
     }
 
     pub fn has_spent_failures(&self, limits: &Limits) -> bool {
@@ -80,4 +150,20 @@ impl Account {
     pub fn has_lapsed(&self, now: Timestamp, retention: Duration) -> bool {
         self.held.is_zero() && now > self.expires.plus(retention)
     }
+
+    fn attribute(&mut self, model: &str, spend: Spend) {
+        let find = |name: &str| self.by_model.iter().position(|(own, _)| **own == *name);
+        let has_room = self.by_model.len() < MAX_MODELS || find(model).is_some();
+        let model = if has_room { model } else { OTHER_MODELS };
+        match find(model) {
+            Some(at) => self.by_model[at].1 = self.by_model[at].1.plus(spend),
+            None => {
+                self.by_model.reserve_exact(1);
+                self.by_model.push((model.into(), spend));
+            }
+        }
+    }
 }
+
+const MAX_MODELS: usize = 16;
+const OTHER_MODELS: &str = "*";

@@ -5,19 +5,21 @@
 
 use std::time::Duration;
 
-use super::{Account, Limits, Rates, Spend, Usd};
+use super::{Account, Latitude, Limit, Limits, Rates, Spend, Usd};
 use crate::api::Usage;
 use crate::clock::Timestamp;
 
-/// One account that an attempt is charged to, with the limits that its envelope sets there.
+/// One account that an attempt is charged to, with the limits in force there.
 #[derive(Clone, Copy, Debug)]
 pub struct Level<'a> {
     pub account: &'a Account,
-    pub limits: &'a Limits,
+    pub limits: Limits,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ask {
+    /// Whether this is the call's first reservation.
+    pub opens: bool,
     /// Whether the call still needs its iteration.
     pub iteration: bool,
     pub input: u64,
@@ -27,6 +29,10 @@ pub struct Ask {
     pub rates: Rates,
     /// How often a workflow that has spent its failures may try again.
     pub cooldown: Duration,
+    /// If the request ends in a loop that is to stop it, the calls that such a loop takes to form.
+    pub loop_length: Option<u64>,
+    /// Whether limits are only observed. A kill still holds.
+    pub observes: bool,
 }
 
 impl Ask {
@@ -53,6 +59,11 @@ pub struct Grant {
     pub output_cap: Option<u64>,
     /// The number of the iteration, counted from one in the workflow's own account.
     pub iteration: u64,
+    pub latitude: Latitude,
+    /// Whether an earlier call was wound down.
+    pub follows_wind_down: bool,
+    /// The denial that there would have been, if limits were not only observed.
+    pub waived: Option<Denial>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,24 +73,47 @@ pub struct Denial {
     /// The ceiling and what counts against it, in the limit's unit.
     pub ceiling: u64,
     pub spent: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
-    Iterations,
-    Failures,
-    Tokens,
-    InputTokens,
-    OutputTokens,
-    Usd,
+    /// For a rate, how long until the call would fit.
+    pub wait: Option<Duration>,
 }
 
 /// `chain` runs from the outermost account to the workflow's own.
 pub fn decide(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Verdict {
-    if ask.iteration
-        && let Some(denial) = chain.iter().enumerate().find_map(|(at, l)| l.stop(at, now))
-    {
-        return Verdict::Deny(denial);
+    if let Some(level) = chain.iter().position(|level| level.account.killed) {
+        return Verdict::Deny(Denial::new(level, Limit::Kill, 0, 0));
+    }
+    let (output_cap, waived) = match fit(chain, ask, now) {
+        Ok(output_cap) => (output_cap, None),
+        Err(verdict) if !ask.observes => return verdict,
+        Err(Verdict::Deny(denial)) => (None, Some(denial)),
+        Err(_) => (None, None),
+    };
+
+    let each = output_cap.filter(|_| !ask.observes).unwrap_or(ask.output);
+    let output = each.saturating_mul(ask.choices);
+    let usage = Usage { fresh_input: ask.input, output, ..Usage::default() };
+    let next = |level: &Level<'_>| level.account.iterations().saturating_add(1);
+    Verdict::Grant(Grant {
+        hold: Spend {
+            iterations: ask.iteration.into(),
+            input_tokens: ask.input,
+            output_tokens: output,
+            usd: ask.rates.cost(&usage),
+        },
+        output_cap,
+        iteration: chain.last().map_or(1, next),
+        latitude: chain.iter().map(|it| it.limits.latitude(next(it))).max().unwrap_or_default(),
+        follows_wind_down: chain.last().is_some_and(|own| own.account.wound_down),
+        waived,
+    })
+}
+
+/// The output cap with which the attempt fits, or else the verdict.
+fn fit(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Result<Option<u64>, Verdict> {
+    let levels = || chain.iter().enumerate();
+    let stop = levels().find_map(|(at, level)| level.stop(at, ask, now));
+    if let Some(denial) = stop.or_else(|| new_loop(chain, ask)) {
+        return Err(Verdict::Deny(denial));
     }
 
     let free = tightest(chain, ask, |account| account.used.plus(account.held));
@@ -91,51 +125,70 @@ pub fn decide(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Verdict {
             // Use only grows, so if the call cannot fit with nothing held, waiting is pointless.
             let least = Room::Output(ask.at_its_smallest().output);
             match (room, tightest(chain, ask, |account| account.used)) {
-                (_, Some((at_best, denial))) if at_best < least => return Verdict::Deny(denial),
+                (_, Some((at_best, denial))) if at_best < least => {
+                    return Err(Verdict::Deny(denial));
+                }
                 (Room::Output(rest), Some((at_best, _))) if at_best == room => Some(rest),
-                _ => return Verdict::Wait { level: denial.level },
+                _ => return Err(Verdict::Wait { level: denial.level }),
             }
         }
     };
 
-    let output = output_cap.unwrap_or(ask.output).saturating_mul(ask.choices);
-    let usage = Usage { fresh_input: ask.input, output, ..Usage::default() };
-    let own = chain.last().map_or(0, |own| own.iterations());
-    Verdict::Grant(Grant {
-        hold: Spend {
-            iterations: ask.iteration.into(),
-            input_tokens: ask.input,
-            output_tokens: output,
-            usd: ask.rates.cost(&usage),
-        },
-        output_cap,
-        iteration: own.saturating_add(1),
-    })
+    // Rates come last: a spent workflow must not be invited to try again.
+    match levels().filter(|_| ask.opens).find_map(|(at, level)| level.throttle(at, ask, now)) {
+        Some(denial) => Err(Verdict::Deny(denial)),
+        None => Ok(output_cap),
+    }
 }
 
-impl Level<'_> {
-    fn iterations(&self) -> u64 {
-        self.account.used.iterations.saturating_add(self.account.held.iterations)
+/// After a grant the history still ends in the old loop, so the agent gets time to leave it.
+fn new_loop(chain: &[Level<'_>], ask: &Ask) -> Option<Denial> {
+    let (length, own) = (ask.loop_length.filter(|_| ask.opens)?, chain.last()?.account);
+    let is_pardoned =
+        own.pardoned_at.is_some_and(|at| own.iterations() < at.saturating_add(length));
+    (!is_pardoned).then(|| Denial::new(chain.len() - 1, Limit::Loop, 0, 0))
+}
+
+impl<'a> Level<'a> {
+    /// `limits` are those of the envelope, before any grant.
+    pub fn new(account: &'a Account, limits: &Limits) -> Self {
+        Self { account, limits: limits.raised(account.granted) }
     }
 
     /// Why this account admits no new call, if it does not.
-    fn stop(&self, level: usize, now: Timestamp) -> Option<Denial> {
-        let Self { account, limits } = self;
-        if let Some(ceiling) = limits.max_iterations.filter(|max| self.iterations() >= *max) {
-            return Some(Denial {
-                level,
-                limit: Limit::Iterations,
-                ceiling,
-                spent: self.iterations(),
-            });
+    fn stop(&self, level: usize, ask: &Ask, now: Timestamp) -> Option<Denial> {
+        let (Self { account, limits }, taken) = (self, self.account.iterations());
+        if ask.opens && account.looped {
+            return Some(Denial::new(level, Limit::Loop, 0, 0));
+        }
+        if !ask.iteration {
+            return None;
+        }
+        if let Some(ceiling) = limits.max_iterations.filter(|max| taken >= *max) {
+            return Some(Denial::new(level, Limit::Iterations, ceiling, taken));
         }
         let ceiling = limits.max_failures?;
-        (account.has_spent_failures(limits) && now < account.next_trial).then_some(Denial {
-            level,
-            limit: Limit::Failures,
-            ceiling,
-            spent: account.failures,
-        })
+        (account.has_spent_failures(limits) && now < account.next_trial)
+            .then(|| Denial::new(level, Limit::Failures, ceiling, account.failures))
+    }
+
+    fn throttle(&self, level: usize, ask: &Ask, now: Timestamp) -> Option<Denial> {
+        let Self { account, limits } = self;
+        let rates = [
+            (Limit::Rpm, limits.rpm, account.requests, 1),
+            (Limit::Tpm, limits.tpm, account.tokens, ask.input),
+        ];
+        let denials = rates.into_iter().filter_map(|(limit, rate, pace, amount)| {
+            let wait = pace.wait_for(amount, rate?, now)?;
+            Some(Denial { wait: Some(wait), ..Denial::new(level, limit, rate?.get().into(), 0) })
+        });
+        denials.max_by_key(|denial| denial.wait)
+    }
+}
+
+impl Denial {
+    pub fn new(level: usize, limit: Limit, ceiling: u64, spent: u64) -> Self {
+        Self { level, limit, ceiling, spent, wait: None }
     }
 }
 
@@ -166,7 +219,7 @@ fn tightest(
         ]
         .into_iter()
         .filter_map(move |(limit, ceiling, spent, input)| {
-            Some((Denial { level, limit, ceiling: ceiling?, spent }, input))
+            Some((Denial::new(level, limit, ceiling?, spent), input))
         })
     });
     let rooms = ceilings.map(|(denial, input)| {
@@ -197,7 +250,7 @@ mod tests {
         let account = Account { used: spend(used), held: spend(held), ..Account::default() };
         let limits = Limits { max_tokens: Some(10_100), ..Limits::default() };
         let ask = Ask { input: 100, output: want, choices: 1, ..Ask::default() };
-        decide(&[Level { account: &account, limits: &limits }], &ask, Timestamp::default())
+        decide(&[Level::new(&account, &limits)], &ask, Timestamp::default())
     }
 
     fn cap(used: u64, held: u64, want: u64) -> Option<u64> {
@@ -223,7 +276,7 @@ mod tests {
 
     #[test]
     fn it_is_denied_once_no_release_could_help() {
-        let denial = Denial { level: 0, limit: Limit::Tokens, ceiling: 10_100, spent: 9_985 };
+        let denial = Denial::new(0, Limit::Tokens, 10_100, 9_985);
         assert_eq!(verdict(9_985, 0, 4_000), Verdict::Deny(denial));
         assert_eq!(verdict(9_985, 50, 4_000), Verdict::Deny(denial));
     }

@@ -5,13 +5,18 @@
 
 mod account;
 mod decide;
+mod id;
+mod limits;
 mod money;
+mod pace;
 mod price;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::account::{Account, Ending, Settlement};
-pub use self::decide::{Ask, Denial, Grant, Level, Limit, Verdict, decide};
+pub use self::decide::{Ask, Denial, Grant, Level, Verdict, decide};
+pub use self::id::{AccountId, Chain, Link};
+pub use self::limits::{Latitude, Limit, Limits, Raise};
 pub use self::money::Usd;
 pub use self::price::{Price, Rates};
 
@@ -48,25 +53,5 @@ impl Spend {
             output_tokens: with(self.output_tokens, other.output_tokens),
             usd: Usd::from_nanos(with(self.usd.nanos(), other.usd.nanos())),
         }
-    }
-}
-
-/// An envelope's ceilings. `None` is no ceiling, and zero is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limits {
-    pub max_iterations: Option<u64>,
-    pub max_tokens: Option<u64>,
-    pub max_input_tokens: Option<u64>,
-    pub max_output_tokens: Option<u64>,
-    pub max_usd: Option<Usd>,
-    pub max_failures: Option<u64>,
-}
-
-impl Limits {
-    /// Whether anything bounds the workflow's spending.
-    pub fn has_ceiling(&self) -> bool {
-        let counts =
-            [self.max_iterations, self.max_tokens, self.max_input_tokens, self.max_output_tokens];
-        counts.iter().any(Option::is_some) || self.max_usd.is_some()
     }
 }

@@ -24,6 +24,10 @@ impl Usd {
         self.0
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
     pub fn dollars(self) -> f64 {
         self.0 as f64 / 1e9
     }

@@ -43,10 +43,10 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
 fn verify(path: &Path, token: &str) -> anyhow::Result<clock::Timestamp> {
     let config = Config::load(path).context("its signature cannot be checked")?;
     let claims = super::keyring(&config)?.verify(token)?;
-    ensure!(clock::wall() < claims.expires, "it expired at {}", claims.expires);
+    ensure!(clock::wall() < claims.own.expires, "it expired at {}", claims.own.expires);
     ensure!(
         claims.not_before.is_none_or(|start| start <= clock::wall()),
         "its `nbf` is still in the future"
     );
-    Ok(claims.expires)
+    Ok(claims.own.expires)
 }

@@ -41,6 +41,15 @@ pub struct Args {
     /// Failed calls in a row before the workflow is stopped
     #[arg(long, value_name = "N")]
     max_failures: Option<u64>,
+    /// The first iteration without write tools [default: 80% of --max-iterations, if that is 5 or more]
+    #[arg(long, value_name = "N")]
+    read_only_from: Option<u64>,
+    /// Let the last iteration call no tool, so that the agent reports what it has
+    #[arg(long)]
+    final_answer: bool,
+    /// The tools that may be used
+    #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
+    tools: Option<Vec<String>>,
     /// The models that may be asked for
     #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
     models: Option<Vec<String>>,
@@ -70,6 +79,9 @@ impl Args {
             ("max_output_tokens", json!(self.max_output_tokens)),
             ("max_usd", json!(self.max_usd)),
             ("max_failures", json!(self.max_failures)),
+            ("read_only_from", json!(self.read_only_from)),
+            ("final_answer", json!(self.final_answer.then_some(true))),
+            ("tools", json!(self.tools)),
             ("models", json!(self.models)),
             ("fallback", json!(self.no_fallback.then_some(false))),
         ];

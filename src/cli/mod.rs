@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin;
 mod check;
 mod demo;
 mod inspect;
@@ -30,6 +31,9 @@ pub fn main() -> ExitCode {
         Command::Keygen(args) => keygen::run(&args),
         Command::Mint(args) => mint::run(&path, &args),
         Command::Inspect(args) => inspect::run(&path, &args),
+        Command::Status(args) => admin::status(&path, &args),
+        Command::Kill(args) => admin::kill(&path, &args),
+        Command::Grant(args) => admin::grant(&path, &args),
         Command::Run(args) => run::run(config.as_deref(), &args),
         Command::Simulate(args) => simulate::run(args),
         Command::Demo => demo::run(),
@@ -65,6 +69,12 @@ enum Command {
     Mint(mint::Args),
     /// Show what an envelope holds, and whether this gateway would accept it
     Inspect(inspect::Args),
+    /// List workflows, or show what one has spent and what stopped it
+    Status(admin::StatusArgs),
+    /// End a workflow, its children and their calls in flight
+    Kill(admin::KillArgs),
+    /// Raise a workflow's ceilings, and clear a failure or loop stop
+    Grant(admin::GrantArgs),
     /// Run an agent under an envelope, through a gateway of its own
     Run(run::Args),
     /// Run a stand-in provider with scripted faults

@@ -10,12 +10,15 @@ use toml::Spanned;
 
 use super::preset::{Provider, QuirksTable};
 use super::prices;
-use super::units::{self, Listen, Share, Span, Wait};
+use super::tenant::Tenant;
+use super::units::{self, Listen, Share, Size, Span, Wait};
 use super::{Auth, Timeouts};
 use crate::api::Api;
 use crate::api::estimate::Estimate;
 use crate::breaker;
 use crate::envelope::Algorithm;
+use crate::glob::Glob;
+use crate::policy::LoopPolicy;
 use crate::route::{Delivery, RetryPolicy};
 
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
@@ -24,6 +27,7 @@ pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
     pub server: ServerTable,
+    pub admin: AdminTable,
     pub limits: Limits,
     pub breaker: BreakerTable,
     pub timeouts: TimeoutsTable,
@@ -32,7 +36,23 @@ pub(super) struct File {
     pub upstreams: Named<UpstreamTable>,
     pub routes: Named<RouteTable>,
     pub prices: Named<prices::Entry>,
+    pub tools: ToolsTable,
+    pub loops: LoopPolicy,
+    pub tenants: Named<Tenant>,
     pub store: StoreTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AdminTable {
+    pub token_env: Option<Spanned<String>>,
+    pub token_file: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ToolsTable {
+    pub read_only: Vec<Glob>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,11 +154,20 @@ overlay!(RetryTable for RetryPolicy {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct EnvelopeTable {
     pub required: Option<bool>,
+    pub mode: Mode,
     pub max_iterations: Option<u64>,
     pub max_failures: Option<u64>,
     pub default_output_cap: Option<NonZeroU32>,
     pub estimate: Estimate,
     pub keys: Vec<KeyTable>,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Mode {
+    #[default]
+    Enforce,
+    Observe,
 }
 
 #[derive(Deserialize)]
@@ -197,6 +226,7 @@ pub(super) struct StoreTable {
     pub on_outage: OnOutage,
     pub retention: Option<Span>,
     pub max_workflows: Option<NonZeroUsize>,
+    pub decision_log: Option<Size>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

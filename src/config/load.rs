@@ -7,7 +7,7 @@ use std::time::Duration;
 use toml::Spanned;
 
 use super::error::{Problem, is_plain_word};
-use super::file::{File, KeyTable, RouteTable, ServerTable, TargetTable};
+use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, TargetTable};
 use super::sources::{Lookup, Sources};
 use super::{
     Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Secrets, Server, Timeouts, Upstream,
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::envelope::{self, Algorithm, Key};
 use crate::glob::Glob;
+use crate::policy::ReadOnlyTools;
 use crate::route::{RetryPolicy, Route, Routes, Target};
 use crate::{breaker, store};
 
@@ -76,6 +77,22 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         keys.push(key(table, sources)?);
     }
 
+    if let Some(name) = file.tenants.keys().find(|name| !envelope::is_name(name.get_ref())) {
+        return Err(Problem::at(name, "a tenant's name must be 1 to 200 letters, digits or ._:@-"));
+    }
+
+    let mut warnings = Vec::new();
+    let admin = &file.admin;
+    let admin_token =
+        match sources.secret("token", admin.token_env.as_ref(), admin.token_file.as_ref())? {
+            Lookup::Found(token) => Some(token),
+            Lookup::NotConfigured => None,
+            Lookup::Unset(why) => {
+                warnings.push(format!("the admin token is the one in the state folder: {why}"));
+                None
+            }
+        };
+
     let envelope = &file.envelope;
     let mut config = Config {
         server: server(&file.server, sources),
@@ -85,26 +102,36 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         retry: file.retry.over(RetryPolicy::default()),
         envelope: EnvelopePolicy {
             required: envelope.required.unwrap_or(true),
+            observes: envelope.mode == Mode::Observe,
             max_iterations: envelope.max_iterations.unwrap_or(10),
             max_failures: envelope.max_failures.unwrap_or(32),
             default_output_cap: envelope.default_output_cap.map_or(16_384, |cap| cap.get().into()),
             estimate: envelope.estimate,
         },
         keys,
+        admin_token,
+        read_only: ReadOnlyTools::with(file.tools.read_only.clone()),
+        loops: file.loops.clone(),
+        tenants: file
+            .tenants
+            .iter()
+            .map(|(name, tenant)| (name.get_ref().clone(), *tenant))
+            .collect(),
         upstreams,
         routes,
         prices: Prices::new(&file.prices),
         store: store::Policy {
             retention: file.store.retention.map_or(Duration::from_hours(7 * 24), |span| span.0),
             max_workflows: file.store.max_workflows.map_or(1_000_000, Into::into),
+            decision_log: file.store.decision_log.map_or(1 << 30, |size| size.0),
         },
         on_outage: file.store.on_outage,
         secrets: Secrets::default(),
-        warnings: Vec::new(),
+        warnings,
         fingerprint: sources.fingerprint(),
     };
     config.secrets = sources.take_secrets();
-    config.warnings = warnings(&config);
+    config.warnings.extend(doubts(&config));
     Ok(config)
 }
 
@@ -202,11 +229,14 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
     Ok(key.map_err(|invalid| wrong(&invalid))?.for_tenant(tenant))
 }
 
-fn warnings(config: &Config) -> Vec<String> {
+fn doubts(config: &Config) -> Vec<String> {
     let disabled = config.upstreams.iter().filter_map(|upstream| {
         Some(format!("upstream `{}` is disabled: {}", upstream.name, upstream.disabled.as_ref()?))
     });
     let mut warnings: Vec<_> = disabled.collect();
+    if config.envelope.observes {
+        warnings.push("`mode = \"observe\"`: limits are recorded, and none is enforced".into());
+    }
     if !config.envelope.required && !config.server.listen.ip().is_loopback() {
         warnings.push(
             "`required = false` lets anyone who can reach the port spend without limit".into(),

@@ -8,10 +8,12 @@ mod preset;
 mod prices;
 mod secret;
 mod sources;
+mod tenant;
 mod tls;
 mod units;
 mod upstream;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,7 +26,10 @@ pub use self::secret::{Secret, Secrets};
 pub use self::sources::{Fingerprint, clean_text};
 pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
 use crate::api::estimate::Estimate;
-use crate::envelope::Key;
+use crate::budget::{Chain, Link};
+use crate::clock::Timestamp;
+use crate::envelope::{Claims, Key};
+use crate::policy::{LoopPolicy, ReadOnlyTools};
 use crate::route::{RetryPolicy, Routes};
 use crate::store;
 
@@ -37,6 +42,11 @@ pub struct Config {
     pub envelope: EnvelopePolicy,
     /// Empty if the state folder's generated key is to be used.
     pub keys: Vec<Key>,
+    /// `None` if the state folder's generated token is to be used.
+    pub admin_token: Option<Secret>,
+    pub read_only: ReadOnlyTools,
+    pub loops: LoopPolicy,
+    tenants: HashMap<String, tenant::Tenant>,
     pub upstreams: Vec<Upstream>,
     pub routes: Routes,
     pub prices: Prices,
@@ -76,6 +86,8 @@ pub struct Timeouts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EnvelopePolicy {
     pub required: bool,
+    /// Whether limits are only recorded.
+    pub observes: bool,
     /// For envelopes with no ceiling at all.
     pub max_iterations: u64,
     pub max_failures: u64,
@@ -84,6 +96,17 @@ pub struct EnvelopePolicy {
 }
 
 impl Config {
+    /// The accounts that a call with these claims is charged to, with the limits in force for each.
+    pub fn chain(&self, claims: &Claims, now: Timestamp) -> Chain {
+        let (name, policy) = (claims.own.id.tenant(), &self.envelope);
+        let tenant = self.tenants.get(name).map(|tenant| tenant.link(name, now));
+        let workflows = claims.ancestors.iter().chain([&claims.own]).map(|link| Link {
+            limits: link.limits.or_defaults(policy.max_iterations, policy.max_failures),
+            ..link.clone()
+        });
+        tenant.into_iter().chain(workflows).collect()
+    }
+
     /// Puts back the settings that only a restart can change, and names those that differed.
     pub fn keep_fixed_settings_of(&mut self, running: &Self) -> Vec<&'static str> {
         fn keep<T: Clone + PartialEq>(new: &mut T, old: &T) -> bool {

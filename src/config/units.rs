@@ -68,6 +68,10 @@ pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duratio
     Wait::deserialize(deserializer).map(|wait| wait.0)
 }
 
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Size(#[serde(deserialize_with = "size")] pub usize);
+
 /// Bytes, as a number or with a decimal or binary unit.
 pub(super) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let bytes = match toml::Value::deserialize(deserializer)? {

@@ -1,21 +1,24 @@
 //! What an envelope says. Every error names the claim at fault.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
 use super::Invalid;
-use crate::budget::{Limits, Usd};
+use crate::budget::{AccountId, Limits, Link, Raise, Usd};
 use crate::clock::Timestamp;
 use crate::glob::Glob;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claims {
-    pub tenant: String,
-    pub workflow: String,
-    pub expires: Timestamp,
+    /// The workflow's own account, with the limits as they were signed.
+    pub own: Link,
+    /// The same for each ancestor, from the root down.
+    pub ancestors: Vec<Link>,
     pub not_before: Option<Timestamp>,
-    pub limits: Limits,
-    /// `None` allows every model.
+    /// `None` allows every model, or every tool.
     pub models: Option<Vec<Glob>>,
+    pub tools: Option<Arc<[Glob]>>,
     pub fallback: bool,
 }
 
@@ -32,13 +35,19 @@ impl Claims {
             }
             (named, bound) => named.or(bound).unwrap_or(DEFAULT_TENANT),
         };
+        let ancestors = fields.ancestors()?;
+        let workflow = fields.read("sub", NAME, |value| {
+            let is_named = |id: &&str| id.split('~').all(is_name);
+            value.as_str().filter(is_named).filter(|id| id.matches('~').count() == ancestors.len())
+        })?;
+        let id = AccountId::new(tenant, workflow.ok_or_else(|| missing("sub"))?);
+        let ancestors = ancestors.iter().zip(id.lineage()).map(|(terms, id)| terms.link(id));
         Ok(Self {
-            tenant: tenant.to_owned(),
-            workflow: fields.name("sub")?.ok_or_else(|| missing("sub"))?.to_owned(),
-            expires: fields.time("exp")?.ok_or_else(|| missing("exp"))?,
+            ancestors: ancestors.collect::<Result<_, _>>()?,
+            own: fields.link(id)?,
             not_before: fields.time("nbf")?,
-            limits: fields.limits()?,
             models: fields.globs("models")?,
+            tools: fields.globs("tools")?.map(Into::into),
             fallback: fields.flag("fallback")?.unwrap_or(true),
         })
     }
@@ -46,6 +55,17 @@ impl Claims {
     pub fn allows_model(&self, model: &str) -> bool {
         self.models.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(model)))
     }
+}
+
+/// Reads the body of a grant.
+pub fn parse_raise(body: &Map<String, Value>) -> Result<Raise, Invalid> {
+    let fields = Fields(body);
+    fields.only(&["iterations", "tokens", "usd"])?;
+    Ok(Raise {
+        iterations: fields.count("iterations")?.unwrap_or(0),
+        tokens: fields.count("tokens")?.unwrap_or(0),
+        usd: fields.dollars("usd")?.unwrap_or_default(),
+    })
 }
 
 /// Whether `text` can be a workflow's or a tenant's id.
@@ -60,7 +80,28 @@ pub fn is_name(text: &str) -> bool {
 pub(super) struct Fields<'a>(pub &'a Map<String, Value>);
 
 impl<'a> Fields<'a> {
-    pub fn limits(self) -> Result<Limits, Invalid> {
+    pub fn only(self, known: &[&str]) -> Result<(), Invalid> {
+        let Some(key) = self.0.keys().find(|key| !known.contains(&key.as_str())) else {
+            return Ok(());
+        };
+        let key: String = key.chars().take(64).collect();
+        Err(Invalid::new(format!("`{key}` is not known here; these are: {}", known.join(", "))))
+    }
+
+    fn link(self, id: AccountId) -> Result<Link, Invalid> {
+        let expires = self.time("exp")?.ok_or_else(|| missing("exp"))?;
+        Ok(Link { id, limits: self.limits()?, expires })
+    }
+
+    fn ancestors(self) -> Result<Vec<Self>, Invalid> {
+        let list = self.read("ancestors", "a list of at most 8 objects", |value| {
+            let list = value.as_array().filter(|list| list.len() <= MAX_DEPTH)?;
+            list.iter().map(|terms| terms.as_object().map(Self)).collect()
+        })?;
+        Ok(list.unwrap_or_default())
+    }
+
+    fn limits(self) -> Result<Limits, Invalid> {
         let is_typo = |key: &&String| key.starts_with("max_") && !CEILINGS.contains(&key.as_str());
         if let Some(typo) = self.0.keys().find(is_typo) {
             let typo: String = typo.chars().take(64).collect();
@@ -74,6 +115,10 @@ impl<'a> Fields<'a> {
             max_output_tokens: self.count("max_output_tokens")?,
             max_usd: self.dollars("max_usd")?,
             max_failures: self.count("max_failures")?,
+            read_only_from: self.count("read_only_from")?,
+            final_answer: self.flag("final_answer")?.unwrap_or(false),
+            rpm: None,
+            tpm: None,
         })
     }
 
@@ -100,9 +145,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn name(self, key: &str) -> Result<Option<&'a str>, Invalid> {
-        self.read(key, "1 to 200 letters, digits or ._:@-", |value| {
-            value.as_str().filter(|text| is_name(text))
-        })
+        self.read(key, NAME, |value| value.as_str().filter(|text| is_name(text)))
     }
 
     pub fn flag(self, key: &str) -> Result<Option<bool>, Invalid> {
@@ -132,7 +175,11 @@ fn missing(key: &str) -> Invalid {
 
 pub const DEFAULT_TENANT: &str = "default";
 
-const CEILINGS: [&str; 6] = [
+/// How many generations of children a workflow may have.
+pub(super) const MAX_DEPTH: usize = 8;
+const NAME: &str = "1 to 200 letters, digits or ._:@-";
+
+pub(super) const CEILINGS: [&str; 6] = [
     "max_iterations",
     "max_tokens",
     "max_input_tokens",

@@ -1,5 +1,6 @@
 //! Envelopes: signed claims that name a workflow and bound it. No I/O and no clock.
 
+mod child;
 mod claims;
 mod key;
 
@@ -9,7 +10,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT as BASE64;
 use serde_json::{Map, Value};
 
-pub use self::claims::{Claims, is_name};
+pub use self::child::Parent;
+pub use self::claims::{Claims, DEFAULT_TENANT, is_name, parse_raise};
 pub use self::key::{Algorithm, Key, generate_ed25519, generate_secret};
 
 /// The keys that envelopes are checked against, and the envelopes that have passed.

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 use proptest::sample::Index;
@@ -68,13 +66,13 @@ proptest! {
         for step in steps {
             match step {
                 Step::Reserve(ask) => {
-                    let levels: Vec<_> = accounts.iter().zip(&chain).map(|(account, limits)| Level { account, limits }).collect();
+                    let levels: Vec<_> = accounts.iter().zip(&chain).map(|(account, limits)| Level::new(account, limits)).collect();
                     match decide(&levels, &ask, now) {
                         Verdict::Grant(grant) => {
                             let cap = grant.output_cap.unwrap_or(ask.output);
                             assert!(ask.output.min(16) <= cap && cap <= ask.output);
                             assert_eq!(grant.hold.output_tokens, cap * ask.choices);
-                            accounts.iter_mut().for_each(|account| account.hold(grant.hold, now, Duration::ZERO));
+                            accounts.iter_mut().for_each(|account| account.hold(&grant, &ask, now));
                             holds.push(grant.hold);
                         }
                         Verdict::Wait { .. } => assert!(!holds.is_empty(), "it would wait for ever"),
@@ -100,7 +98,7 @@ proptest! {
                         ..release
                     };
                     let settlement = Settlement { release, charge, ..Settlement::default() };
-                    accounts.iter_mut().for_each(|account| account.settle(&settlement));
+                    accounts.iter_mut().for_each(|account| account.settle(&settlement, now));
                 }
                 Step::Settle(..) => {}
                 Step::Crash => {

@@ -1,15 +1,14 @@
 //! Everything that is settled before a target is chosen. A request refused here has spent nothing.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::HeaderName;
 use http::request::Parts;
 
-use super::credentials;
 use super::headers::Forwarded;
 use super::intake::{self, Encoding, Intake};
 use super::trail::Trail;
+use super::{credentials, tools};
 use crate::api::{self, Endpoint, Request};
 use crate::buffers::{Claim, Purpose};
 use crate::clock;
@@ -20,12 +19,13 @@ use crate::route::Delivery;
 
 /// A request that may go on to its route.
 pub(super) struct Admitted {
-    pub claims: Option<Arc<Claims>>,
     pub request: Request,
     /// Accounts for the request's index, as its body accounts for itself.
     pub index: Claim,
     pub forwarded: Forwarded,
     pub route: usize,
+    /// Set if its history ends in a loop that is to stop the workflow.
+    pub loop_length: Option<u64>,
     pub delivery: Delivery,
     pub deadline: Deadline,
     pub keep_alive: &'static [u8],
@@ -66,7 +66,8 @@ pub(super) async fn admit(
     if let Some(encoding) = encoding {
         bytes = encoding.decode(bytes, buffer()).await?;
     }
-    let request = intake::sized_work(bytes.len(), move || Request::parse(endpoint, bytes)).await?;
+    let mut request =
+        intake::sized_work(bytes.len(), move || Request::parse(endpoint, bytes)).await?;
     let mut index = buffers.claim(Purpose::Request);
     index.resize(request.index_size()).map_err(intake::overflow)?;
 
@@ -75,13 +76,15 @@ pub(super) async fn admit(
     if claims.as_ref().is_some_and(|claims| !claims.allows_model(model)) {
         let message =
             format!("This workflow's envelope does not allow model `{model}`. Do not retry.");
-        return Err(Refusal::new(Reason::ModelForbidden, message).at_limit("models"));
+        trail.enforce(Refusal::new(Reason::ModelForbidden, message).at_limit("models"))?;
     }
     let route = trail.route.ok_or_else(|| {
         let message =
             format!("No route serves model `{model}`. Ask for another, or add it under [routes].");
         Refusal::new(Reason::NoRoute, message)
     })?;
+
+    tools::restrict(trail, &mut request).await?;
 
     let first = &config.upstreams[config.routes[route].targets[0].upstream];
     let key = (first.auth == Auth::Passthrough).then(|| credentials::provider_key(trail, head));
@@ -91,7 +94,7 @@ pub(super) async fn admit(
         forwarded: Forwarded::from(head, key.flatten()),
         keep_alive: api::error::keep_alive(request.endpoint.api, &head.headers),
         heartbeat: first.timeouts.heartbeat,
-        claims,
+        loop_length: tools::find_loop(trail, &request),
         request,
         index,
         route,
@@ -118,7 +121,7 @@ impl Deadline {
                 })?;
             deadline = deadline.min(within(arrived, Duration::from_millis(millis), Source::Header));
         }
-        if let Some(left) = claims.map(|claims| claims.expires.since(clock::wall()))
+        if let Some(left) = claims.map(|claims| claims.own.expires.since(clock::wall()))
             && left < timeouts.total
         {
             deadline = deadline.min(within(clock::now(), left, Source::Envelope));

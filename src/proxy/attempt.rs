@@ -16,7 +16,7 @@ use super::meter::{End, Hold};
 use super::relay::Relay;
 use super::respond;
 use super::targets::Candidate;
-use crate::api::{Edits, Operation, ProviderError, Reader, Signal, Usage};
+use crate::api::{Edits, Operation, ProviderError, Reader, Screen, Signal, Usage};
 use crate::breaker::Outcome;
 use crate::budget::Spend;
 use crate::buffers::{Buffer, Overflow, Purpose};
@@ -29,6 +29,7 @@ pub(super) struct Attempt<'a> {
     pub call: &'a mut Call,
     pub candidate: &'a Candidate<'a>,
     pub reader: Reader,
+    pub screen: Option<Box<Screen>>,
     pub sent: Instant,
     /// `None` once the attempt has been closed.
     guards: Option<(Slot, Permit, Hold)>,
@@ -46,6 +47,7 @@ impl<'a> Attempt<'a> {
         let request = &call.admitted.request;
         let reader = Reader::new(request.endpoint.api, request.options.choices);
         Self {
+            screen: call.screen(),
             call,
             candidate,
             reader,
@@ -57,6 +59,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub async fn run(&mut self) -> Result<Answer, Failure> {
+        self.call.wind_down().await?;
         let timeouts = &self.candidate.settings.timeouts;
         let (limit, timeout) = match self.call.admitted.request.streams {
             true => (timeouts.headers, "headers").min((timeouts.first_content, "first_content")),
@@ -84,6 +87,14 @@ impl<'a> Attempt<'a> {
         self.candidate.upstream.meters.first_content.observe(waited.as_secs_f64());
         if let Some((_, permit, _)) = &mut self.guards {
             permit.confirm();
+        }
+    }
+
+    /// Fails if a complete answer has nothing left that the client may act on.
+    pub fn check_calls(&self) -> Result<(), Failure> {
+        match self.screen.as_deref().filter(|screen| screen.is_void()) {
+            Some(screen) => Err(Failure::Forbidden(Box::new(self.call.forbidden(screen)))),
+            None => Ok(()),
         }
     }
 
@@ -225,6 +236,7 @@ impl<'a> Attempt<'a> {
                 if self.operation().spends_tokens() {
                     self.confirm();
                 }
+                let body = self.screened(body)?;
                 self.succeed();
                 Ok(Answer::Whole(self.response(&reply, body).map(respond::whole)))
             }
@@ -234,6 +246,15 @@ impl<'a> Attempt<'a> {
             Signal::Unfinished => Err(Failure::Cut),
             _ => Err(Failure::Garbled),
         }
+    }
+
+    fn screened(&mut self, body: Bytes) -> Result<Bytes, Failure> {
+        let edited = self.screen.as_mut().and_then(|screen| screen.whole(&body));
+        self.check_calls()?;
+        let Some(pieces) = edited else { return Ok(body) };
+        let mut buffer = self.buffer();
+        pieces.iter().try_for_each(|piece| buffer.extend(piece))?;
+        Ok(buffer.take())
     }
 
     /// The status alone is enough to go on, so a body that is slow, huge or broken is done without.
@@ -307,9 +328,14 @@ impl<'a> Attempt<'a> {
         if self.reach != Reach::Unsent {
             slot.used(charge.tokens());
         }
-        self.call.meter.settle(hold, charge, end);
+        self.call.meter.settle(hold, (self.candidate.model, charge), end);
         self.candidate.upstream.meters.count(outcome, &usage, charge.usd);
 
+        let calls = self.screen.as_ref().map(|screen| screen.forbidden().count());
+        if calls > Some(0) {
+            let details = Details { calls, ..self.candidate.details() };
+            self.call.trail.record(Decision::Masked, "tool_forbidden", details);
+        }
         let details = Details {
             upstream: Some(&self.candidate.settings.name),
             model: Some(self.candidate.model),

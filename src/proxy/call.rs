@@ -5,7 +5,7 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 
 use super::admit::Admitted;
 use super::dispatch::Dispatch;
@@ -64,7 +64,7 @@ pub(super) enum Halt {
 impl Call {
     pub fn new(trail: Trail, admitted: Admitted) -> Box<Self> {
         let takes_iteration = admitted.request.endpoint.operation.takes_iteration();
-        let meter = Meter::new(&trail, admitted.claims.as_deref(), takes_iteration);
+        let meter = Meter::new(&trail, takes_iteration);
         Box::new(Self {
             trail,
             admitted,
@@ -110,6 +110,9 @@ impl Call {
         if let Some(iteration) = self.meter.iteration() {
             headers.insert(headers::ITERATION, iteration.into());
         }
+        if self.is_read_only() {
+            headers.insert(headers::READ_ONLY, HeaderValue::from_static("true"));
+        }
     }
 
     async fn stream(&mut self, outlet: Outlet) {
@@ -144,12 +147,25 @@ impl Call {
         let snapshot = Arc::clone(&self.trail.snapshot);
         let model = self.admitted.request.model.clone();
         let mut phase = self.trail.gateway.phase.subscribe();
+        let (gateway, account) = (Arc::clone(&self.trail.gateway), self.trail.account().cloned());
+        // Watched from before the first reservation, so that no kill falls between the two.
+        let killing = account.as_ref().map(|id| gateway.store.killing(id));
+        let killed = async {
+            match killing {
+                Some(killing) => killing.await,
+                None => pending().await,
+            }
+        };
         let mut dispatch = Dispatch::new(self, &snapshot, &model);
         tokio::select! {
             biased;
             () = departure => Err(Halt::ClientGone),
             result = dispatch.run() => result,
             () = clock::sleep_until(deadline.at) => Err(Halt::Interrupted(deadline.refusal())),
+            () = killed => {
+                let message = "Workflow killed: an operator has ended it. Do not retry.";
+                Err(Halt::Interrupted(Refusal::new(Reason::WorkflowKilled, message).at_limit("kill")))
+            }
             _ = phase.wait_for(|phase| *phase == Phase::Stopping) => {
                 let message = "The gateway is shutting down. Send the request again.";
                 Err(Halt::Interrupted(Refusal::new(Reason::Overloaded, message).at_limit("drain")))

@@ -10,7 +10,6 @@ use crate::clock;
 use crate::config::{KeyHeader, Secret};
 use crate::envelope::{Claims, is_token_like};
 use crate::refusal::{Reason, Refusal};
-use crate::store::AccountId;
 
 /// The caller's envelope, if it is genuine and current. `None` if there is none and none is required.
 pub(super) fn authenticate(
@@ -19,7 +18,7 @@ pub(super) fn authenticate(
 ) -> Result<Option<Arc<Claims>>, Refusal> {
     let claims = identify(trail, head)?;
     match &claims {
-        Some(claims) if clock::wall() >= claims.expires => Err(deadline_passed()),
+        Some(claims) if clock::wall() >= claims.own.expires => Err(deadline_passed()),
         _ => Ok(claims),
     }
 }
@@ -27,11 +26,7 @@ pub(super) fn authenticate(
 /// Like [`authenticate`], but an envelope that has expired still tells whose call this is.
 pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Claims>>, Refusal> {
     let required = trail.snapshot.config.envelope.required;
-    let token = match head.headers.get(ENVELOPE) {
-        Some(value) => Some(without_scheme(text(value))),
-        None => keys(head).find(|key| is_token_like(key)),
-    };
-    let Some(token) = token else {
+    let Some(token) = token(head) else {
         let is_providers = |key: &str| ["sk-", "AIza"].iter().any(|prefix| key.starts_with(prefix));
         return match keys(head).find(|key| !is_providers(key)) {
             _ if !required => Ok(None),
@@ -44,8 +39,16 @@ pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Cla
     if claims.not_before.is_some_and(|start| clock::wall() < start) {
         return Err(invalid("its `nbf` is still in the future"));
     }
-    trail.account = Some(AccountId::new(&claims.tenant, &claims.workflow));
+    trail.claims = Some(Arc::clone(&claims));
     Ok(Some(claims))
+}
+
+/// The credential that is meant as an envelope, not yet checked.
+pub(super) fn token(head: &Parts) -> Option<&str> {
+    match head.headers.get(ENVELOPE) {
+        Some(value) => Some(without_scheme(text(value))),
+        None => keys(head).find(|key| is_token_like(key)),
+    }
 }
 
 /// The caller's own provider key. An envelope is never one, whichever header it came in.
@@ -71,7 +74,7 @@ pub(super) fn deadline_passed() -> Refusal {
     Refusal::new(Reason::DeadlinePassed, message).at_limit("exp")
 }
 
-fn invalid(cause: impl std::fmt::Display) -> Refusal {
+pub(super) fn invalid(cause: impl std::fmt::Display) -> Refusal {
     let message =
         format!("The envelope is invalid: {cause}. `fuseline inspect` shows what it holds.");
     Refusal::new(Reason::EnvelopeInvalid, message)

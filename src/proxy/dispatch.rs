@@ -7,7 +7,7 @@ use super::call::{Answer, Call, Halt, Stage};
 use super::failure::{Failure, Next, Rejection};
 use super::meter::Reserved;
 use super::targets::{self, Candidate, Needs, Setback};
-use crate::budget::{Ask, Spend};
+use crate::budget::Ask;
 use crate::clock;
 use crate::gateway::Snapshot;
 use crate::refusal::{Reason, Refusal};
@@ -68,7 +68,7 @@ impl<'a> Dispatch<'a> {
                     }
                 }
                 Step::Wait { until, full } => {
-                    self.take_iteration().await?;
+                    self.gain_admission().await?;
                     self.has_waited = true;
                     match full.map(|target| &self.candidates[target].upstream.load) {
                         Some(load) => drop(clock::before(until, load.vacancy()).await),
@@ -76,7 +76,7 @@ impl<'a> Dispatch<'a> {
                     }
                 }
                 Step::GiveUp => {
-                    self.take_iteration().await?;
+                    self.gain_admission().await?;
                     self.note_passed_over(None, now);
                     let exhausted = || targets::exhausted(&self.candidates, &self.setbacks).into();
                     return Err(self.rejection.take().map_or_else(exhausted, Halt::Rejected));
@@ -112,7 +112,7 @@ impl<'a> Dispatch<'a> {
         };
 
         let ask = self.ask(target);
-        let hold = match self.call.meter.reserve(ask).await? {
+        let hold = match self.call.meter.reserve(ask, &self.call.trail).await? {
             Reserved::Granted(hold) => hold,
             Reserved::Busy(released) => {
                 drop((slot, permit));
@@ -146,6 +146,7 @@ impl<'a> Dispatch<'a> {
             matches!(next, Next::Relay | Next::LargerOrRelay | Next::ElsewhereOrRelay);
         match failure {
             Failure::ClientGone => return Err(Halt::ClientGone),
+            Failure::Forbidden(refusal) => return Err(Halt::Interrupted(*refusal)),
             Failure::Provider(rejection)
                 if next == Next::Relay || (is_for_caller && is_committed) =>
             {
@@ -182,13 +183,9 @@ impl<'a> Dispatch<'a> {
         let needs = Needs {
             request: &self.call.admitted.request,
             input_tokens: self.input_tokens,
-            allows_fallback: self
-                .call
-                .admitted
-                .claims
-                .as_ref()
-                .is_none_or(|claims| claims.fallback),
-            counts_dollars: self.call.meter.counts_dollars(),
+            allows_fallback: self.call.trail.claims.as_ref().is_none_or(|claims| claims.fallback),
+            counts_dollars: self.call.meter.counts_dollars()
+                && !self.snapshot.config.envelope.observes,
         };
         self.plan.rule_out(|target| {
             self.setbacks[target] = self.candidates[target].unfit(&needs);
@@ -198,16 +195,17 @@ impl<'a> Dispatch<'a> {
 
     /// Makes sure that the workflow may make this call at all, before it waits or is told that no
     /// target is available. A spent workflow must get its terminal refusal, not one that invites a retry.
-    async fn take_iteration(&mut self) -> Result<(), Refusal> {
-        if !self.call.meter.awaits_iteration() {
+    async fn gain_admission(&mut self) -> Result<(), Refusal> {
+        if !self.call.meter.awaits_admission() {
             return Ok(());
         }
         let cheapest = (0..self.candidates.len())
             .map(|target| self.ask(target))
             .min_by_key(|ask| ask.rates.output);
         let smallest = cheapest.map(Ask::at_its_smallest).unwrap_or_default();
-        if let Reserved::Granted(hold) = self.call.meter.reserve(smallest).await? {
-            self.call.meter.settle(hold, Spend::default(), None);
+        if let Reserved::Granted(hold) = self.call.meter.reserve(smallest, &self.call.trail).await?
+        {
+            self.call.meter.settle(hold, Default::default(), None);
         }
         Ok(())
     }
@@ -219,6 +217,7 @@ impl<'a> Dispatch<'a> {
             output: candidate
                 .wanted_output(request, self.snapshot.config.envelope.default_output_cap),
             choices: request.options.choices,
+            loop_length: self.call.admitted.loop_length,
             rates: candidate.rates(request, self.input_tokens),
             ..Ask::default()
         }

@@ -26,6 +26,8 @@ pub(super) enum Failure {
     Provider(Box<Rejection>),
     Overflow(Overflow),
     ClientGone,
+    /// The answer was complete, and called only tools that the workflow may not use.
+    Forbidden(Box<Refusal>),
 }
 
 /// An error that a provider reported.
@@ -84,6 +86,7 @@ impl Failure {
                 (Outcome::Failure, Next::Retry)
             }
             Self::Silent(_) => (Outcome::Failure, Next::Elsewhere),
+            Self::Forbidden(_) => (Outcome::Success, Next::Stop),
             // A caller can ask for a reply of any size, so that must not count against the target.
             Self::Overflow(Overflow::Body) => (Outcome::Neutral, Next::Elsewhere),
             Self::Provider(rejection) => judge_class(rejection.error.class, circumstances),
@@ -104,6 +107,7 @@ impl Failure {
             Self::Provider(rejection) => rejection.error.class.as_str(),
             Self::Overflow(Overflow::Body) => "reply_too_large",
             Self::ClientGone => "client_left",
+            Self::Forbidden(_) => "tool_forbidden",
         }
     }
 
@@ -151,6 +155,7 @@ impl fmt::Display for Failure {
             }
             Self::Overflow(Overflow::Total) => f.write_str("the gateway's buffers are full"),
             Self::ClientGone => f.write_str("the client left"),
+            Self::Forbidden(_) => f.write_str("the model called only forbidden tools"),
             Self::Provider(rejection) => {
                 f.write_str(&rejection.error.class.as_str().replace('_', " "))?;
                 rejection.error.status.map_or(Ok(()), |status| write!(f, " (HTTP {status})"))

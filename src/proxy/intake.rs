@@ -1,5 +1,6 @@
 //! Reads a request's body, within limits on its size, its pace and its expansion.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::time::Duration;
 
@@ -7,10 +8,13 @@ use bytes::Bytes;
 use http::{HeaderMap, header};
 use http_body_util::BodyExt as _;
 use hyper::body::{Body as _, Incoming};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use tokio::task::JoinError;
 
-use crate::buffers::{Buffer, Overflow};
+use crate::buffers::{Buffer, Overflow, Purpose};
 use crate::clock;
+use crate::gateway::Gateway;
 use crate::refusal::{Reason, Refusal};
 
 /// A body that has not been read yet.
@@ -47,6 +51,28 @@ impl Intake {
         }
         self.0 = None;
         Ok(buffer.take())
+    }
+
+    /// Reads the small JSON object that the gateway's own routes take. No body is an empty one.
+    pub async fn read_object(&mut self, gateway: &Gateway) -> Result<Map<String, Value>, Refusal> {
+        let patience = gateway.snapshot().config.limits.slow_client;
+        let body =
+            self.read(gateway.buffers.buffer(Purpose::Request, LARGEST_OBJECT), patience).await?;
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
+        if body.is_empty() {
+            return Ok(Map::new());
+        }
+        let wrong = |cause: &dyn std::fmt::Display| {
+            Refusal::invalid(format!("The body must be a JSON object: {cause}."))
+        };
+        // Member by member, so that a number too large to read is refused by its name.
+        let members: BTreeMap<String, &RawValue> =
+            serde_json::from_slice(body).map_err(|error| wrong(&error))?;
+        let read = |(key, raw): (String, &RawValue)| match serde_json::from_str(raw.get()) {
+            Ok(value) => Ok((key, value)),
+            Err(_) => Err(Refusal::invalid(format!("`{key}` is out of range."))),
+        };
+        members.into_iter().map(read).collect()
     }
 }
 
@@ -151,6 +177,7 @@ pub(super) fn overflow(overflow: Overflow) -> Refusal {
     }
 }
 
+const LARGEST_OBJECT: usize = 64 * 1024;
 const LARGEST_INLINE: usize = 1 << 20;
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);

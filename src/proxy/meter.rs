@@ -3,25 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::trail::Trail;
-use crate::budget::{Ask, Denial, Ending, Grant, Limit, Limits, Settlement, Spend, Usd};
+use crate::budget::{Ask, Chain, Denial, Ending, Grant, Settlement, Spend};
 use crate::clock;
-use crate::config::{EnvelopePolicy, OnOutage};
-use crate::envelope::Claims;
+use crate::config::OnOutage;
 use crate::gateway::Gateway;
-use crate::refusal::{Reason, Refusal};
-use crate::store::{Link, Reservation, StoreError};
+use crate::refusal::Refusal;
+use crate::store::{Reservation, StoreError};
+use crate::telemetry::{Decision, Details};
 
 /// If it is dropped before [`Meter::end`], the call was abandoned and keeps its iteration.
 pub(super) struct Meter {
     gateway: Arc<Gateway>,
     /// Empty if the call is not metered.
-    chain: SmallVec<[Link; 1]>,
+    chain: Chain,
     iteration: Iteration,
+    /// The call's first grant.
+    admission: Option<Grant>,
     cooldown: Duration,
-    on_outage: OnOutage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,8 +28,8 @@ enum Iteration {
     /// The call is of a kind that takes none.
     Free,
     Due,
-    Held(u64),
-    Settled(Option<u64>),
+    Held,
+    Settled,
 }
 
 /// How a call ended, as far as counting goes.
@@ -62,31 +61,27 @@ pub(super) enum Reserved {
 }
 
 impl Meter {
-    pub fn new(trail: &Trail, claims: Option<&Claims>, takes_iteration: bool) -> Self {
-        let config = &trail.snapshot.config;
-        let link = claims.zip(trail.account.clone()).map(|(claims, id)| Link {
-            id,
-            limits: with_defaults(claims.limits, &config.envelope),
-            expires: claims.expires,
-        });
+    pub fn new(trail: &Trail, takes_iteration: bool) -> Self {
         Self {
             gateway: Arc::clone(&trail.gateway),
-            chain: link.into_iter().collect(),
+            chain: trail.chain(),
             iteration: if takes_iteration { Iteration::Due } else { Iteration::Free },
-            cooldown: config.breaker.cooldown,
-            on_outage: config.on_outage,
+            admission: None,
+            cooldown: trail.snapshot.config.breaker.cooldown,
         }
+    }
+
+    /// The grant that gave the call its iteration.
+    pub fn admission(&self) -> Option<&Grant> {
+        self.admission.as_ref().filter(|grant| grant.hold.iterations > 0)
     }
 
     pub fn iteration(&self) -> Option<u64> {
-        match self.iteration {
-            Iteration::Held(number) | Iteration::Settled(Some(number)) => Some(number),
-            _ => None,
-        }
+        self.admission().map(|grant| grant.iteration)
     }
 
-    pub fn awaits_iteration(&self) -> bool {
-        self.iteration == Iteration::Due && !self.chain.is_empty()
+    pub fn awaits_admission(&self) -> bool {
+        self.admission.is_none() && !self.chain.is_empty()
     }
 
     pub fn counts_dollars(&self) -> bool {
@@ -94,34 +89,37 @@ impl Meter {
     }
 
     /// Reserves for one attempt. The call's first reservation also takes its iteration.
-    pub async fn reserve(&mut self, ask: Ask) -> Result<Reserved, Refusal> {
+    pub async fn reserve(&mut self, ask: Ask, trail: &Trail) -> Result<Reserved, Refusal> {
         if self.chain.is_empty() {
             return Ok(Reserved::Granted(Hold::default()));
         }
-        let ask =
-            Ask { iteration: self.iteration == Iteration::Due, cooldown: self.cooldown, ..ask };
+        let config = &trail.snapshot.config;
+        let ask = Ask {
+            opens: self.admission.is_none(),
+            iteration: self.iteration == Iteration::Due,
+            cooldown: self.cooldown,
+            observes: config.envelope.observes,
+            ..ask
+        };
         match self.gateway.store.reserve(&self.chain, &ask).await {
-            Ok(Reservation::Granted(Grant { hold, output_cap, iteration })) => {
-                if ask.iteration {
-                    self.iteration = Iteration::Held(iteration);
-                }
-                Ok(Reserved::Granted(Hold { amount: Spend { iterations: 0, ..hold }, output_cap }))
+            Ok(Reservation::Granted(grant)) => {
+                Ok(Reserved::Granted(self.accept(grant, &ask, trail)))
             }
             Ok(Reservation::Busy(released)) => Ok(Reserved::Busy(released)),
             Ok(Reservation::Denied(denial)) => Err(self.explain(denial)),
-            Err(StoreError::Unavailable) if self.on_outage == OnOutage::Allow => {
+            Err(StoreError::Unavailable) if config.on_outage == OnOutage::Allow => {
                 self.gateway.metrics.unmetered_calls.inc();
                 Ok(Reserved::Granted(Hold::default()))
             }
-            Err(error) => Err(store_refusal(error)),
+            Err(error) => Err(error.into()),
         }
     }
 
-    /// Ends an attempt, and in the same step the call if `end` is given.
-    pub fn settle(&mut self, hold: Hold, charge: Spend, end: Option<End>) {
-        let mut settlement = Settlement { release: hold.amount, charge, ending: None };
+    /// Ends an attempt on `model`, and in the same step the call if `end` is given.
+    pub fn settle(&mut self, hold: Hold, (model, charge): (&str, Spend), end: Option<End>) {
+        let mut settlement = Settlement { release: hold.amount, charge, model, ending: None };
         if let Some(end) = end
-            && matches!(self.iteration, Iteration::Due | Iteration::Held(_))
+            && matches!(self.iteration, Iteration::Due | Iteration::Held)
         {
             let held = u64::from(self.iteration != Iteration::Due);
             let is_returned = matches!(end, End::Unanswered | End::Unattempted);
@@ -134,64 +132,46 @@ impl Meter {
                 }
                 End::Abandoned | End::Unattempted => None,
             };
-            self.iteration = Iteration::Settled(self.iteration());
+            self.iteration = Iteration::Settled;
         }
-        if !self.chain.is_empty() && settlement != Settlement::default() {
+        if !self.chain.is_empty() && settlement != (Settlement { model, ..Settlement::default() }) {
             self.gateway.store.settle(&self.chain, &settlement);
         }
     }
 
     /// Ends the call. Only the first end counts.
     pub fn end(&mut self, end: End) {
-        self.settle(Hold::default(), Spend::default(), Some(end));
+        self.settle(Hold::default(), Default::default(), Some(end));
+    }
+
+    fn accept(&mut self, grant: Grant, ask: &Ask, trail: &Trail) -> Hold {
+        self.admission.get_or_insert(grant);
+        if ask.iteration {
+            self.iteration = Iteration::Held;
+        }
+        if let Some(denial) = grant.waived {
+            trail.observe(&self.explain(denial));
+        } else if ask.observes && grant.output_cap.is_some_and(|cap| cap < ask.output) {
+            let details = Details { output_cap: grant.output_cap, ..Details::default() };
+            trail.record(Decision::Observed, "clamped", details);
+        }
+        Hold {
+            amount: Spend { iterations: 0, ..grant.hold },
+            output_cap: grant.output_cap.filter(|_| !ask.observes),
+        }
     }
 
     fn explain(&self, denial: Denial) -> Refusal {
-        let (reason, limit) = match denial.limit {
-            Limit::Iterations => (Reason::IterationsSpent, "max_iterations"),
-            Limit::Failures => (Reason::FailuresSpent, "max_failures"),
-            Limit::Tokens => (Reason::TokensSpent, "max_tokens"),
-            Limit::InputTokens => (Reason::TokensSpent, "max_input_tokens"),
-            Limit::OutputTokens => (Reason::TokensSpent, "max_output_tokens"),
-            Limit::Usd => (Reason::UsdSpent, "max_usd"),
-        };
-        let show = |amount| match denial.limit {
-            Limit::Usd => Usd::from_nanos(amount).to_string(),
-            _ => amount.to_string(),
-        };
-        let (ceiling, spent) = (show(denial.ceiling), show(denial.spent));
-        let message = match denial.limit {
-            Limit::Failures => {
-                format!("Workflow stopped: {spent} calls in a row have failed ({limit} {ceiling}).")
-            }
-            Limit::Iterations => format!("Workflow budget spent: {limit} {ceiling} reached."),
-            _ => format!(
-                "Workflow budget spent: {spent} of {limit} {ceiling} is used, and this call does not fit."
-            ),
-        };
-        Refusal::new(reason, message + " Do not retry.").at_limit(limit)
+        Refusal::of_denial(
+            denial,
+            &self.chain[denial.level].id,
+            &self.chain[self.chain.len() - 1].id,
+        )
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
         self.end(End::Abandoned);
-    }
-}
-
-/// An envelope's limits, with the config's where it has none.
-pub(super) fn with_defaults(mut limits: Limits, policy: &EnvelopePolicy) -> Limits {
-    if !limits.has_ceiling() {
-        limits.max_iterations = Some(policy.max_iterations);
-    }
-    limits.max_failures.get_or_insert(policy.max_failures);
-    limits
-}
-
-pub(super) fn store_refusal(error: StoreError) -> Refusal {
-    let message = format!("The call cannot be metered: {error}. Try again shortly.");
-    match error {
-        StoreError::Unavailable => Refusal::new(Reason::StoreUnavailable, message),
-        StoreError::Full => Refusal::new(Reason::Overloaded, message).at_limit("max_workflows"),
     }
 }

@@ -8,6 +8,7 @@
 //! 4. [`attempt`] sends one request and settles what it cost.
 //! 5. [`relay`] passes a stream on, event by event, into the client's [`outlet`].
 //!
+//! The [`tools`] that a call may not use are taken out of its request and its reply on the way.
 //! Whatever goes wrong is a [`failure`], and every decision is noted on the call's [`trail`].
 
 mod admit;
@@ -24,6 +25,7 @@ mod outlet;
 mod relay;
 pub mod respond;
 mod targets;
+mod tools;
 mod trail;
 mod workflow;
 
@@ -38,7 +40,7 @@ use self::respond::Response;
 use self::trail::Trail;
 use crate::api::{Api, Endpoint};
 use crate::gateway::Gateway;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Kind, Reason, Refusal};
 
 /// Answers one request. `presence` is held for as long as work on it goes on.
 pub async fn handle(
@@ -79,6 +81,9 @@ pub async fn handle(
             Box::pin(models::list(&mut trail, &head, api)).await
         }
         (&Method::GET, "/fuseline/v1/workflow", _) => workflow::status(&mut trail, &head).await,
+        (&Method::POST, "/fuseline/v1/envelopes", _) => {
+            Box::pin(workflow::mint_child(&mut trail, &head, &mut body)).await
+        }
         _ => Err(Refusal::new(
             Reason::NotFound,
             "The gateway serves no such method and path. An OpenAI base URL ends in /v1; \
@@ -87,7 +92,13 @@ pub async fn handle(
     };
     match answered {
         Ok(response) => trail.stamp(response),
-        Err(refusal) => trail.refuse(api, &refusal),
+        Err(refusal) => {
+            // A workflow that is stopped at its first call must be there for a person to ask about.
+            if refusal.reason.kind() == Kind::Terminal && trail.claims.is_some() {
+                let _ = Box::pin(trail.gateway.store.enrol(&trail.chain())).await;
+            }
+            trail.refuse(api, &refusal)
+        }
     }
 }
 

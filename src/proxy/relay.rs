@@ -23,11 +23,13 @@ pub(super) struct Relay<'a, 'b> {
     attempt: &'a mut Attempt<'b>,
     reply: Reply,
     framer: Framer,
-    /// Accounts for the unfinished frame in the framer.
+    /// Accounts for the unfinished frame in the framer, and for the frames that the screen holds.
     partial: Claim,
     /// Events that have been read and not yet sent.
     pending: Buffer,
     has_content: bool,
+    /// Whether any of that content is among the events for the client.
+    shows_content: bool,
     /// When the model last showed progress. Pings are not progress.
     progressed: Instant,
 }
@@ -48,6 +50,7 @@ impl<'a, 'b> Relay<'a, 'b> {
             partial: trail.gateway.buffers.claim(Purpose::Reply),
             pending: attempt.buffer(),
             has_content: false,
+            shows_content: false,
             progressed: attempt.sent,
             attempt,
             reply,
@@ -55,7 +58,9 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     pub async fn run(mut self) -> Result<(), Failure> {
-        let flow = match self.follow().await {
+        let followed =
+            self.follow().await.and_then(|flow| self.attempt.check_calls().map(|()| flow));
+        let flow = match followed {
             Ok(flow) => flow,
             Err(failure) => return Err(Box::pin(self.wind_up(failure)).await),
         };
@@ -127,8 +132,10 @@ impl<'a, 'b> Relay<'a, 'b> {
         self.framer.push(chunk);
         while let Some(frame) = self.framer.next_frame().map_err(|_| Overflow::Body)? {
             let before = phase(self.attempt);
-            match self.attempt.reader.read_frame(&frame) {
-                Signal::End => return self.keep(&frame).map(|()| Flow::Ended),
+            let signal = self.attempt.reader.read_frame(&frame);
+            let is_content = signal == Signal::Content;
+            match signal {
+                Signal::End => return self.pass(frame, false).map(|()| Flow::Ended),
                 Signal::Content => {
                     flow = Flow::Progressed;
                     self.note_content();
@@ -145,9 +152,13 @@ impl<'a, 'b> Relay<'a, 'b> {
             if phase(self.attempt) != before {
                 flow = Flow::Progressed;
             }
-            self.keep(&frame)?;
+            self.pass(frame, is_content)?;
         }
-        self.partial.resize(self.framer.buffered())?;
+        let held = self.attempt.screen.as_ref().map_or(0, |screen| screen.held_bytes());
+        if held > self.attempt.call.trail.snapshot.config.limits.reply_body {
+            return Err(Overflow::Body.into());
+        }
+        self.partial.resize(self.framer.buffered() + held)?;
         Ok(flow)
     }
 
@@ -158,9 +169,23 @@ impl<'a, 'b> Relay<'a, 'b> {
             Signal::Error(error) => Err(self.provider_failure(*error, &rest)),
             Signal::Garbled | Signal::Unfinished => Ok(()),
             Signal::UsageOnly if self.attempt.call.admitted.request.options.omits_usage => Ok(()),
-            _ if self.attempt.reader.is_complete() => self.keep(&sse::terminated(&rest)),
+            _ if self.attempt.reader.is_complete() => self.pass(sse::terminated(rest), false),
             _ => Ok(()),
         }
+    }
+
+    /// Queues an event for the client, once any tool calls in it and before it are known to be allowed.
+    fn pass(&mut self, frame: Bytes, is_content: bool) -> Result<(), Failure> {
+        let Some(screen) = &mut self.attempt.screen else {
+            self.shows_content |= is_content;
+            return self.keep(&frame);
+        };
+        screen.push(frame, is_content);
+        while let Some(passed) = screen.pop() {
+            self.shows_content |= passed.is_content;
+            self.pending.extend(&passed.frame)?;
+        }
+        Ok(())
     }
 
     fn keep(&mut self, frame: &[u8]) -> Result<(), Failure> {
@@ -200,7 +225,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     fn is_live(&self) -> bool {
-        self.has_content && self.attempt.call.admitted.delivery == Delivery::Live
+        self.shows_content && self.attempt.call.admitted.delivery == Delivery::Live
     }
 
     /// From here on no other attempt can follow, so what was kept for one is let go.
@@ -226,7 +251,8 @@ impl<'a, 'b> Relay<'a, 'b> {
         let Some(outlet) = call.outlet.as_mut().filter(|_| !self.pending.is_empty()) else {
             return Ok(());
         };
-        call.next_sequence = reader.next_sequence();
+        let dropped = self.attempt.screen.as_ref().map_or(0, |screen| screen.dropped());
+        call.next_sequence = reader.next_sequence().saturating_sub(dropped);
         if reader.is_complete() {
             outlet.outlast_client();
         }
@@ -259,7 +285,9 @@ impl<'a, 'b> Relay<'a, 'b> {
                     self.attempt.reader.read_frame(&frame),
                     Signal::Error(_) | Signal::Garbled
                 );
-            if !spoils && (self.pending.len() + frame.len() > limit || self.keep(&frame).is_err()) {
+            if !spoils
+                && (self.pending.len() + frame.len() > limit || self.pass(frame, false).is_err())
+            {
                 return;
             }
         }

@@ -7,18 +7,19 @@ use http::HeaderValue;
 use super::headers::REQUEST_ID;
 use super::respond::{self, Response};
 use crate::api::Api;
+use crate::budget::{AccountId, Chain};
 use crate::clock;
+use crate::envelope::Claims;
 use crate::gateway::{Gateway, Snapshot};
 use crate::refusal::{Kind, Reason, Refusal};
-use crate::store::AccountId;
-use crate::telemetry::{CallOutcome, Decision, Details, Record, RequestId, RouteMeters, log};
+use crate::telemetry::{CallOutcome, Decision, Details, RequestId, RouteMeters};
 
 pub(super) struct Trail {
     pub gateway: Arc<Gateway>,
     pub snapshot: Arc<Snapshot>,
     pub id: RequestId,
     /// Set once the envelope has been verified.
-    pub account: Option<AccountId>,
+    pub claims: Option<Arc<Claims>>,
     /// Set once the model has been matched.
     pub route: Option<usize>,
 }
@@ -29,25 +30,37 @@ impl Trail {
             snapshot: gateway.snapshot(),
             gateway,
             id: RequestId::random(),
-            account: None,
+            claims: None,
             route: None,
         }
     }
 
+    pub fn account(&self) -> Option<&AccountId> {
+        self.claims.as_ref().map(|claims| &claims.own.id)
+    }
+
+    /// Empty if the request has no envelope.
+    pub fn chain(&self) -> Chain {
+        let chain = |claims| self.snapshot.config.chain(claims, clock::wall());
+        self.claims.as_deref().map(chain).unwrap_or_default()
+    }
+
     pub fn record(&self, decision: Decision, reason: &'static str, details: Details<'_>) {
-        if !tracing::enabled!(tracing::Level::INFO) {
-            return;
+        self.gateway.record((self.account(), self.id), decision, reason, details);
+    }
+
+    /// Records a refusal that was not made, because limits are only observed.
+    pub fn observe(&self, refusal: &Refusal) {
+        self.record(Decision::Observed, refusal.reason.as_str(), details(refusal));
+    }
+
+    /// Refuses, unless limits are only observed.
+    pub fn enforce(&self, refusal: Refusal) -> Result<(), Refusal> {
+        if !self.snapshot.config.envelope.observes {
+            return Err(refusal);
         }
-        let record = Record {
-            at: clock::wall(),
-            tenant: self.account.as_ref().map(AccountId::tenant),
-            workflow: self.account.as_ref().map(AccountId::workflow),
-            request_id: self.id,
-            decision,
-            reason,
-            details,
-        };
-        log::write_line(&record.to_line());
+        self.observe(&refusal);
+        Ok(())
     }
 
     pub fn meters(&self) -> &RouteMeters {
@@ -67,11 +80,7 @@ impl Trail {
         };
         self.meters().count(outcome);
         self.gateway.metrics.count_refusal(refusal.reason);
-        self.record(
-            decision,
-            refusal.reason.as_str(),
-            Details { limit: refusal.limit, ..Details::default() },
-        );
+        self.record(decision, refusal.reason.as_str(), details(refusal));
     }
 
     pub fn refuse(&self, api: Api, refusal: &Refusal) -> Response {
@@ -87,4 +96,9 @@ impl Trail {
     pub fn id_header(&self) -> HeaderValue {
         HeaderValue::from_str(self.id.as_str()).expect("hex digits are a valid header value")
     }
+}
+
+fn details(refusal: &Refusal) -> Details<'_> {
+    let ancestor = refusal.ancestor.as_ref().map(AccountId::workflow);
+    Details { limit: refusal.limit, ancestor, ..Details::default() }
 }

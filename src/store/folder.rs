@@ -37,6 +37,10 @@ impl StateFolder {
         self.secret("signing.key")
     }
 
+    pub fn admin_token(&self) -> anyhow::Result<Secret> {
+        self.secret("admin.token")
+    }
+
     /// Makes this process the folder's only server, for as long as the file stays open.
     pub(super) fn lock(&self) -> anyhow::Result<File> {
         let file = File::create(self.path.join("LOCK"))?;

@@ -6,21 +6,23 @@
 mod embedded;
 pub mod folder;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::broadcast;
 use tokio::sync::futures::OwnedNotified;
 
-use self::embedded::Ledger;
 pub use self::embedded::OnDamage;
+use self::embedded::{DecisionLog, Ledger};
 use self::folder::StateFolder;
-use crate::budget::{Account, Ask, Denial, Grant, Limits, Settlement};
-use crate::clock::{self, Timestamp};
+use crate::budget::{Account, AccountId, Ask, Denial, Grant, Link, Raise, Settlement};
+use crate::clock;
 
 pub struct Store {
     ledger: Arc<Ledger>,
+    decisions: Arc<DecisionLog>,
+    kills: broadcast::Sender<AccountId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,14 +30,16 @@ pub struct Policy {
     /// How long an account outlives the latest `exp` seen for it.
     pub retention: Duration,
     pub max_workflows: usize,
+    /// The most bytes of decision records that are kept.
+    pub decision_log: usize,
 }
 
-/// One account of a chain, with the terms that the call's envelope sets for it.
+/// Which workflows to list, in the order of their ids.
 #[derive(Clone, Debug)]
-pub struct Link {
-    pub id: AccountId,
-    pub limits: Limits,
-    pub expires: Timestamp,
+pub struct Listing {
+    pub tenant: Option<String>,
+    pub after: Option<String>,
+    pub limit: usize,
 }
 
 pub enum Reservation {
@@ -47,7 +51,7 @@ pub enum Reservation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
-    #[error("the store cannot record spending")]
+    #[error("the store is unavailable")]
     Unavailable,
     #[error("the store holds `max_workflows` accounts")]
     Full,
@@ -55,7 +59,11 @@ pub enum StoreError {
 
 impl Store {
     pub fn open(folder: &StateFolder, policy: Policy, on_damage: OnDamage) -> anyhow::Result<Self> {
-        Ok(Self { ledger: Ledger::open(folder, policy, on_damage)? })
+        Ok(Self {
+            ledger: Ledger::open(folder, policy, on_damage)?,
+            decisions: DecisionLog::open(folder.subfolder("decisions")?, policy.decision_log)?,
+            kills: broadcast::Sender::new(256),
+        })
     }
 
     /// Holds what `ask` needs in every account of `chain`, or in none. A granted reservation has
@@ -64,16 +72,75 @@ impl Store {
         self.ledger.reserve(chain, ask, clock::wall())
     }
 
-    pub fn settle(&self, chain: &[Link], settlement: &Settlement) {
-        self.ledger.settle(chain, settlement);
+    pub fn settle(&self, chain: &[Link], settlement: &Settlement<'_>) {
+        self.ledger.settle(chain, settlement, clock::wall());
     }
 
-    pub async fn account(&self, id: &AccountId) -> Result<Option<Account>, StoreError> {
-        Ok(self.ledger.account(id))
+    /// Makes a workflow known before it has spent anything, so that it can be shown and killed.
+    pub async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
+        self.ledger.enrol(chain)
+    }
+
+    /// The accounts from the root of a workflow's tree down to its own. `None` if it has none.
+    pub async fn lineage(&self, id: &AccountId) -> Result<Vec<Option<Account>>, StoreError> {
+        Ok(id.lineage().map(|id| self.ledger.account(&id)).collect())
+    }
+
+    pub async fn list(&self, listing: Listing) -> Result<Vec<AccountId>, StoreError> {
+        let ledger = Arc::clone(&self.ledger);
+        blocking(move || Ok(ledger.list(&listing))).await
+    }
+
+    /// Says whether there is such a workflow.
+    pub async fn raise(&self, id: &AccountId, by: Raise) -> Result<bool, StoreError> {
+        Ok(self.ledger.amend(id, |account| account.raise(by)))
+    }
+
+    /// Says whether there is such a workflow.
+    pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
+        let exists = self.ledger.amend(id, |account| account.killed = true);
+        if exists {
+            let _ = self.kills.send(id.clone());
+        }
+        Ok(exists)
+    }
+
+    /// Resolves when this workflow or an ancestor is killed, from the time of this call on.
+    pub fn killing<'a>(&'a self, id: &'a AccountId) -> impl Future<Output = ()> + 'a {
+        let mut kills = self.kills.subscribe();
+        async move {
+            loop {
+                let is_killed = match kills.recv().await {
+                    Ok(killed) => id.is_within(&killed),
+                    // Some were missed.
+                    Err(_) => Box::pin(self.lineage(id))
+                        .await
+                        .iter()
+                        .flatten()
+                        .flatten()
+                        .any(|it| it.killed),
+                };
+                if is_killed {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Keeps one line of JSON among a workflow's latest. It never waits.
+    pub fn record(&self, id: &AccountId, line: &[u8]) {
+        self.decisions.append(id, line, clock::wall());
+    }
+
+    /// A workflow's latest records, oldest first. Each has a `seq` above that of the one before.
+    pub async fn decisions(&self, id: &AccountId) -> Result<Vec<Value>, StoreError> {
+        let (decisions, id) = (Arc::clone(&self.decisions), id.clone());
+        blocking(move || decisions.read(&id)).await
     }
 
     pub fn set_policy(&self, policy: Policy) {
         self.ledger.set_policy(policy);
+        self.decisions.set_capacity(policy.decision_log);
     }
 
     pub fn is_available(&self) -> bool {
@@ -87,29 +154,12 @@ impl Store {
     /// Puts everything on disk. It blocks, and is for shutdown.
     pub fn flush(&self) {
         self.ledger.sync();
+        self.decisions.flush();
     }
 }
 
-/// `tenant/workflow`. Neither part can hold a slash.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct AccountId(Arc<str>);
-
-impl AccountId {
-    pub fn new(tenant: &str, workflow: &str) -> Self {
-        Self([tenant, "/", workflow].concat().into())
-    }
-
-    pub fn tenant(&self) -> &str {
-        self.0.split_once('/').map_or("", |(tenant, _)| tenant)
-    }
-
-    pub fn workflow(&self) -> &str {
-        self.0.split_once('/').map_or("", |(_, workflow)| workflow)
-    }
-}
-
-impl fmt::Display for AccountId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work).await.ok().and_then(Result::ok).ok_or(StoreError::Unavailable)
 }

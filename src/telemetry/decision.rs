@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::budget::Usd;
+use crate::budget::{Raise, Usd};
 use crate::clock::Timestamp;
 
 #[derive(Serialize)]
@@ -34,6 +34,10 @@ pub enum Decision {
     Clamped,
     Failed,
     Held,
+    Masked,
+    Observed,
+    Granted,
+    Killed,
 }
 
 /// Declares a struct of optional fields, of which only those that are set are written.
@@ -57,6 +61,13 @@ sparse! {
         status: u16,
         /// The claim or setting that tripped.
         limit: &'a str,
+        /// The ancestor whose limit that is.
+        ancestor: &'a str,
+        /// Tools that were taken out of a request.
+        tools: &'a [String],
+        /// A count of tool calls: those kept from the client, or those in a cycle.
+        calls: usize,
+        grant: Raise,
         output_cap: u64,
         input_tokens: u64,
         output_tokens: u64,

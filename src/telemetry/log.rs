@@ -48,8 +48,7 @@ pub fn init(default: LevelFilter) {
 pub fn write_line(line: &[u8]) {
     let mut pending = PENDING.lock();
     if pending.len() + line.len() > MAX_PENDING {
-        DROPPED.fetch_add(1, Ordering::Relaxed);
-        return;
+        return count_dropped(1);
     }
     pending.extend_from_slice(line);
     ARRIVED.notify_one();
@@ -63,6 +62,10 @@ pub fn flush() {
         done.send(())
     });
     let _ = finished.recv_timeout(Duration::from_secs(1));
+}
+
+pub fn count_dropped(lines: u64) {
+    DROPPED.fetch_add(lines, Ordering::Relaxed);
 }
 
 pub(super) fn take_dropped() -> u64 {

@@ -142,12 +142,12 @@ fn is_field_byte(byte: &u8) -> bool {
 }
 
 /// The last bytes of a stream, with the blank line without which a client would drop their event.
-pub fn terminated(rest: &[u8]) -> Cow<'_, [u8]> {
-    match Event::parse(rest) {
+pub fn terminated(rest: Bytes) -> Bytes {
+    match Event::parse(&rest) {
         Event::Data { data, .. } if data.starts_with(b"{") => {
             [rest.trim_ascii_end(), b"\n\n"].concat().into()
         }
-        _ => rest.into(),
+        _ => rest,
     }
 }
 

@@ -16,8 +16,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::budget::Account;
-use crate::store::AccountId;
+use crate::budget::{Account, AccountId};
 
 pub(super) struct Journal {
     folder: PathBuf,

@@ -5,24 +5,27 @@
 //!
 //! Locks are taken in one order: a chain's accounts from the outermost in, and then the journal.
 
+mod decisions;
 mod journal;
 mod upkeep;
 
+use std::collections::BinaryHeap;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::Context as _;
 use dashmap::{DashMap, Entry};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
+pub(super) use self::decisions::DecisionLog;
 use self::journal::Journal;
 pub use self::journal::OnDamage;
 use super::folder::StateFolder;
-use super::{AccountId, Link, Policy, Reservation, StoreError};
-use crate::budget::{self, Account, Ask, Level, Settlement, Verdict};
+use super::{Listing, Policy, Reservation, StoreError};
+use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Verdict};
 use crate::clock::Timestamp;
 
 pub(super) struct Ledger {
@@ -79,26 +82,25 @@ impl Ledger {
         now: Timestamp,
     ) -> Result<Reservation, StoreError> {
         let slots = chain.iter().map(|link| self.slot(link)).collect::<Result<Chain<_>, _>>()?;
-        let mut slots: Chain<_> = slots.iter().map(|slot| slot.lock()).collect();
-        for (slot, link) in slots.iter_mut().zip(chain) {
-            slot.unwritten |= slot.account.present(&link.limits, link.expires);
-        }
+        let mut slots = present(&slots, chain);
 
         let levels = slots.iter().zip(chain);
-        let levels: Chain<_> = levels
-            .map(|(slot, link)| Level { account: &slot.account, limits: &link.limits })
-            .collect();
+        let levels: Chain<_> =
+            levels.map(|(slot, link)| Level::new(&slot.account, &link.limits)).collect();
         let verdict = budget::decide(&levels, ask, now);
         drop(levels);
+        if let Some(own) = slots.last_mut() {
+            own.unwritten |= own.account.remember(&verdict, ask, chain.len());
+        }
 
         match verdict {
             Verdict::Grant(grant) => {
                 for slot in &mut slots {
-                    slot.account.hold(grant.hold, now, ask.cooldown);
+                    slot.account.hold(&grant, ask, now);
                 }
                 self.write(chain, &mut slots).inspect_err(|_| {
                     let undo = Settlement { release: grant.hold, ..Settlement::default() };
-                    slots.iter_mut().for_each(|slot| slot.account.settle(&undo));
+                    slots.iter_mut().for_each(|slot| slot.account.settle(&undo, now));
                 })?;
                 Ok(Reservation::Granted(grant))
             }
@@ -117,7 +119,7 @@ impl Ledger {
         }
     }
 
-    pub fn settle(&self, chain: &[Link], settlement: &Settlement) {
+    pub fn settle(&self, chain: &[Link], settlement: &Settlement<'_>, now: Timestamp) {
         // An account that holds a reservation is never swept, so these exist.
         let Some(slots) =
             chain.iter().map(|link| self.find(&link.id)).collect::<Option<Chain<_>>>()
@@ -126,13 +128,48 @@ impl Ledger {
         };
         let mut slots: Chain<_> = slots.iter().map(|slot| slot.lock()).collect();
         for slot in &mut slots {
-            slot.account.settle(settlement);
-            if let Some(waiters) = slot.waiters.take() {
-                waiters.notify_waiters();
-            }
+            slot.account.settle(settlement, now);
+            slot.wake();
         }
         // The charge stands in memory either way, and upkeep writes it once the disk allows.
         let _ = self.write(chain, &mut slots);
+    }
+
+    pub fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
+        let slots = chain.iter().map(|link| self.slot(link)).collect::<Result<Chain<_>, _>>()?;
+        let mut slots = present(&slots, chain);
+        if slots.iter().any(|slot| slot.unwritten) { self.write(chain, &mut slots) } else { Ok(()) }
+    }
+
+    /// Changes an account if it exists. As with a charge, the change stands whether or not the disk
+    /// takes it at once.
+    pub fn amend(&self, id: &AccountId, change: impl FnOnce(&mut Account)) -> bool {
+        let Some(slot) = self.find(id) else { return false };
+        let mut slot = slot.lock();
+        change(&mut slot.account);
+        slot.wake();
+        let written = self.journal.append([(id, &slot.account)]);
+        slot.unwritten = written.map_err(|error| self.fell_behind(&error)).is_err();
+        true
+    }
+
+    /// It visits every account, and holds only one page.
+    pub fn list(&self, listing: &Listing) -> Vec<AccountId> {
+        let mut page = BinaryHeap::new();
+        for entry in &self.accounts {
+            let id = entry.key();
+            let is_wanted = listing.after.as_ref().is_none_or(|after| id.as_str() > after.as_str())
+                && (page.len() < listing.limit || page.peek().is_some_and(|last| id < last))
+                && listing.tenant.as_ref().is_none_or(|tenant| id.tenant() == tenant)
+                && !id.is_tenants();
+            if is_wanted {
+                page.push(id.clone());
+                if page.len() > listing.limit {
+                    page.pop();
+                }
+            }
+        }
+        page.into_sorted_vec()
     }
 
     pub fn account(&self, id: &AccountId) -> Option<Account> {
@@ -173,11 +210,7 @@ impl Ledger {
     }
 
     /// Journals a chain's accounts as one record.
-    fn write(
-        &self,
-        chain: &[Link],
-        slots: &mut [parking_lot::MutexGuard<'_, Slot>],
-    ) -> Result<(), StoreError> {
+    fn write(&self, chain: &[Link], slots: &mut [MutexGuard<'_, Slot>]) -> Result<(), StoreError> {
         let images = chain.iter().zip(&*slots).map(|(link, slot)| (&link.id, &slot.account));
         let written = self.journal.append(images);
         for slot in slots {
@@ -192,4 +225,22 @@ impl Ledger {
         }
         StoreError::Unavailable
     }
+}
+
+impl Slot {
+    fn wake(&mut self) {
+        if let Some(waiters) = self.waiters.take() {
+            waiters.notify_waiters();
+        }
+    }
+}
+
+/// Locks a chain's accounts, and notes in each the terms that are presented for it.
+fn present<'a>(slots: &'a [Arc<Mutex<Slot>>], chain: &[Link]) -> Chain<MutexGuard<'a, Slot>> {
+    let lock = |(slot, link): (&'a Arc<Mutex<Slot>>, &Link)| {
+        let mut slot = slot.lock();
+        slot.unwritten |= slot.account.present(&link.limits, link.expires);
+        slot
+    };
+    slots.iter().zip(chain).map(lock).collect()
 }

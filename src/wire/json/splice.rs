@@ -46,6 +46,54 @@ impl<'a> Splice<'a> {
         }
     }
 
+    /// Removes an array's item, or the member of an object whose key is `child`.
+    pub fn remove_child(&mut self, container: Value<'a>, child: Value<'a>) {
+        self.reshape(container).removed.push(child.span().start);
+    }
+
+    /// Removes the items that `keep` rejects, and returns how many are left.
+    pub fn retain(
+        &mut self,
+        array: Value<'a>,
+        mut keep: impl FnMut(&mut Self, Value<'a>) -> bool,
+    ) -> usize {
+        let mut kept = 0;
+        for item in array.items() {
+            if keep(self, item) {
+                kept += 1;
+            } else {
+                self.remove_child(array, item);
+            }
+        }
+        kept
+    }
+
+    pub fn push(&mut self, array: Value<'a>, json: impl Into<String>) {
+        if array.is_array() {
+            self.reshape(array).added.push(json.into());
+        }
+    }
+
+    /// Puts an item before the others. Of several, only the last is kept.
+    pub fn prepend(&mut self, array: Value<'a>, json: impl Into<String>) {
+        if array.is_array() {
+            self.reshape(array).leading = Some(json.into());
+        }
+    }
+
+    /// Adds text to the end of a string.
+    pub fn append(&mut self, string: Value<'a>, text: &str) {
+        if string.is_string() {
+            let end = string.span().end;
+            self.replacements
+                .push(Edit { span: end - 1..end, text: Bytes::from(quote(text)).slice(1..) });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.replacements.is_empty() && self.containers.is_empty()
+    }
+
     /// The edited document, as slices of `original` and the inserted texts.
     pub fn apply(self, original: &Bytes) -> Vec<Bytes> {
         let mut edits = self.replacements;
@@ -71,7 +119,8 @@ impl<'a> Splice<'a> {
     }
 
     fn reshape(&mut self, container: Value<'a>) -> &mut Reshape<'a> {
-        let unchanged = Reshape { container, removed: Vec::new(), added: Vec::new() };
+        let unchanged =
+            Reshape { container, removed: Vec::new(), leading: None, added: Vec::new() };
         self.containers.entry(container.span().start).or_insert(unchanged)
     }
 }
@@ -87,6 +136,7 @@ struct Reshape<'a> {
     container: Value<'a>,
     /// The offsets at which the removed children start.
     removed: Vec<usize>,
+    leading: Option<String>,
     added: Vec<String>,
 }
 
@@ -110,6 +160,12 @@ impl Reshape<'_> {
             }
         }
 
+        if let Some(leading) = self.leading {
+            let bracket = self.container.span().start;
+            let text = format!("[{leading}{}", if any_kept { "," } else { "" });
+            edits.push(Edit { span: bracket..bracket + 1, text: text.into() });
+            any_kept = true;
+        }
         if !self.added.is_empty() {
             let bracket = self.container.span().end - 1;
             let text = format!("{}{}", if any_kept { "," } else { "" }, self.added.join(","));
@@ -147,5 +203,20 @@ mod tests {
             splice.set(root, "d", "4");
         });
         assert_eq!(replaced_all, r#"{"d":4}"#);
+    }
+
+    #[test]
+    fn arrays_gain_and_lose_items_at_both_ends() {
+        for (kept, expected) in [("a", r#"[0,"a\n",9]"#), ("b", r#"[0,"b\n",9]"#), ("", "[0,9]")] {
+            let result = edited(r#"["a","b"]"#, |splice, root| {
+                splice.retain(root, |splice, item| {
+                    splice.append(item, "\n");
+                    item.is(kept)
+                });
+                splice.prepend(root, "0");
+                splice.push(root, "9");
+            });
+            assert_eq!(result, expected);
+        }
     }
 }

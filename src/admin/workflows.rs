@@ -1,0 +1,97 @@
+//! Minting, showing, killing and granting.
+
+use serde_json::{Map, Value, json};
+
+use super::page::{LARGEST_PAGE, Query, USUAL_PAGE, page, text};
+use crate::budget::AccountId;
+use crate::envelope::{self, Invalid, is_name};
+use crate::gateway::Gateway;
+use crate::refusal::{Reason, Refusal};
+use crate::store::Listing;
+use crate::telemetry::{Decision, Details, RequestId};
+use crate::{clock, status};
+
+pub(super) fn id(tenant: &str, workflow: &str) -> Result<AccountId, Refusal> {
+    let is_valid = is_name(tenant) && workflow.split('~').all(is_name);
+    is_valid.then(|| AccountId::new(tenant, workflow)).ok_or_else(unknown)
+}
+
+pub(super) async fn mint(gateway: &Gateway, claims: &Map<String, Value>) -> Result<Value, Refusal> {
+    let snapshot = gateway.snapshot();
+    let wrong = |cause: Invalid| Refusal::invalid(format!("The envelope cannot be made: {cause}."));
+    let envelope = snapshot.keyring.mint(claims).map_err(wrong)?;
+    let claims = snapshot.keyring.verify(&envelope).map_err(wrong)?;
+    gateway.store.enrol(&snapshot.config.chain(&claims, clock::wall())).await?;
+    Ok(json!({ "envelope": envelope }))
+}
+
+pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
+    let limit = query.limit(USUAL_PAGE)?;
+    let after = query.cursor(|cursor| cursor.contains('/').then(|| cursor.to_owned()))?;
+    let listing = Listing { tenant: query.get("tenant").map(Into::into), after, limit: limit + 1 };
+    let mut items = Vec::new();
+    for id in gateway.store.list(listing).await? {
+        items.extend(find(gateway, &id).await?);
+    }
+    Ok(page("workflows", items, limit, |last| {
+        format!("{}/{}", text(last, "tenant"), text(last, "workflow"))
+    }))
+}
+
+pub(super) async fn status(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
+    find(gateway, id).await?.ok_or_else(unknown)
+}
+
+pub(super) async fn decisions(
+    gateway: &Gateway,
+    id: &AccountId,
+    query: &Query,
+) -> Result<Value, Refusal> {
+    let (limit, after) =
+        (query.limit(LARGEST_PAGE)?, query.cursor(|cursor| cursor.parse::<u64>().ok())?);
+    let mut records = gateway.store.decisions(id).await?;
+    if records.is_empty() {
+        status(gateway, id).await?;
+    }
+    records.retain(|record| record["seq"].as_u64() > after);
+    Ok(page("decisions", records, limit, |last| last["seq"].to_string()))
+}
+
+pub(super) async fn kill(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
+    if gateway.store.kill(id).await? {
+        gateway.record(
+            (Some(id), RequestId::random()),
+            Decision::Killed,
+            "operator",
+            Details::default(),
+        );
+    }
+    status(gateway, id).await
+}
+
+pub(super) async fn grant(
+    gateway: &Gateway,
+    id: &AccountId,
+    body: &Map<String, Value>,
+) -> Result<Value, Refusal> {
+    let raise = envelope::parse_raise(body)
+        .map_err(|cause| Refusal::invalid(format!("The grant is not valid: {cause}.")))?;
+    if gateway.store.raise(id, raise).await? {
+        let details = Details { grant: Some(raise), ..Details::default() };
+        gateway.record((Some(id), RequestId::random()), Decision::Granted, "operator", details);
+    }
+    status(gateway, id).await
+}
+
+async fn find(gateway: &Gateway, id: &AccountId) -> Result<Option<Value>, Refusal> {
+    let lineage = gateway.store.lineage(id).await?;
+    let exists = matches!(lineage.last(), Some(Some(_)));
+    let accounts: Vec<_> = lineage.into_iter().map(Option::unwrap_or_default).collect();
+    let observes = gateway.snapshot().config.envelope.observes;
+    Ok(exists.then(|| status::describe(id, &accounts, observes, clock::wall())))
+}
+
+fn unknown() -> Refusal {
+    let message = "No such workflow is known in that tenant. One is known from its first call on.";
+    Refusal::new(Reason::NotFound, message)
+}

@@ -1,0 +1,116 @@
+//! Chat, where a call's name can arrive in pieces, and calls can interleave.
+
+use super::{Call, Calls, MAX_NAME_AND_ID, Mentions, Remains};
+use crate::wire::json::{Splice, Value};
+
+pub(super) fn note(calls: &mut Calls, chunk: Value<'_>, mentions: &mut Mentions) {
+    for choice in chunk.get("choices").items() {
+        let number = choice.get("index").as_u64().unwrap_or(0);
+        mentions.extend(fragments(said(choice)).map(|fragment| absorb(calls, number, fragment)));
+        if choice.get("finish_reason").is_filled() {
+            calls.finish(number);
+        }
+    }
+}
+
+pub(super) fn edit<'a>(
+    calls: &Calls,
+    chunk: Value<'a>,
+    mentions: &[usize],
+    splice: &mut Splice<'a>,
+) -> Remains {
+    let mut places = mentions.iter().copied();
+    for choice in chunk.get("choices").items() {
+        sift(splice, said(choice), |splice, fragment| {
+            let Some(place) = places.next().filter(|place| !calls.is_forbidden(*place)) else {
+                return false;
+            };
+            let (call, earlier) = (&calls.seen[place], calls.seen[..place].iter());
+            let gone = earlier.filter(|it| {
+                it.is_allowed == Some(false) && it.choice == call.choice && it.index < call.index
+            });
+            if let Some(index) = call.index {
+                splice.replace(
+                    fragment.get("index"),
+                    index.saturating_sub(gone.count() as u64).to_string(),
+                );
+            }
+            true
+        });
+    }
+    let is_emptied =
+        !mentions.is_empty() && mentions.iter().all(|place| calls.is_forbidden(*place));
+    if is_emptied { Remains::Husk } else { Remains::Answer }
+}
+
+pub(super) fn whole<'a>(calls: &mut Calls, reply: Value<'a>, splice: &mut Splice<'a>) {
+    for (number, choice) in (0..).zip(reply.get("choices").items()) {
+        sift(splice, choice.get("message"), |_, call| {
+            calls.judge(number, None, function(call).get("name"))
+        });
+        calls.finish(number);
+    }
+}
+
+/// Adds a fragment to the call that it continues, or starts one. Returns that call's place.
+fn absorb(calls: &mut Calls, choice: u64, fragment: Value<'_>) -> usize {
+    let (index, id) = (fragment.get("index").as_u64(), fragment.get("id").contents());
+    let name = function(fragment).get("name").as_str().unwrap_or_default();
+    // Some servers give every call the same index, or none, and tell them apart by id alone.
+    let latest = calls.seen.iter().rposition(|call| call.choice == choice && call.index == index);
+    let continued = latest.filter(|place| {
+        let own = &calls.seen[*place].id;
+        id.is_empty() || own.is_empty() || own == id || (name.is_empty() && index.is_some())
+    });
+    let place = continued
+        .unwrap_or_else(|| calls.add(Call { choice, index, id: id.into(), ..Call::default() }));
+
+    let call = &mut calls.seen[place];
+    // Some servers repeat the name in every fragment.
+    if !name.is_empty() && name != call.name {
+        let is_too_late = call.is_allowed == Some(true);
+        if call.name.len() + name.len() <= MAX_NAME_AND_ID {
+            call.name.push_str(&name);
+        } else {
+            call.is_allowed = Some(false);
+        }
+        // The client would add this to a name that it has been given, and nothing can take that back.
+        if is_too_late && !calls.mask.permits(&call.name) {
+            (call.is_allowed, calls.is_void) = (Some(false), true);
+        }
+    }
+    let has_arguments =
+        function(fragment).get("arguments").or(function(fragment).get("input")).is_filled();
+    if has_arguments && !call.name.is_empty() {
+        call.is_allowed.get_or_insert_with(|| calls.mask.permits(&call.name));
+    }
+    place
+}
+
+/// Filters the calls of a message or a delta, in the order of [`fragments`].
+fn sift<'a>(
+    splice: &mut Splice<'a>,
+    message: Value<'a>,
+    mut keep: impl FnMut(&mut Splice<'a>, Value<'a>) -> bool,
+) {
+    let (list, legacy) = (message.get("tool_calls"), message.get("function_call"));
+    if splice.retain(list, &mut keep) == 0 && list.is_filled() {
+        splice.remove(message, "tool_calls");
+    }
+    if legacy.is_filled() && !keep(splice, legacy) {
+        splice.remove(message, "function_call");
+    }
+}
+
+fn fragments(delta: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    let legacy = Some(delta.get("function_call")).filter(|call| call.is_filled());
+    delta.get("tool_calls").items().chain(legacy)
+}
+
+fn said(choice: Value<'_>) -> Value<'_> {
+    choice.get("delta").or(choice.get("message"))
+}
+
+fn function(call: Value<'_>) -> Value<'_> {
+    call.get("function").or(call.get("custom")).or(call)
+}

@@ -1,0 +1,116 @@
+//! Calls the admin API of a running gateway.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use http::{Method, Request, Uri, header};
+use serde_json::Value;
+
+use crate::config::{Address, Config, Secret, Timeouts};
+use crate::store::folder::StateFolder;
+use crate::upstream::{Payload, Pool};
+use crate::{clock, server};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The admin port's URL [default: the config's `admin_listen`]. With FUSELINE_ADMIN_TOKEN set
+    /// too, no config is needed
+    #[arg(long, value_name = "URL", env = "FUSELINE_ADMIN_URL")]
+    admin: Option<String>,
+    /// Print the API's JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub struct Client {
+    base: Uri,
+    token: Secret,
+}
+
+impl Client {
+    pub fn new(path: &Path, options: &Options) -> anyhow::Result<Self> {
+        let from_env =
+            std::env::var("FUSELINE_ADMIN_TOKEN").ok().filter(|it| !it.trim().is_empty());
+        let (url, token) = match (options.admin.clone(), from_env) {
+            (Some(url), Some(token)) => (url, Secret::new(token.trim().to_owned())),
+            (url, _) => {
+                let config = Config::load(path)?;
+                let generated = || StateFolder::open(&config.server.state_dir)?.admin_token();
+                let address = crate::cli::serve::reachable(config.server.admin_listen);
+                (
+                    url.unwrap_or(address.to_string()),
+                    config.admin_token.clone().map_or_else(generated, Ok)?,
+                )
+            }
+        };
+        let url = url.trim().trim_end_matches('/');
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let base = format!("{url}/admin/v1")
+            .parse()
+            .context("--admin must be a URL, such as http://127.0.0.1:8801")?;
+        Ok(Self { base, token })
+    }
+
+    pub fn get(&self, path: &str) -> anyhow::Result<Value> {
+        self.call(Method::GET, path, Payload::default())
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
+        self.call(Method::POST, path, vec![body.to_string().into()].into())
+    }
+
+    fn call(&self, method: Method, path: &str, body: Payload) -> anyhow::Result<Value> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.base.path()))
+            .header(header::AUTHORIZATION, format!("Bearer {}", self.token.expose()))
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body)?;
+        let exchange =
+            async { clock::before(clock::now() + PATIENCE, self.exchange(request)).await };
+        let (status, body) = server::runtime(Some(1))?
+            .block_on(exchange)
+            .unwrap_or_else(|| Err(anyhow!("it did not answer in time")))
+            .with_context(|| format!("cannot reach a gateway at {}", self.base))?;
+
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        match answer["error"]["message"].as_str() {
+            Some(message) => bail!("{message}"),
+            None if status.is_success() && answer.is_object() => Ok(answer),
+            None => {
+                bail!("{} answered {status}, and not as a gateway's admin port does", self.base)
+            }
+        }
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Payload>,
+    ) -> anyhow::Result<(http::StatusCode, Vec<u8>)> {
+        let mut origin = self.base.clone().into_parts();
+        origin.path_and_query = Some("/".parse()?);
+        let pool = Pool::new(Address::Network {
+            origin: Uri::from_parts(origin)?,
+            extra_roots: Vec::new(),
+        });
+        pool.address_to(&mut request);
+        let broken = || anyhow!("the connection broke");
+        let mut reply =
+            pool.checkout(&Timeouts::default()).await?.send(request).await.map_err(|_| broken())?;
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.next_chunk().await.map_err(|_| broken())? {
+            body.extend_from_slice(&chunk);
+            ensure!(body.len() <= MAX_ANSWER, "its answer is too large");
+        }
+        Ok((reply.status, body))
+    }
+}
+
+/// `text` as one segment of a path, or one value of a query.
+pub fn escaped(text: &str) -> impl std::fmt::Display {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
+}
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_ANSWER: usize = 64 << 20;

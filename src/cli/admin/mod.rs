@@ -1,0 +1,115 @@
+//! `fuseline status`, `kill` and `grant`.
+
+mod client;
+mod report;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use self::client::{Client, Options, escaped};
+use crate::budget::Usd;
+use crate::envelope::DEFAULT_TENANT;
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// The workflow, as ID or TENANT/ID [default: list them]
+    workflow: Option<String>,
+    /// The workflow's tenant, or the only tenant to list
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: usize,
+    /// Where an earlier list ended
+    #[arg(long)]
+    cursor: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct KillArgs {
+    /// The workflow, as ID or TENANT/ID
+    workflow: String,
+    /// The workflow's tenant
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct GrantArgs {
+    #[command(flatten)]
+    target: KillArgs,
+    #[command(flatten)]
+    amounts: Amounts,
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+struct Amounts {
+    /// Model calls to add
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    iterations: u64,
+    /// Tokens to add to each token ceiling
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    tokens: u64,
+    /// Dollars to add
+    #[arg(long, value_name = "X", default_value = "0", value_parser = super::mint::dollars)]
+    usd: Usd,
+}
+
+pub fn status(path: &Path, args: &StatusArgs) -> anyhow::Result<ExitCode> {
+    let client = Client::new(path, &args.options)?;
+    let Some(workflow) = &args.workflow else {
+        let [tenant, cursor] =
+            [&args.tenant, &args.cursor].map(|it| escaped(it.as_deref().unwrap_or_default()));
+        let page = client
+            .get(&format!("/workflows?limit={}&tenant={tenant}&cursor={cursor}", args.limit))?;
+        return show(&args.options, &page, report::list);
+    };
+    let route = route(workflow, args.tenant.as_deref());
+    let mut status = client.get(&route)?;
+    let decisions = client.get(&format!("{route}/decisions"))?;
+    let mut records = decisions["decisions"].as_array().into_iter().flatten();
+    status["last_refusal"] = records.rfind(|it| it["decision"] == "refused").cloned().into();
+    show(&args.options, &status, report::workflow)
+}
+
+pub fn kill(path: &Path, args: &KillArgs) -> anyhow::Result<ExitCode> {
+    act(path, args, "kill", &json!({}))
+}
+
+pub fn grant(path: &Path, args: &GrantArgs) -> anyhow::Result<ExitCode> {
+    let Amounts { iterations, tokens, usd } = args.amounts;
+    act(
+        path,
+        &args.target,
+        "grant",
+        &json!({ "iterations": iterations, "tokens": tokens, "usd": usd }),
+    )
+}
+
+fn act(path: &Path, args: &KillArgs, action: &str, body: &Value) -> anyhow::Result<ExitCode> {
+    let route = format!("{}/{action}", route(&args.workflow, args.tenant.as_deref()));
+    show(&args.options, &Client::new(path, &args.options)?.post(&route, body)?, report::workflow)
+}
+
+fn route(workflow: &str, tenant: Option<&str>) -> String {
+    let workflow = workflow.trim();
+    let (tenant, id) =
+        workflow.split_once('/').unwrap_or((tenant.unwrap_or(DEFAULT_TENANT), workflow));
+    format!("/workflows/{}/{}", escaped(tenant), escaped(id))
+}
+
+fn show(
+    options: &Options,
+    answer: &Value,
+    report: fn(&Value) -> String,
+) -> anyhow::Result<ExitCode> {
+    super::print(if options.json { format!("{answer:#}") } else { report(answer) })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,86 @@
+//! Finds a short cycle of tool calls at the end of a request's history.
+//!
+//! The history is in every request, so nothing of it needs to be kept.
+
+use std::cell::OnceCell;
+
+use serde::Deserialize;
+
+use super::fingerprint::{self, Part};
+use crate::api::ToolUse;
+use crate::glob::Glob;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LoopPolicy {
+    pub action: LoopAction,
+    #[serde(deserialize_with = "repeats")]
+    pub repeats: usize,
+    /// Tools that may repeat.
+    pub polling: Vec<Glob>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoopAction {
+    Observe,
+    Stop,
+}
+
+impl LoopPolicy {
+    /// The length of the cycle that the history ends in, if it does. `latest` is newest first.
+    pub fn cycle<'a>(&self, latest: impl Iterator<Item = ToolUse<'a>>) -> Option<usize> {
+        let steps: Vec<_> = latest.take(LONGEST_CYCLE * self.repeats).map(Step::new).collect();
+        (1..=LONGEST_CYCLE).find(|&length| {
+            let Some(run) = steps.get(..length * self.repeats) else { return false };
+            let pairs = || run.iter().zip(&run[length..]);
+            // Cheapest first: most histories are ruled out before anything is hashed.
+            pairs().all(|(a, b)| a.used.name.raw() == b.used.name.raw())
+                && pairs().all(|(a, b)| a.has_same(Part::Arguments, b))
+                && !run[..length].iter().any(|step| self.polls(step))
+                && pairs().all(|(a, b)| a.has_same(Part::Result, b))
+        })
+    }
+
+    /// A cycle with a polling tool in it, such as sleep and check, is a wait.
+    fn polls(&self, step: &Step<'_>) -> bool {
+        let name = step.used.name.as_str().unwrap_or_default();
+        self.polling.iter().any(|glob| glob.matches(&name))
+    }
+}
+
+impl Default for LoopPolicy {
+    fn default() -> Self {
+        Self { action: LoopAction::Observe, repeats: 5, polling: Vec::new() }
+    }
+}
+
+struct Step<'a> {
+    used: ToolUse<'a>,
+    fingerprints: [OnceCell<u64>; 2],
+}
+
+impl<'a> Step<'a> {
+    fn new(used: ToolUse<'a>) -> Self {
+        Self { used, fingerprints: Default::default() }
+    }
+
+    fn has_same(&self, part: Part, other: &Self) -> bool {
+        let value = |step: &Self| match part {
+            Part::Arguments => step.used.arguments,
+            Part::Result => step.used.result,
+        };
+        let print = |step: &Self| {
+            *step.fingerprints[part as usize].get_or_init(|| fingerprint::of(value(step), part))
+        };
+        value(self).raw() == value(other).raw() || print(self) == print(other)
+    }
+}
+
+fn repeats<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    Some(usize::deserialize(deserializer)?)
+        .filter(|repeats| (2..=1000).contains(repeats))
+        .ok_or_else(|| serde::de::Error::custom("expected a whole number from 2 to 1,000"))
+}
+
+const LONGEST_CYCLE: usize = 4;

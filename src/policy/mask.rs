@@ -1,0 +1,113 @@
+//! Which tools one call may use.
+
+use std::sync::Arc;
+
+use crate::budget::Latitude;
+use crate::glob::Glob;
+
+/// The tools that change nothing. Every other tool writes.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOnlyTools(Arc<[Glob]>);
+
+#[derive(Clone, Debug)]
+pub struct Mask {
+    /// The envelope's `tools`. `None` allows all.
+    pub allowed: Option<Arc<[Glob]>>,
+    pub latitude: Latitude,
+    pub read_only: ReadOnlyTools,
+}
+
+impl ReadOnlyTools {
+    pub fn with(configured: Vec<Glob>) -> Self {
+        Self(configured.into())
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        BUILT_IN.contains(&name) || self.0.iter().any(|glob| glob.matches(name))
+    }
+}
+
+impl Mask {
+    pub fn permits_all(&self) -> bool {
+        self.allowed.is_none() && self.latitude == Latitude::Full
+    }
+
+    pub fn permits(&self, name: &str) -> bool {
+        self.permits_as(&[name])
+    }
+
+    /// For a tool that goes by several names, any of which a list may use.
+    pub fn permits_as(&self, names: &[&str]) -> bool {
+        let matches = |glob: &Glob| names.iter().any(|name| glob.matches(name));
+        self.allowed.as_ref().is_none_or(|globs| globs.iter().any(matches))
+            && match self.latitude {
+                Latitude::Full => true,
+                Latitude::ReadOnly => names.iter().any(|name| self.read_only.contains(name)),
+                Latitude::Final => false,
+            }
+    }
+
+    /// The claim that this mask comes from.
+    pub fn cause(&self) -> &'static str {
+        match self.latitude {
+            Latitude::Full => "tools",
+            Latitude::ReadOnly => "read_only_from",
+            Latitude::Final => "final_answer",
+        }
+    }
+
+    /// What the model is told. It is the same on every turn, so that prompt caches still hit.
+    pub fn notice(&self) -> Option<&'static str> {
+        match self.latitude {
+            Latitude::Full => None,
+            Latitude::ReadOnly => Some(
+                "This run's budget is nearly spent, so it is now read-only: the tools that change \
+                 anything have been removed. Do not call them. Finish with what you have, and say \
+                 what remains to be done.",
+            ),
+            Latitude::Final => Some(
+                "This is the last call that this run's budget allows, so no tool can be used. Give \
+                 your final answer now: what you have, and what remains to be done.",
+            ),
+        }
+    }
+}
+
+/// Exact names only. A pattern such as `get_*` would also match a `get_and_delete`, and that guess
+/// is the operator's to make.
+const BUILT_IN: &[&str] = &[
+    // Claude Code
+    "Read",
+    "Grep",
+    "Glob",
+    "LS",
+    "NotebookRead",
+    "WebFetch",
+    "WebSearch",
+    "ToolSearch",
+    // Codex
+    "read_file",
+    "list_dir",
+    "grep_files",
+    "view_image",
+    "list_mcp_resources",
+    "list_mcp_resource_templates",
+    "read_mcp_resource",
+    // How Claude Code and pydantic-ai return a structured answer
+    "StructuredOutput",
+    "final_result",
+    // Run by OpenAI or Anthropic
+    "web_search",
+    "web_search_preview",
+    "web_fetch",
+    "file_search",
+    "tool_search",
+    "tool_search_tool_regex",
+    "tool_search_tool_bm25",
+    // Run by Google
+    "googleSearch",
+    "google_search",
+    "urlContext",
+    "url_context",
+    "fileSearch",
+];

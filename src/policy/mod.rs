@@ -1,0 +1,8 @@
+//! What an agent may do with tools, and whether it is going round in circles. No I/O and no clock.
+
+mod fingerprint;
+mod loops;
+mod mask;
+
+pub use self::loops::{LoopAction, LoopPolicy};
+pub use self::mask::{Mask, ReadOnlyTools};

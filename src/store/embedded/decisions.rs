@@ -1,0 +1,225 @@
+//! Each workflow's latest decision records, as JSON lines on disk.
+//!
+//! A million workflows' records fit neither in memory nor in a file each. So workflows are spread
+//! over a fixed number of files, and a look-up scans one of them. Nothing is synced: these records
+//! explain spending, and the ledger is what counts it.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write as _};
+use std::os::unix::fs::FileExt as _;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use memchr::memmem;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::budget::AccountId;
+use crate::clock::Timestamp;
+use crate::telemetry::log;
+
+pub(in crate::store) struct DecisionLog {
+    shards: Vec<Shard>,
+    /// The bytes that wait to be written, over all shards.
+    pending: AtomicUsize,
+    capacity: AtomicUsize,
+}
+
+struct Shard {
+    path: PathBuf,
+    queue: Mutex<Queue>,
+    /// The file's length when it was last compacted. Holding this lock is the right to touch the file.
+    compacted: Mutex<usize>,
+}
+
+#[derive(Default)]
+struct Queue {
+    lines: Vec<u8>,
+    sequence: u64,
+}
+
+impl DecisionLog {
+    pub fn open(folder: PathBuf, capacity: usize) -> io::Result<Arc<Self>> {
+        let shard = |number| Shard {
+            path: folder.join(format!("{number:02}.jsonl")),
+            queue: Mutex::default(),
+            compacted: Mutex::default(),
+        };
+        let shards = (0..SHARDS).map(shard).collect();
+        let log = Arc::new(Self { shards, pending: 0.into(), capacity: capacity.into() });
+        let weak = Arc::downgrade(&log);
+        thread::Builder::new().name("decisions".into()).spawn(move || {
+            while weak.upgrade().map(|log| log.flush()).is_some() {
+                thread::sleep(FLUSH_INTERVAL);
+            }
+        })?;
+        Ok(log)
+    }
+
+    /// `line` is a JSON object and a newline.
+    pub fn append(&self, id: &AccountId, line: &[u8], now: Timestamp) {
+        if self.pending.load(Relaxed) > MAX_PENDING {
+            return log::count_dropped(1);
+        }
+        let queue = &mut *self.shard(id).queue.lock();
+        let before = queue.lines.len();
+        // Following the clock keeps the numbers rising across restarts.
+        queue.sequence = (queue.sequence + 1).max(now.millis() * 1000);
+        let _ = write!(queue.lines, r#"{{"seq":{},"#, queue.sequence);
+        queue.lines.extend_from_slice(&line[1..]);
+        self.pending.fetch_add(queue.lines.len() - before, Relaxed);
+    }
+
+    pub fn read(&self, id: &AccountId) -> io::Result<Vec<Value>> {
+        let shard = self.shard(id);
+        let mut compacted = shard.compacted.lock();
+        let _ = self.write_out(shard, &mut compacted);
+        let text = match fs::read(&shard.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            text => text?,
+        };
+        drop(compacted);
+
+        let key = format!(r#""tenant":"{}","workflow":"{}""#, id.tenant(), id.workflow());
+        let own = newest_first(&text).filter(|line| owner(line) == Some(key.as_bytes()));
+        let mut records: Vec<_> =
+            own.filter_map(|line| serde_json::from_slice(line).ok()).take(KEPT).collect();
+        records.reverse();
+        Ok(records)
+    }
+
+    pub fn flush(&self) {
+        for shard in &self.shards {
+            let _ = self.write_out(shard, &mut shard.compacted.lock());
+        }
+    }
+
+    pub fn set_capacity(&self, capacity: usize) {
+        self.capacity.store(capacity, Relaxed);
+    }
+
+    fn shard(&self, id: &AccountId) -> &Shard {
+        &self.shards[crc32fast::hash(id.as_str().as_bytes()) as usize % SHARDS]
+    }
+
+    /// Lines stay queued if the file cannot be opened, and are counted as lost if it cannot be written.
+    fn write_out(&self, shard: &Shard, compacted: &mut usize) -> io::Result<()> {
+        if shard.queue.lock().lines.is_empty() {
+            return Ok(());
+        }
+        let mut file = File::options().read(true).append(true).create(true).open(&shard.path)?;
+        let length = file.metadata()?.len();
+        let mut last = [b'\n'];
+        if length > 0 && file.read_exact_at(&mut last, length - 1).is_ok() && last != [b'\n'] {
+            file.write_all(b"\n")?;
+        }
+        let lines = std::mem::take(&mut shard.queue.lock().lines);
+        self.pending.fetch_sub(lines.len(), Relaxed);
+        file.write_all(&lines)
+            .inspect_err(|_| log::count_dropped(newest_first(&lines).count() as u64))?;
+
+        let capacity = self.capacity.load(Relaxed) / SHARDS;
+        if length as usize + lines.len() > capacity.min(3 * *compacted + SLACK) {
+            let kept = latest(&fs::read(&shard.path)?, capacity / 2);
+            let draft = shard.path.with_extension("draft");
+            fs::write(&draft, &kept).and_then(|()| fs::rename(&draft, &shard.path))?;
+            *compacted = kept.len();
+        }
+        Ok(())
+    }
+}
+
+/// Each workflow's latest lines, and of all those the newest that fit in `room`.
+fn latest(text: &[u8], mut room: usize) -> Vec<u8> {
+    let mut counts = HashMap::new();
+    let mut kept = Vec::new();
+    for line in newest_first(text) {
+        let count = counts.entry(owner(line)).or_insert(0);
+        if *count < KEPT {
+            let Some(left) = room.checked_sub(line.len()) else { break };
+            (*count, room) = (*count + 1, left);
+            kept.push(line);
+        }
+    }
+    kept.reverse();
+    kept.concat()
+}
+
+/// Whole lines, each with its newline.
+fn newest_first(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut starts = memchr::memrchr_iter(b'\n', text).map(|newline| newline + 1).chain([0]);
+    let end = starts.next().unwrap_or(0);
+    starts.scan(end, |end, start| Some(&text[start..std::mem::replace(end, start)]))
+}
+
+/// The part of a line that names its tenant and workflow.
+fn owner(line: &[u8]) -> Option<&[u8]> {
+    line.get(memmem::find(line, br#""tenant":"#)?..memmem::find(line, br#","request_id":"#)?)
+}
+
+/// Part of the format: a workflow's file follows from it.
+const SHARDS: usize = 64;
+const KEPT: usize = 1000;
+const SLACK: usize = 2 << 20;
+const MAX_PENDING: usize = 16 << 20;
+const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(log: &DecisionLog, id: &AccountId, numbers: std::ops::Range<u64>) {
+        for number in numbers {
+            let line =
+                format!(r#"{{"tenant":"t","workflow":"{}","request_id":{number}}}"#, id.workflow());
+            log.append(id, format!("{line}\n").as_bytes(), Timestamp::default());
+        }
+    }
+
+    fn numbers(log: &DecisionLog, id: &AccountId) -> Vec<u64> {
+        log.read(id).unwrap().iter().map(|record| record["request_id"].as_u64().unwrap()).collect()
+    }
+
+    #[test]
+    fn a_busy_workflow_keeps_its_latest_and_spares_its_neighbour() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = DecisionLog::open(folder.path().into(), 1 << 30).unwrap();
+        let busy = AccountId::new("t", "busy");
+        let mut others = (0..).map(|number| AccountId::new("t", &format!("w{number}")));
+        let quiet = others.find(|id| log.shard(id).path == log.shard(&busy).path).unwrap();
+        add(&log, &quiet, 0..3);
+        add(&log, &busy, 0..40_000);
+
+        assert_eq!(numbers(&log, &busy), (39_000..40_000).collect::<Vec<_>>());
+        assert_eq!(numbers(&log, &quiet), [0, 1, 2]);
+        assert!(fs::metadata(&log.shard(&busy).path).unwrap().len() < SLACK as u64);
+    }
+
+    #[test]
+    fn past_its_capacity_the_oldest_go() {
+        let folder = tempfile::tempdir().unwrap();
+        let (log, id) = (
+            DecisionLog::open(folder.path().into(), SHARDS * 4096).unwrap(),
+            AccountId::new("t", "w"),
+        );
+        add(&log, &id, 0..500);
+        let kept = numbers(&log, &id);
+        assert!(kept.len() < 100 && kept.last() == Some(&499), "{kept:?}");
+    }
+
+    #[test]
+    fn a_torn_line_costs_only_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let (log, id) =
+            (DecisionLog::open(folder.path().into(), 1 << 30).unwrap(), AccountId::new("t", "w"));
+        fs::write(&log.shard(&id).path, r#"{"seq":1,"tenant":"t","workflow":"w","request_id":7"#)
+            .unwrap();
+        add(&log, &id, 0..2);
+        assert_eq!(numbers(&log, &id), [0, 1]);
+    }
+}
