@@ -229,7 +229,8 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
     Ok(key.map_err(|invalid| wrong(&invalid))?.for_tenant(tenant))
 }
 
-fn doubts(config: &Config) -> Vec<String> {
+/// The warnings that follow from the settings alone.
+pub fn doubts(config: &Config) -> Vec<String> {
     let disabled = config.upstreams.iter().filter_map(|upstream| {
         Some(format!("upstream `{}` is disabled: {}", upstream.name, upstream.disabled.as_ref()?))
     });

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use self::error::ConfigError;
 pub use self::file::{Limits, OnOutage};
+pub use self::load::doubts;
 pub use self::prices::Prices;
 pub use self::secret::{Secret, Secrets};
 pub use self::sources::{Fingerprint, clean_text};

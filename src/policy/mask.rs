@@ -93,6 +93,8 @@ const BUILT_IN: &[&str] = &[
     "list_mcp_resources",
     "list_mcp_resource_templates",
     "read_mcp_resource",
+    "list_agents",
+    "list_agent_models",
     // How Claude Code and pydantic-ai return a structured answer
     "StructuredOutput",
     "final_result",

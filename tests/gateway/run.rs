@@ -6,6 +6,7 @@ use std::fs;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::{Child, Command};
 
@@ -35,6 +36,22 @@ async fn a_limit_gives_exit_code_3_even_if_the_agent_hides_it() {
         lines[2].starts_with("fuseline: spent $0.00 (free or unpriced) in 2 calls"),
         "{stderr}"
     );
+    assert!(lines[3].starts_with(&format!("fuseline:   {MODEL}: ")), "{stderr}");
+}
+
+#[tokio::test]
+async fn a_childs_limit_gives_exit_code_3_too() {
+    let provider = Provider::healthy();
+    let run = Run::start(Home::new(Config::single(&provider)), &[]).await;
+    let mint = Call::post("/fuseline/v1/envelopes").bearer(&run.variables["FUSELINE_ENVELOPE"]);
+    let child = run.send(&mint.json(&json!({"max_iterations": 1}))).await.json();
+    let call = Call::new(Api::Chat, child["envelope"].as_str().unwrap());
+    run.send(&call).await.assert_ok();
+    run.send(&call).await.assert_error(400, "iterations_spent");
+
+    let finished = run.exit_with(0).await;
+    assert_eq!(finished.code, Some(3));
+    assert!(finished.stderr.contains(" in 1 call,"), "{finished:?}");
 }
 
 #[tokio::test]
@@ -157,7 +174,9 @@ async fn it_works_beside_a_server_and_leaves_no_files() {
 
     run.call(Api::Chat).await.assert_ok();
     assert!(!run.home.path("fuseline-state").exists());
-    assert_eq!(fs::read_dir(run.home.path("tmp")).unwrap().count(), 1);
+    let scratch = fs::read_dir(run.home.path("tmp")).unwrap().next().unwrap().unwrap().path();
+    let secrets = ["signing.key", "admin.token"].map(|name| scratch.join("state").join(name));
+    assert!(scratch.join("state").exists() && !secrets.iter().any(|path| path.exists()));
     run.exit_with(0).await.success();
 }
 

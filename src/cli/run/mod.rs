@@ -29,7 +29,7 @@ use self::child::Supervisor;
 use super::scratch::Scratch;
 use super::{DEFAULT_CONFIG, mint};
 use crate::clock;
-use crate::config::{Auth, Config, OnOutage};
+use crate::config::{Auth, Config, OnOutage, Secret, doubts};
 use crate::envelope::{Key, generate_secret};
 use crate::gateway::Phase;
 use crate::refusal::{Kind, Reason};
@@ -121,6 +121,8 @@ fn private(mut config: Config, folder: &Path) -> anyhow::Result<Config> {
     config.server.state_dir = folder.join("state");
     config.tls = None;
     config.keys = vec![Key::hs256("run", generate_secret().as_bytes())?];
+    // A generated token would lie in the state folder, and let the command grant itself more.
+    config.admin_token = Some(Secret::new(generate_secret()));
     config.envelope.required = true;
     config.on_outage = OnOutage::Refuse;
     Ok(config)
@@ -133,7 +135,7 @@ fn warnings(config: &Config, counts_dollars: bool) -> Vec<String> {
         format!("upstream `{}` passes the caller's key on, and the command has none", upstream.name)
     });
     let unpriced = counts_dollars.then(|| super::check::unpriced(config)).into_iter().flatten();
-    config.warnings.iter().cloned().chain(keyless).chain(unpriced).collect()
+    doubts(config).into_iter().chain(keyless).chain(unpriced).collect()
 }
 
 /// The workflow's status, as the command itself could ask for it.

@@ -19,6 +19,12 @@ class Simulator:
         body, headers = json.dumps(keys).encode(), {"content-type": "application/json"}
         urlopen(Request(f"{self.url}/simulator/script", body, headers, method="PUT")).close()
 
+    def tools_offered(self) -> list[list[str]]:
+        """The names of the tools in each generation request, oldest first."""
+        with urlopen(f"{self.url}/simulator/stats") as reply:
+            recent = json.load(reply)["recent"]
+        return [request["tools"] for request in recent if request["operation"] == "generate"]
+
     def usage(self) -> Usage:
         """The simulator's own count, once every call has ended."""
         while True:
