@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::budget::{self, Account, AccountId, Ask, Latitude, Level, Limit, Verdict};
+use crate::budget::{self, Account, AccountId, Ask, Latitude, Level, Limit, Trip, Verdict};
 use crate::clock::Timestamp;
 use crate::refusal::Reason;
 
@@ -92,14 +92,16 @@ impl<'a> Lineage<'a> {
         }
         let failing = self.levels.iter().position(|it| it.account.has_spent_failures(&it.limits));
         // Whether tokens or dollars are left depends on the call, so the latest call is the measure.
-        let tripped = self.own.account.tripped.filter(|trip| {
-            matches!(
-                trip.limit,
+        let tripped = self.levels.iter().enumerate().find_map(|(level, it)| {
+            let Trip { limit, height } = it.account.tripped?;
+            let owner = level.checked_sub(height.into());
+            let is_spend = matches!(
+                limit,
                 Limit::Tokens | Limit::InputTokens | Limit::OutputTokens | Limit::Usd
-            )
+            );
+            // An ancestor speaks for itself, since it may have had a grant since.
+            (is_spend && owner.is_none_or(|owner| owner == level)).then(|| at(owner, limit))
         });
-        let tripped = tripped
-            .map(|trip| at((self.levels.len() - 1).checked_sub(trip.height.into()), trip.limit));
         let expired = (now >= self.own.account.expires).then(|| Stop {
             reason: Reason::DeadlinePassed.as_str(),
             limit: "exp",

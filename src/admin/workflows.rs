@@ -13,7 +13,8 @@ use crate::{clock, status};
 
 pub(super) fn id(tenant: &str, workflow: &str) -> Result<AccountId, Refusal> {
     let is_valid = is_name(tenant) && workflow.split('~').all(is_name);
-    is_valid.then(|| AccountId::new(tenant, workflow)).ok_or_else(unknown)
+    let impossible = || Refusal::new(Reason::NotFound, "No workflow can have that tenant and id.");
+    is_valid.then(|| AccountId::new(tenant, workflow)).ok_or_else(impossible)
 }
 
 pub(super) async fn mint(gateway: &Gateway, claims: &Map<String, Value>) -> Result<Value, Refusal> {
@@ -39,7 +40,7 @@ pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refu
 }
 
 pub(super) async fn status(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
-    find(gateway, id).await?.ok_or_else(unknown)
+    find(gateway, id).await?.ok_or_else(|| unknown(id))
 }
 
 pub(super) async fn decisions(
@@ -59,12 +60,7 @@ pub(super) async fn decisions(
 
 pub(super) async fn kill(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
     if gateway.store.kill(id).await? {
-        gateway.record(
-            (Some(id), RequestId::random()),
-            Decision::Killed,
-            "operator",
-            Details::default(),
-        );
+        record(gateway, id, Decision::Killed, Details::default()).await;
     }
     status(gateway, id).await
 }
@@ -78,9 +74,16 @@ pub(super) async fn grant(
         .map_err(|cause| Refusal::invalid(format!("The grant is not valid: {cause}.")))?;
     if gateway.store.raise(id, raise).await? {
         let details = Details { grant: Some(raise), ..Details::default() };
-        gateway.record((Some(id), RequestId::random()), Decision::Granted, "operator", details);
+        record(gateway, id, Decision::Granted, details).await;
     }
     status(gateway, id).await
+}
+
+/// An operator's act outlives a crash, so its record must too.
+async fn record(gateway: &Gateway, id: &AccountId, decision: Decision, details: Details<'_>) {
+    gateway.record((Some(id), RequestId::random()), decision, "operator", details);
+    // The act stands either way. An error here would invite a second grant.
+    let _ = gateway.store.save_decisions(id).await;
 }
 
 async fn find(gateway: &Gateway, id: &AccountId) -> Result<Option<Value>, Refusal> {
@@ -91,7 +94,11 @@ async fn find(gateway: &Gateway, id: &AccountId) -> Result<Option<Value>, Refusa
     Ok(exists.then(|| status::describe(id, &accounts, observes, clock::wall())))
 }
 
-fn unknown() -> Refusal {
-    let message = "No such workflow is known in that tenant. One is known from its first call on.";
+fn unknown(id: &AccountId) -> Refusal {
+    let message = format!(
+        "Tenant `{}` has no workflow `{}`. A workflow is known from its first call on.",
+        id.tenant(),
+        id.workflow()
+    );
     Refusal::new(Reason::NotFound, message)
 }

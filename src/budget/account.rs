@@ -30,7 +30,7 @@ pub struct Account {
     pub pardoned_at: Option<u64>,
     /// Whether any of its calls has been wound down, which leaves traces in a history.
     pub wound_down: bool,
-    /// What refused its latest call, if anything did.
+    /// What refused the latest call that it would have paid for, if anything at or above it did.
     pub tripped: Option<Trip>,
     pub requests: Pace,
     pub tokens: Pace,
@@ -85,16 +85,17 @@ impl Account {
         }
     }
 
-    /// Applies a verdict to the last account of a chain of `length`. Says whether it changed.
-    pub fn remember(&mut self, verdict: &Verdict, ask: &Ask, length: usize) -> bool {
+    /// Applies a verdict to the account at `level` of its chain, which `is_own` if it is the
+    /// caller's. Says whether it changed.
+    pub fn remember(&mut self, verdict: &Verdict, ask: &Ask, level: usize, is_own: bool) -> bool {
         let before = (self.tripped, self.looped, self.wound_down);
         match verdict {
             Verdict::Grant(grant) if ask.iteration => {
                 self.tripped = None;
-                self.wound_down |= grant.latitude != Latitude::Full && !ask.observes;
+                self.wound_down |= is_own && grant.latitude != Latitude::Full && !ask.observes;
             }
-            Verdict::Deny(denial) if !denial.limit.is_a_rate() => {
-                let height = (length - 1 - denial.level) as u8;
+            Verdict::Deny(denial) if !denial.limit.is_a_rate() && denial.level <= level => {
+                let height = (level - denial.level) as u8;
                 self.tripped = Some(Trip { limit: denial.limit, height });
                 self.looped |= denial.limit == Limit::Loop && height == 0;
             }

@@ -13,7 +13,7 @@ mod price;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::account::{Account, Ending, Settlement};
+pub use self::account::{Account, Ending, Settlement, Trip};
 pub use self::decide::{Ask, Denial, Grant, Level, Verdict, decide};
 pub use self::id::{AccountId, Chain, Link};
 pub use self::limits::{Latitude, Limit, Limits, Raise};

@@ -35,6 +35,8 @@ impl Claims {
             }
             (named, bound) => named.or(bound).unwrap_or(DEFAULT_TENANT),
         };
+        fields.choice("on_exhausted", &["stop", "ask"])?;
+        fields.choice("impact", &["payment", "security", "compliance"])?;
         let ancestors = fields.ancestors()?;
         let workflow = fields.read("sub", NAME, |value| {
             let is_named = |id: &&str| id.split('~').all(is_name);
@@ -150,6 +152,12 @@ impl<'a> Fields<'a> {
 
     pub fn flag(self, key: &str) -> Result<Option<bool>, Invalid> {
         self.read(key, "true or false", Value::as_bool)
+    }
+
+    pub fn choice(self, key: &str, choices: &[&str]) -> Result<Option<&'a str>, Invalid> {
+        self.read(key, &format!("one of {}", choices.join(", ")), |value| {
+            value.as_str().filter(|text| choices.contains(text))
+        })
     }
 
     pub fn globs(self, key: &str) -> Result<Option<Vec<Glob>>, Invalid> {

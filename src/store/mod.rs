@@ -132,6 +132,12 @@ impl Store {
         self.decisions.append(id, line, clock::wall());
     }
 
+    /// Waits until a workflow's records so far would survive the death of this process.
+    pub async fn save_decisions(&self, id: &AccountId) -> Result<(), StoreError> {
+        let (decisions, id) = (Arc::clone(&self.decisions), id.clone());
+        blocking(move || decisions.flush_for(&id)).await
+    }
+
     /// A workflow's latest records, oldest first. Each has a `seq` above that of the one before.
     pub async fn decisions(&self, id: &AccountId) -> Result<Vec<Value>, StoreError> {
         let (decisions, id) = (Arc::clone(&self.decisions), id.clone());

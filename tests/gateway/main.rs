@@ -1,13 +1,17 @@
 //! Black-box tests: the real binary, between a scripted provider and a plain HTTP client.
 
+mod admin;
+mod admin_commands;
 mod bad_config;
 mod bad_requests;
 mod breaker;
 mod broken_streams;
 mod budget_edges;
+mod children;
 mod clamping;
 mod classification;
 mod commands;
+mod decisions;
 mod demo;
 mod departures;
 mod durability;
@@ -20,9 +24,11 @@ mod exhaustion;
 mod failures;
 mod fallback;
 mod first_run;
+mod grants;
 mod harness;
 mod iterations;
 mod limits;
+mod observe;
 mod passthrough;
 mod prices;
 mod recordings;
@@ -34,6 +40,7 @@ mod run;
 mod shutdown;
 mod streaming;
 mod telemetry;
+mod tenants;
 mod timeouts;
 mod tokens;
 mod transport;

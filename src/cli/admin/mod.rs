@@ -74,8 +74,7 @@ pub fn status(path: &Path, args: &StatusArgs) -> anyhow::Result<ExitCode> {
     let route = route(workflow, args.tenant.as_deref());
     let mut status = client.get(&route)?;
     let decisions = client.get(&format!("{route}/decisions"))?;
-    let mut records = decisions["decisions"].as_array().into_iter().flatten();
-    status["last_refusal"] = records.rfind(|it| it["decision"] == "refused").cloned().into();
+    status["last_refusal"] = last_refusal(&decisions).into();
     show(&args.options, &status, report::workflow)
 }
 
@@ -96,6 +95,16 @@ pub fn grant(path: &Path, args: &GrantArgs) -> anyhow::Result<ExitCode> {
 fn act(path: &Path, args: &KillArgs, action: &str, body: &Value) -> anyhow::Result<ExitCode> {
     let route = format!("{}/{action}", route(&args.workflow, args.tenant.as_deref()));
     show(&args.options, &Client::new(path, &args.options)?.post(&route, body)?, report::workflow)
+}
+
+/// With the targets that its call skipped, which may be the whole story.
+fn last_refusal(page: &Value) -> Option<Value> {
+    let records = page["decisions"].as_array()?;
+    let mut refusal = records.iter().rfind(|it| it["decision"] == "refused")?.clone();
+    let is_skip =
+        |it: &&Value| it["decision"] == "skipped" && it["request_id"] == refusal["request_id"];
+    refusal["skipped"] = records.iter().filter(is_skip).cloned().collect();
+    Some(refusal)
 }
 
 fn route(workflow: &str, tenant: Option<&str>) -> String {

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::budget::Usd;
 use crate::clock::Timestamp;
+use crate::refusal::Reason;
 
 pub fn list(page: &Value) -> String {
     let row = |status: &Value| {
@@ -29,29 +30,25 @@ pub fn list(page: &Value) -> String {
 }
 
 pub fn workflow(status: &Value) -> String {
-    let (used, limits, stop) = (&status["used"], &status["limits"], &status["stopped_by"]);
+    let (limits, stop) = (&status["limits"], &status["stopped_by"]);
     let mut lines = vec![format!("{}: {}", name(status), text(&status["state"]))];
     if stop.is_object() {
-        let owner = match &stop["workflow"] {
-            Value::Null => format!(" of tenant {}", text(&status["tenant"])),
-            own if *own == status["workflow"] => String::new(),
-            ancestor => format!(" of {}", text(ancestor)),
-        };
-        lines.push(format!(
-            "Stopped by:   {}{owner} ({})",
-            text(&stop["limit"]),
-            text(&stop["reason"])
-        ));
+        let cause = limit_of(status, stop, &stop["workflow"]);
+        lines.push(format!("Stopped by:   {cause} ({})", text(&stop["reason"])));
     }
     let refusal = &status["last_refusal"];
     if refusal.is_object() {
-        let limit =
-            refusal["limit"].as_str().map(|limit| format!(" ({limit})")).unwrap_or_default();
-        lines.push(format!(
-            "Last refusal: {}{limit} at {}",
-            text(&refusal["reason"]),
-            text(&refusal["at"])
-        ));
+        let cause = match refusal["limit"] {
+            Value::Null => String::new(),
+            _ => format!(" ({})", limit_of(status, refusal, &refusal["ancestor"])),
+        };
+        let [reason, at] = ["reason", "at"].map(|key| text(&refusal[key]));
+        lines.push(format!("Last refusal: {reason}{cause} at {at}"));
+        lines.extend(items(&refusal["skipped"]).map(|skip| {
+            let [upstream, model, why] =
+                ["upstream", "model", "detail"].map(|key| text(&skip[key]));
+            format!("              {upstream}/{model}: {why}")
+        }));
     }
     let expires = Timestamp::from_millis(limits["exp"].as_u64().unwrap_or(0).saturating_mul(1000));
     lines.push(format!("Deadline:     {expires}"));
@@ -59,23 +56,7 @@ pub fn workflow(status: &Value) -> String {
         lines.push(format!("Read-only:    from iteration {iteration}"));
     }
 
-    let held = &status["held"];
-    let count = |label: &str, key: &str, limit: &str| {
-        vec![label.into(), text(&used[key]), text(&held[key]), text(&limits[limit])]
-    };
-    let budget = vec![
-        count("iterations", "iterations", "max_iterations"),
-        vec!["tokens".into(), tokens(used), tokens(held), text(&limits["max_tokens"])],
-        count("  input", "input_tokens", "max_input_tokens"),
-        count("  output", "output_tokens", "max_output_tokens"),
-        vec![
-            "cost".into(),
-            dollars(&used["usd"]),
-            dollars(&held["usd"]),
-            dollars(&limits["max_usd"]),
-        ],
-    ];
-    lines.push(format!("\n{}", table(&["", "USED", "HELD", "LIMIT"], budget)));
+    lines.push(format!("\n{}", budget(status)));
 
     let model = |used: &Value| {
         let counts =
@@ -87,6 +68,45 @@ pub fn workflow(status: &Value) -> String {
         lines.push(format!("\n{}", table(&["MODEL", "CALLS", "INPUT", "OUTPUT", "COST"], models)));
     }
     lines.join("\n")
+}
+
+/// The limit that `cause` names, and whose it is unless it is the workflow's own.
+fn limit_of(status: &Value, cause: &Value, owner: &Value) -> String {
+    let limit = text(&cause["limit"]);
+    let is_tenants = cause["reason"] == Reason::TenantBudgetSpent.as_str();
+    if is_tenants {
+        format!("{limit} of tenant {}", text(&status["tenant"]))
+    } else if owner.is_null() || *owner == status["workflow"] {
+        limit
+    } else {
+        format!("{limit} of {}", text(owner))
+    }
+}
+
+fn budget(status: &Value) -> String {
+    let [used, held, limits, granted] =
+        ["used", "held", "limits", "granted"].map(|key| &status[key]);
+    // A grant does nothing for a ceiling that is not there.
+    let row = |label: &str, [used, held]: [String; 2], limit, grant, show: fn(&Value) -> String| {
+        let (limit, grant): (&Value, &Value) = (&limits[limit], &granted[grant]);
+        let is_raised = !limit.is_null() && grant.as_f64() != Some(0.0);
+        vec![
+            label.into(),
+            used,
+            held,
+            show(limit),
+            show(if is_raised { grant } else { &Value::Null }),
+        ]
+    };
+    let counts = |key| [used, held].map(|spend| text(&spend[key]));
+    let rows = vec![
+        row("iterations", counts("iterations"), "max_iterations", "iterations", text),
+        row("tokens", [used, held].map(tokens), "max_tokens", "tokens", text),
+        row("  input", counts("input_tokens"), "max_input_tokens", "tokens", text),
+        row("  output", counts("output_tokens"), "max_output_tokens", "tokens", text),
+        row("cost", [used, held].map(|spend| dollars(&spend["usd"])), "max_usd", "usd", dollars),
+    ];
+    table(&["", "USED", "HELD", "LIMIT", "GRANTED"], rows)
 }
 
 fn table(heads: &[&str], mut rows: Vec<Vec<String>>) -> String {

@@ -99,6 +99,11 @@ impl DecisionLog {
         }
     }
 
+    pub fn flush_for(&self, id: &AccountId) -> io::Result<()> {
+        let shard = self.shard(id);
+        self.write_out(shard, &mut shard.compacted.lock())
+    }
+
     pub fn set_capacity(&self, capacity: usize) {
         self.capacity.store(capacity, Relaxed);
     }

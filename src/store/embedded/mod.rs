@@ -89,8 +89,8 @@ impl Ledger {
             levels.map(|(slot, link)| Level::new(&slot.account, &link.limits)).collect();
         let verdict = budget::decide(&levels, ask, now);
         drop(levels);
-        if let Some(own) = slots.last_mut() {
-            own.unwritten |= own.account.remember(&verdict, ask, chain.len());
+        for (level, slot) in slots.iter_mut().enumerate() {
+            slot.unwritten |= slot.account.remember(&verdict, ask, level, level + 1 == chain.len());
         }
 
         match verdict {

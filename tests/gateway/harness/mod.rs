@@ -10,6 +10,7 @@
 //! let response = gateway.send(&Call::new(Api::Chat, &envelope).streamed()).await;
 //! ```
 
+mod admin;
 mod answer;
 mod api;
 mod call;
