@@ -42,7 +42,7 @@ fn edit<'a>(
         Tree::Object(members) => {
             for key in members.keys().cloned().collect::<Vec<_>>() {
                 edit(value.get(&key), &mut members[&key], splice, choices);
-                match choices.next().map(|choice| choice % 5) {
+                match choices.next().map(|choice| choice % 8) {
                     Some(0) => {
                         splice.remove(value, &key);
                         members.shift_remove(&key);
@@ -51,11 +51,16 @@ fn edit<'a>(
                         splice.set(value, &key, "[true]");
                         members[&key] = Tree::from([true]);
                     }
+                    Some(2) => {
+                        for (name, _) in value.members().filter(|(name, _)| name.is(&key)) {
+                            splice.remove_child(value, name);
+                        }
+                        members.shift_remove(&key);
+                    }
                     _ => {}
                 }
             }
-            if choices.next().is_some_and(|choice| choice % 3 == 0) && !value.get("n\"ew").exists()
-            {
+            if is_chosen(choices) && !value.get("n\"ew").exists() {
                 splice.set(value, "n\"ew", "null");
                 members.insert("n\"ew".into(), Tree::Null);
             }
@@ -63,16 +68,40 @@ fn edit<'a>(
         Tree::Array(items) => {
             let is_number = |item: &Value<'_>| matches!(item.raw()[0], b'-' | b'0'..=b'9');
             let mut ours = value.items().filter(|item| !is_number(item));
-            items.retain_mut(|item| {
-                if !item.is_number() {
-                    edit(ours.next().expect("an item is missing"), item, splice, choices);
-                }
-                true
-            });
+            for item in items.iter_mut().filter(|item| !item.is_number()) {
+                edit(ours.next().expect("an item is missing"), item, splice, choices);
+            }
             assert!(ours.next().is_none());
+
+            let mut verdicts = Vec::new();
+            let kept = splice.retain(value, |_, item| {
+                let is_kept = is_number(&item) || !is_chosen(choices);
+                verdicts.extend((!is_number(&item)).then_some(is_kept));
+                is_kept
+            });
+            let removed = verdicts.iter().filter(|is_kept| !**is_kept).count();
+            assert_eq!(kept + removed, value.items().count());
+            let mut verdicts = verdicts.into_iter();
+            items.retain(|item| item.is_number() || verdicts.next() == Some(true));
+            if is_chosen(choices) {
+                splice.prepend(value, "{}");
+                items.insert(0, Tree::Object(serde_json::Map::new()));
+            }
+            while is_chosen(choices) {
+                splice.push(value, "false");
+                items.push(Tree::Bool(false));
+            }
+        }
+        Tree::String(text) if is_chosen(choices) => {
+            splice.append(value, "\n\"é\\");
+            text.push_str("\n\"é\\");
         }
         _ => {}
     }
+}
+
+fn is_chosen(choices: &mut dyn Iterator<Item = u8>) -> bool {
+    choices.next().is_some_and(|choice| choice % 3 == 0)
 }
 
 /// Frames are the stream's own bytes, end only at blank lines, and do not depend on `cuts`.

@@ -65,11 +65,13 @@ fn repair_choice<'a>(splice: &mut Splice<'a>, tools: &mut Sieve<'_>, calling: Va
         let permits =
             |_: &mut _, name: Value<'_>| tools.mask.permits(&name.as_str().unwrap_or_default());
         if names.is_filled() && splice.retain(names, permits) == 0 {
-            if calling.get("mode").contents().eq_ignore_ascii_case(b"any") {
+            let is_forced = calling.get("mode").contents().eq_ignore_ascii_case(b"any");
+            if is_forced {
                 tools.may_force(&[&names.first().as_str().unwrap_or_default()]);
             }
             splice.remove(calling, key);
-            splice.set(calling, "mode", r#""AUTO""#);
+            // A subset with nothing left in it must not come to mean every tool.
+            splice.set(calling, "mode", if is_forced { r#""AUTO""# } else { r#""NONE""# });
         }
     }
 }

@@ -56,11 +56,18 @@ pub(super) fn whole<'a>(calls: &mut Calls, reply: Value<'a>, splice: &mut Splice
 fn absorb(calls: &mut Calls, choice: u64, fragment: Value<'_>) -> usize {
     let (index, id) = (fragment.get("index").as_u64(), fragment.get("id").contents());
     let name = function(fragment).get("name").as_str().unwrap_or_default();
+    let arguments = function(fragment).get("arguments").or(function(fragment).get("input"));
     // Some servers give every call the same index, or none, and tell them apart by id alone.
     let latest = calls.seen.iter().rposition(|call| call.choice == choice && call.index == index);
     let continued = latest.filter(|place| {
-        let own = &calls.seen[*place].id;
-        id.is_empty() || own.is_empty() || own == id || (name.is_empty() && index.is_some())
+        let own = &calls.seen[*place];
+        let has_other_id = !id.is_empty() && !own.id.is_empty() && own.id != id;
+        if name.is_empty() {
+            return !has_other_id || index.is_some();
+        }
+        // Others send no id either. Then another name, with arguments that start afresh, is another call.
+        let starts_afresh = own.is_allowed.is_some() && arguments.contents().starts_with(b"{");
+        !has_other_id && (name == own.name || !starts_afresh)
     });
     let place = continued
         .unwrap_or_else(|| calls.add(Call { choice, index, id: id.into(), ..Call::default() }));
@@ -74,14 +81,12 @@ fn absorb(calls: &mut Calls, choice: u64, fragment: Value<'_>) -> usize {
         } else {
             call.is_allowed = Some(false);
         }
-        // The client would add this to a name that it has been given, and nothing can take that back.
-        if is_too_late && !calls.mask.permits(&call.name) {
+        // The client has been given a name, which it will extend or replace with this one.
+        if is_too_late && !(calls.mask.permits(&call.name) && calls.mask.permits(&name)) {
             (call.is_allowed, calls.is_void) = (Some(false), true);
         }
     }
-    let has_arguments =
-        function(fragment).get("arguments").or(function(fragment).get("input")).is_filled();
-    if has_arguments && !call.name.is_empty() {
+    if arguments.is_filled() && !call.name.is_empty() {
         call.is_allowed.get_or_insert_with(|| calls.mask.permits(&call.name));
     }
     place

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Api, Reply};
+use super::{Api, Reply, ToolCall};
 
 #[derive(Clone, Debug)]
 pub struct Answer {
     api: Api,
     deltas: Vec<String>,
+    calls: Vec<ToolCall>,
     input_tokens: u64,
     output_tokens: u64,
     usage_chunk: bool,
@@ -31,6 +32,7 @@ impl Answer {
         Self {
             api,
             deltas: ["Hello", ", 世界", " 🌍"].map(String::from).into(),
+            calls: Vec::new(),
             input_tokens: Self::INPUT_TOKENS,
             output_tokens: Self::OUTPUT_TOKENS,
             usage_chunk: true,
@@ -40,6 +42,11 @@ impl Answer {
     /// The text, one delta per streamed event.
     pub fn saying(self, deltas: &[&str]) -> Self {
         Self { deltas: deltas.iter().map(|&delta| delta.to_owned()).collect(), ..self }
+    }
+
+    /// Tool calls, which follow the text. After `saying(&[])` they are the whole answer.
+    pub fn calling(self, calls: &[ToolCall]) -> Self {
+        Self { calls: calls.to_vec(), ..self }
     }
 
     pub fn usage(self, input_tokens: u64, output_tokens: u64) -> Self {
@@ -77,31 +84,62 @@ impl Answer {
         let text = self.deltas.concat();
         let usage = self.usage_object();
         match self.api {
-            Api::Chat => json!({
-                "id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "mock",
-                "choices": [{
-                    "index": 0,
-                    "message": {"role": "assistant", "content": text},
-                    "finish_reason": "stop",
-                }],
-                "usage": usage,
-            }),
+            Api::Chat => {
+                let content = self.has_text().then_some(text);
+                let mut message = json!({"role": "assistant", "content": content});
+                if !self.calls.is_empty() {
+                    message["tool_calls"] = self.written_calls().collect();
+                }
+                json!({
+                    "id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "mock",
+                    "choices": [{"index": 0, "message": message, "finish_reason": self.finish()}],
+                    "usage": usage,
+                })
+            }
             Api::Responses => json!({
                 "id": "resp_1", "object": "response", "created_at": 1, "model": "mock",
                 "status": "completed", "error": null,
-                "output": [{
+                "output": self.parts(json!({
                     "id": "msg_1", "type": "message", "role": "assistant", "status": "completed",
                     "content": [{"type": "output_text", "text": text, "annotations": []}],
-                }],
+                })),
                 "usage": usage,
             }),
             Api::Messages => json!({
                 "id": "msg_1", "type": "message", "role": "assistant", "model": "mock",
-                "content": [{"type": "text", "text": text}],
-                "stop_reason": "end_turn", "stop_sequence": null,
+                "content": self.parts(json!({"type": "text", "text": text})),
+                "stop_reason": self.finish(), "stop_sequence": null,
                 "usage": usage,
             }),
-            Api::Gemini => self.gemini_ending(&text),
+            Api::Gemini => self.gemini_ending(self.parts(json!({"text": text}))),
+        }
+    }
+
+    fn has_text(&self) -> bool {
+        !self.deltas.is_empty() || self.calls.is_empty()
+    }
+
+    /// The text, if there is any, and then the calls.
+    fn parts(&self, text: Value) -> Value {
+        self.has_text().then_some(text).into_iter().chain(self.written_calls()).collect()
+    }
+
+    fn written_calls(&self) -> impl Iterator<Item = Value> {
+        self.calls.iter().map(|call| call.written(self.api))
+    }
+
+    /// Each call with its place among the parts.
+    fn placed_calls(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
+        (usize::from(self.has_text())..).zip(&self.calls)
+    }
+
+    /// The finish reason in Chat and Messages.
+    fn finish(&self) -> &'static str {
+        match (self.api, self.calls.is_empty()) {
+            (Api::Messages, true) => "end_turn",
+            (Api::Messages, false) => "tool_use",
+            (_, true) => "stop",
+            (_, false) => "tool_calls",
         }
     }
 
@@ -133,12 +171,21 @@ impl Answer {
         let choice = |delta: Value, finish: Option<&str>| {
             chunk(json!([{"index": 0, "delta": delta, "finish_reason": finish}]), Value::Null)
         };
-        let mut closing = vec![choice(json!({}), Some("stop"))];
+        let mut content = self.each_delta(|text| choice(json!({"content": text}), None));
+        for (index, call) in self.calls.iter().enumerate() {
+            let mut begun = call.written(Api::Chat);
+            begun["function"]["arguments"] = "".into();
+            let rest = call.pieces().map(|piece| json!({"function": {"arguments": piece}}));
+            content.extend([begun].into_iter().chain(rest).map(|fragment| {
+                choice(json!({"tool_calls": [with(&json!({"index": index}), fragment)]}), None)
+            }));
+        }
+        let mut closing = vec![choice(json!({}), Some(self.finish()))];
         closing.extend(self.usage_chunk.then(|| chunk(json!([]), self.usage_object())));
         closing.push("data: [DONE]\n\n".to_owned());
         Events {
             opening: vec![choice(json!({"role": "assistant", "content": ""}), None)],
-            content: self.each_delta(|text| choice(json!({"content": text}), None)),
+            content,
             closing,
         }
     }
@@ -151,63 +198,102 @@ impl Answer {
         };
         let in_part = |key: &str, value: Value| json!({"item_id": "msg_1", "output_index": 0, "content_index": 0, key: value});
         let response = self.body();
-        let item = &response["output"][0];
-        let part = &item["content"][0];
         let begun = with(&response, json!({"status": "in_progress", "output": [], "usage": null}));
-        let empty_item = with(item, json!({"status": "in_progress", "content": []}));
-        Events {
-            opening: vec![
-                event("created", json!({"response": begun})),
+        let mut events = Events::opened_by(event("created", json!({"response": begun})));
+        if self.has_text() {
+            let item = &response["output"][0];
+            let part = &item["content"][0];
+            let empty_item = with(item, json!({"status": "in_progress", "content": []}));
+            events.opening.extend([
                 event("output_item.added", json!({"output_index": 0, "item": empty_item})),
                 event("content_part.added", in_part("part", with(part, json!({"text": ""})))),
-            ],
-            content: self
-                .each_delta(|text| event("output_text.delta", in_part("delta", text.into()))),
-            closing: vec![
+            ]);
+            events.content =
+                self.each_delta(|text| event("output_text.delta", in_part("delta", text.into())));
+            events.closing = vec![
                 event("output_text.done", in_part("text", part["text"].clone())),
                 event("content_part.done", in_part("part", part.clone())),
                 event("output_item.done", json!({"output_index": 0, "item": item})),
-                event("completed", json!({"response": response})),
-            ],
+            ];
         }
+        for (index, call) in self.placed_calls() {
+            let item = call.written(Api::Responses);
+            let empty_item = with(&item, json!({"status": "in_progress", "arguments": ""}));
+            let in_item = |key: &str, value: Value| json!({"item_id": item["id"], "output_index": index, key: value});
+            events.add_content(event(
+                "output_item.added",
+                json!({"output_index": index, "item": empty_item}),
+            ));
+            for piece in call.pieces() {
+                events.add_content(event(
+                    "function_call_arguments.delta",
+                    in_item("delta", piece.into()),
+                ));
+            }
+            events.closing = vec![
+                event(
+                    "function_call_arguments.done",
+                    in_item("arguments", item["arguments"].clone()),
+                ),
+                event("output_item.done", json!({"output_index": index, "item": item})),
+            ];
+        }
+        events.closing.push(event("completed", json!({"response": response})));
+        events
     }
 
     fn messages_events(&self) -> Events {
         let usage = json!({"input_tokens": self.input_tokens, "output_tokens": 1});
         let begun = with(&self.body(), json!({"content": [], "stop_reason": null, "usage": usage}));
         let ending = json!({
-            "delta": {"stop_reason": "end_turn", "stop_sequence": null},
+            "delta": {"stop_reason": self.finish(), "stop_sequence": null},
             "usage": {"output_tokens": self.output_tokens},
         });
-        let block = json!({"index": 0, "content_block": {"type": "text", "text": ""}});
-        Events {
-            opening: vec![
-                named("message_start", json!({"message": begun})),
-                named("content_block_start", block),
-            ],
-            content: self.each_delta(|text| {
-                let delta = json!({"type": "text_delta", "text": text});
-                named("content_block_delta", json!({"index": 0, "delta": delta}))
-            }),
-            closing: vec![
-                named("content_block_stop", json!({"index": 0})),
-                named("message_delta", ending),
-                named("message_stop", json!({})),
-            ],
+        let start = |index: usize, block: Value| {
+            named("content_block_start", json!({"index": index, "content_block": block}))
+        };
+        let delta = |index: usize, delta: Value| {
+            named("content_block_delta", json!({"index": index, "delta": delta}))
+        };
+        let stop = |index: usize| named("content_block_stop", json!({"index": index}));
+
+        let mut events = Events::opened_by(named("message_start", json!({"message": begun})));
+        if self.has_text() {
+            events.opening.push(start(0, json!({"type": "text", "text": ""})));
+            events.content =
+                self.each_delta(|text| delta(0, json!({"type": "text_delta", "text": text})));
+            events.closing.push(stop(0));
         }
+        for (index, call) in self.placed_calls() {
+            events.add_content(start(
+                index,
+                with(&call.written(Api::Messages), json!({"input": {}})),
+            ));
+            for piece in call.pieces() {
+                events.add_content(delta(
+                    index,
+                    json!({"type": "input_json_delta", "partial_json": piece}),
+                ));
+            }
+            events.closing.push(stop(index));
+        }
+        events.closing.extend([named("message_delta", ending), named("message_stop", json!({}))]);
+        events
     }
 
     fn gemini_events(&self) -> Events {
         let event = |chunk: Value| format!("data: {chunk}\r\n\r\n");
+        let texts = self.deltas.iter().map(|text| json!({"text": text}));
+        let parts = texts.chain(self.written_calls());
         Events {
             opening: Vec::new(),
-            content: self.each_delta(|text| event(gemini_chunk(text))),
-            closing: vec![event(self.gemini_ending(""))],
+            content: parts.map(|part| event(gemini_chunk(json!([part])))).collect(),
+            closing: vec![event(self.gemini_ending(json!([{"text": ""}])))],
         }
     }
 
-    fn gemini_ending(&self, text: &str) -> Value {
-        let mut chunk = gemini_chunk(text);
+    fn gemini_ending(&self, parts: Value) -> Value {
+        let mut chunk = gemini_chunk(parts);
         chunk["candidates"][0]["finishReason"] = "STOP".into();
         chunk["usageMetadata"] = self.usage_object();
         chunk
@@ -219,6 +305,16 @@ impl Answer {
 }
 
 impl Events {
+    fn opened_by(event: String) -> Self {
+        Self { opening: vec![event], content: Vec::new(), closing: Vec::new() }
+    }
+
+    /// What closed the previous part is no longer the stream's end.
+    fn add_content(&mut self, event: String) {
+        self.content.append(&mut self.closing);
+        self.content.push(event);
+    }
+
     pub fn all(&self) -> Vec<String> {
         [&self.opening[..], &self.content, &self.closing].concat()
     }
@@ -233,9 +329,9 @@ impl Events {
     }
 }
 
-fn gemini_chunk(text: &str) -> Value {
+fn gemini_chunk(parts: Value) -> Value {
     json!({
-        "candidates": [{"content": {"role": "model", "parts": [{"text": text}]}, "index": 0}],
+        "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0}],
         "modelVersion": "mock",
     })
 }

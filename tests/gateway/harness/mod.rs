@@ -26,6 +26,7 @@ mod recording;
 mod response;
 mod status;
 mod tls;
+mod tools;
 mod wait;
 mod wire;
 
@@ -43,5 +44,6 @@ pub use recording::Recording;
 pub use response::Response;
 pub use status::Usage;
 pub use tls::Authority;
+pub use tools::ToolCall;
 pub use wait::eventually;
 pub use wire::Wire;
