@@ -118,6 +118,13 @@ impl Buffer {
         Ok(())
     }
 
+    /// Takes charge of bytes that were built elsewhere.
+    pub fn adopt(mut self, bytes: Vec<u8>) -> Result<Bytes, Overflow> {
+        self.cover(bytes.len())?;
+        self.bytes = bytes;
+        Ok(Bytes::from_owner(self))
+    }
+
     /// Hands the contents over, and starts again empty.
     pub fn take(&mut self) -> Bytes {
         let empty = self.claim.buffers.buffer(self.claim.purpose, self.limit);

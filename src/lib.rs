@@ -27,6 +27,7 @@ mod simulator;
 mod status;
 mod store;
 mod telemetry;
+mod translate;
 mod upstream;
 mod wire;
 

@@ -39,7 +39,9 @@ fn uncapped(root: Value<'_>, streams: bool) -> Result<Options, Refusal> {
 
 pub(super) fn edit<'a>(splice: &mut Splice<'a>, request: &'a Request, edits: &Edits<'_>) {
     let root = request.root();
-    if request.options.omits_usage {
+    if !edits.quirks.stream_options {
+        splice.remove(root, "stream_options");
+    } else if request.options.omits_usage {
         match root.get("stream_options") {
             options if options.is_object() => splice.set(options, "include_usage", "true"),
             _ => splice.set(root, "stream_options", r#"{"include_usage":true}"#),
@@ -56,7 +58,7 @@ pub(super) fn edit<'a>(splice: &mut Splice<'a>, request: &'a Request, edits: &Ed
     }
 
     let named = |field: CapField| root.get(field.key()).is_set();
-    let field = match edits.cap_field {
+    let field = match edits.quirks.output_cap_field {
         Some(field) => field,
         None if named(CapField::MaxTokens) || named(CapField::MaxCompletionTokens) => return,
         None => CapField::usual_for(edits.model),
@@ -68,7 +70,7 @@ pub(super) fn edit<'a>(splice: &mut Splice<'a>, request: &'a Request, edits: &Ed
 }
 
 impl CapField {
-    pub(super) fn key(self) -> &'static str {
+    pub fn key(self) -> &'static str {
         match self {
             Self::MaxTokens => "max_tokens",
             Self::MaxCompletionTokens => "max_completion_tokens",
@@ -83,7 +85,7 @@ impl CapField {
     }
 
     /// OpenAI's reasoning models reject the old name, and Ollama silently ignores the new one.
-    pub(super) fn usual_for(model: &str) -> Self {
+    pub fn usual_for(model: &str) -> Self {
         match model.as_bytes() {
             [b'g', b'p', b't', b'-', b'0'..=b'9', ..] | [b'o', b'0'..=b'9', ..] => {
                 Self::MaxCompletionTokens

@@ -85,6 +85,21 @@ impl ProviderError {
         Facts::default().classify(None, None)
     }
 
+    /// Whether the provider turned down reasoning that it did not sign, or did not store.
+    pub fn blames_reasoning(&self) -> bool {
+        const PHRASES: &[&str] = &[
+            "invalid `signature`",
+            "invalid signature",
+            "bound to a different conversation",
+            "encrypted content",
+            "item with id 'rs_",
+            "begins with 'rs'",
+        ];
+        let message = self.message.to_lowercase();
+        self.code.as_deref() == Some("invalid_encrypted_content")
+            || PHRASES.iter().any(|it| message.contains(it))
+    }
+
     /// Tells a busy account from a request that no amount of waiting would let through.
     pub fn weigh(&mut self, input_tokens: u64) {
         if self.class == Class::RateLimited && self.input_quota.is_some_and(|q| input_tokens > q) {

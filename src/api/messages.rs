@@ -34,6 +34,10 @@ pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {
     }
 }
 
+pub(super) fn is_thinking(block: Value<'_>) -> bool {
+    matches!(block.get("type").contents(), b"thinking" | b"redacted_thinking")
+}
+
 pub(super) fn disable_thinking<'a>(splice: &mut Splice<'a>, root: Value<'a>) {
     splice.remove(root, "thinking");
     // An edit that clears thinking is refused in a request that has none.

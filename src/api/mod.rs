@@ -4,28 +4,35 @@
 //! [`Request`], [`Reader`] and [`ProviderError`].
 
 mod chat;
+mod dropped;
 pub mod error;
 pub mod estimate;
 mod fault;
 mod gemini;
 mod history;
 mod masking;
+mod mend;
 mod messages;
+pub mod quirks;
 mod reader;
 mod request;
 mod responses;
 mod screen;
+mod state;
 mod usage;
 
 use std::fmt;
 
 use serde::Deserialize;
 
+pub use self::dropped::Dropped;
 pub use self::fault::{Class, ProviderError};
 pub use self::history::ToolUse;
 pub use self::masking::Masked;
+pub use self::mend::Provenance;
 pub use self::reader::{Reader, Signal};
 pub use self::request::{Edits, Request};
+pub use self::responses::{TRANSLATED, is_translated_id};
 pub use self::screen::Screen;
 pub use self::usage::Usage;
 
@@ -96,6 +103,10 @@ impl Endpoint {
             _ => return gemini::endpoint(path, query),
         };
         Some(Self { api, operation, in_path: None })
+    }
+
+    pub fn generation(api: Api) -> Self {
+        Self { api, operation: Operation::Generate, in_path: None }
     }
 
     /// Whether an upstream that speaks `apis` serves this endpoint as it is.

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 
 use super::estimate::InputSize;
+use super::quirks::Quirks;
 use super::usage::MAX_COUNT;
 use super::{
-    Api, CapField, Endpoint, Masked, Operation, ToolUse, chat, gemini, history, masking, messages,
-    responses,
+    Api, Dropped, Endpoint, Masked, Operation, Provenance, ToolUse, chat, gemini, history, masking,
+    mend, messages, responses, state,
 };
 use crate::policy::Mask;
 use crate::refusal::Refusal;
@@ -38,8 +39,10 @@ pub struct Edits<'a> {
     pub model: &'a str,
     /// No more output than this may be asked for.
     pub output_cap: Option<u64>,
-    /// The only name under which the target reads a Chat cap, if that is known.
-    pub cap_field: Option<CapField>,
+    pub quirks: &'a Quirks,
+    /// Whether the config chose the model, so that the caller could not write for it.
+    pub is_substitute: bool,
+    pub provenance: Provenance,
 }
 
 impl Request {
@@ -101,6 +104,11 @@ impl Request {
         memchr::memmem::find(self.root().raw(), br#""1h""#).is_some()
     }
 
+    /// The field that leans on what one provider account remembers, if any does.
+    pub fn provider_state(&self) -> Option<&'static str> {
+        state::held_by_provider(self.endpoint.api, self.root())
+    }
+
     /// The tool calls since the latest prompt, newest first.
     pub fn tool_uses(&self) -> impl Iterator<Item = ToolUse<'_>> {
         history::tool_uses(self.endpoint.api, self.root())
@@ -112,7 +120,7 @@ impl Request {
     }
 
     /// The body of one attempt: the client's bytes, but for the edits.
-    pub fn edited(&self, edits: &Edits<'_>) -> Vec<Bytes> {
+    pub fn edited(&self, edits: &Edits<'_>, dropped: &mut Dropped) -> Vec<Bytes> {
         let root = self.root();
         let mut splice = Splice::default();
         if edits.model != self.model {
@@ -122,6 +130,7 @@ impl Request {
             }
         }
         if self.endpoint.operation == Operation::Generate {
+            mend::mend(self.endpoint.api, root, edits, &mut splice, dropped);
             let lowered = edits.output_cap.filter(|cap| self.exceeds(*cap));
             match (self.endpoint.api, lowered) {
                 (Api::Chat, _) => chat::edit(&mut splice, self, edits),

@@ -11,9 +11,24 @@ pub(super) fn options(root: Value<'_>) -> Result<Options, Refusal> {
     if flag(root, "background")? {
         return Err(unmeterable("background: true"));
     }
+    if is_translated_id(root.get("previous_response_id")) {
+        return Err(Refusal::invalid(
+            "`previous_response_id` names an answer that came from another API, where nothing was \
+             stored. Send the whole history as `input` instead.",
+        ));
+    }
     // Some servers read a cap of zero as none.
     let output_cap = whole_number(root, "max_output_tokens")?.filter(|cap| *cap > 0);
     Ok(Options { output_cap, ..Options::default() })
+}
+
+/// What follows the prefix in each id that translation makes up. No provider knows such an id.
+pub const TRANSLATED: &str = "fuseline";
+
+pub fn is_translated_id(id: Value<'_>) -> bool {
+    let id = id.contents();
+    memchr::memchr(b'_', id)
+        .is_some_and(|prefix| id[prefix + 1..].starts_with(TRANSLATED.as_bytes()))
 }
 
 pub(super) fn cap<'a>(splice: &mut Splice<'a>, root: Value<'a>, cap: u64) {

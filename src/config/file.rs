@@ -215,6 +215,7 @@ pub(super) struct TargetTable {
     pub upstream: Spanned<String>,
     pub model: Option<Spanned<String>>,
     pub tools: Option<bool>,
+    pub translate: Option<bool>,
     pub max_output_tokens: Option<NonZeroU32>,
     pub context: Option<NonZeroU64>,
     pub weight: Option<NonZeroU32>,

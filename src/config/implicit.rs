@@ -20,7 +20,7 @@ impl Config {
         );
         // No two of them speak one API, so a call's API picks its target. Weights make them one
         // tier, in which none counts as a fallback.
-        let target = |provider: &str| toml! { upstream = provider weight = 1 };
+        let target = |provider: &str| toml! { upstream = provider weight = 1 translate = false };
         let targets: Vec<_> = found.iter().map(|(provider, _)| target(provider)).collect();
         let upstreams: Table =
             found.into_iter().map(|(name, table)| (name.into(), table.into())).collect();
@@ -48,6 +48,9 @@ impl Sdk {
     fn upstream(&self) -> Option<Table> {
         let (provider, (key, _)) = (self.provider, first_set(self.keys)?);
         let mut table = toml! { provider = provider api_key_env = key };
+        if provider == "gemini" {
+            table.extend(toml! { apis = ["gemini"] });
+        }
         if key == ANTHROPIC_BEARER {
             table.extend(toml! { quirks.auth_header = "authorization" });
         }

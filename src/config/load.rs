@@ -180,6 +180,7 @@ fn target(table: &TargetTable, upstreams: &[Upstream]) -> Result<Target, Problem
         upstream,
         model: table.model.as_ref().map(|model| model.get_ref().clone()),
         tools: table.tools.unwrap_or(true),
+        translate: table.translate.unwrap_or(true),
         max_output_tokens: table.max_output_tokens.map(|max| max.get().into()),
         context: table.context.map(Into::into),
         weight: table.weight.map(Into::into),

@@ -1,97 +1,107 @@
-//! What is known of each provider. A preset is only data, and every part of it can be overridden.
+//! Presets: what `presets.toml` says of each provider, with a config's own keys laid over it.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use super::KeyHeader;
+use crate::api::quirks::{Echo, IdRule, Models, Quirks, ToolChoices};
 use crate::api::{Api, CapField};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Provider {
-    OpenAi,
-    Anthropic,
-    Gemini,
-    Ollama,
-    /// The built-in stand-in, reached without a network.
-    Simulator,
-}
+/// The name of a preset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Provider(&'static str);
 
-#[derive(Default)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct Preset {
-    pub base_url: Option<&'static str>,
-    pub apis: &'static [Api],
-    pub api_key_env: Option<&'static str>,
-    pub quirks: Quirks,
+    pub base_url: Option<String>,
+    pub apis: Vec<Api>,
+    pub api_key_env: Option<String>,
+    quirks: QuirksTable,
 }
 
-/// How a provider departs from the API that it speaks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Quirks {
-    /// Where the key goes, if not where the API usually has it.
-    pub auth_header: Option<KeyHeader>,
-    /// The one name under which it reads a Chat request's output cap.
-    pub output_cap_field: Option<CapField>,
-}
-
+/// See [`Quirks`] for what each key means.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct QuirksTable {
     auth_header: Option<KeyHeader>,
     output_cap_field: Option<CapField>,
-}
-
-impl QuirksTable {
-    pub fn over(&self, quirks: Quirks) -> Quirks {
-        Quirks {
-            auth_header: self.auth_header.or(quirks.auth_header),
-            output_cap_field: self.output_cap_field.or(quirks.output_cap_field),
-        }
-    }
+    chat_path: Option<String>,
+    tool_ids: Option<IdRule>,
+    tool_choice: Option<ToolChoices>,
+    reasoning_content: Option<Echo>,
+    foreign_reasoning: Option<bool>,
+    thought_signatures: Option<bool>,
+    stream_options: Option<bool>,
+    late_system: Option<bool>,
+    attachments: Option<bool>,
+    json_schema: Option<bool>,
+    cache_control: Option<bool>,
+    fixed_sampling: Option<Models>,
+    reasoning_models: Option<Models>,
+    tools_need_responses: Option<Models>,
 }
 
 impl Provider {
+    pub const SIMULATOR: Self = Self("simulator");
+
     /// The variable that each preset reads its key from.
     pub fn key_variables() -> impl Iterator<Item = &'static str> {
-        let all = <Self as clap::ValueEnum>::value_variants();
-        all.iter().filter_map(|provider| provider.preset().api_key_env)
-    }
-
-    pub fn preset(self) -> Preset {
-        let hosted = |base_url, apis, api_key_env| Preset {
-            base_url: Some(base_url),
-            apis,
-            api_key_env: Some(api_key_env),
-            quirks: Quirks::default(),
-        };
-        let capped_by = |field| Quirks { output_cap_field: Some(field), ..Quirks::default() };
-        match self {
-            Self::OpenAi => Preset {
-                quirks: capped_by(CapField::MaxCompletionTokens),
-                ..hosted(
-                    "https://api.openai.com/v1",
-                    &[Api::Chat, Api::Responses],
-                    "OPENAI_API_KEY",
-                )
-            },
-            Self::Anthropic => {
-                hosted("https://api.anthropic.com/v1", &[Api::Messages], "ANTHROPIC_API_KEY")
-            }
-            Self::Gemini => hosted(
-                "https://generativelanguage.googleapis.com/v1beta",
-                &[Api::Gemini],
-                "GEMINI_API_KEY",
-            ),
-            Self::Ollama => Preset {
-                base_url: Some("http://127.0.0.1:11434/v1"),
-                apis: &[Api::Chat],
-                api_key_env: None,
-                quirks: capped_by(CapField::MaxTokens),
-            },
-            Self::Simulator => Preset {
-                base_url: Some("http://simulator/v1"),
-                apis: &[Api::Chat, Api::Responses, Api::Messages, Api::Gemini],
-                ..Preset::default()
-            },
-        }
+        PRESETS.values().filter_map(|preset| preset.api_key_env.as_deref())
     }
 }
+
+impl Preset {
+    pub fn of(provider: Option<Provider>) -> &'static Self {
+        &PRESETS[provider.map_or(ANY, |provider| provider.0)]
+    }
+
+    /// Where the key goes if not where the API usually has it, and every other quirk.
+    pub fn quirks(&self, own: &QuirksTable) -> (Option<KeyHeader>, Quirks) {
+        let layers = [own, &self.quirks, &PRESETS[ANY].quirks];
+        macro_rules! first {
+            ($key:ident) => {
+                layers.iter().find_map(|layer| layer.$key.as_ref()).cloned()
+            };
+        }
+        let quirks = Quirks {
+            output_cap_field: first!(output_cap_field),
+            chat_path: first!(chat_path).unwrap_or_default(),
+            tool_ids: first!(tool_ids),
+            tool_choice: first!(tool_choice).unwrap_or(ToolChoices::All),
+            reasoning_content: first!(reasoning_content),
+            foreign_reasoning: first!(foreign_reasoning),
+            thought_signatures: first!(thought_signatures).unwrap_or(false),
+            stream_options: first!(stream_options).unwrap_or(true),
+            late_system: first!(late_system).unwrap_or(true),
+            attachments: first!(attachments).unwrap_or(true),
+            json_schema: first!(json_schema).unwrap_or(true),
+            cache_control: first!(cache_control).unwrap_or(false),
+            fixed_sampling: first!(fixed_sampling).unwrap_or_default(),
+            reasoning_models: first!(reasoning_models).unwrap_or_default(),
+            tools_need_responses: first!(tools_need_responses).unwrap_or_default(),
+        };
+        (first!(auth_header), quirks)
+    }
+}
+
+impl<'de> Deserialize<'de> for Provider {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        let known: Vec<_> =
+            PRESETS.keys().map(String::as_str).filter(|known| *known != ANY).collect();
+        let found = known.iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        found
+            .map(|name| Self(name))
+            .ok_or_else(|| D::Error::custom(format!("expected one of {}", known.join(", "))))
+    }
+}
+
+static PRESETS: LazyLock<BTreeMap<String, Preset>> =
+    LazyLock::new(|| toml::from_str(include_str!("presets.toml")).expect("the presets are valid"));
+
+/// The table that lies under every preset.
+const ANY: &str = "any";

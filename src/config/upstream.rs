@@ -10,10 +10,11 @@ use toml::Spanned;
 
 use super::error::Problem;
 use super::file::UpstreamTable;
-use super::preset::{Provider, Quirks};
+use super::preset::{Preset, Provider};
 use super::sources::{Lookup, Sources};
 use super::{Secret, Timeouts, tls};
 use crate::api::Api;
+use crate::api::quirks::Quirks;
 use crate::breaker;
 
 #[derive(Debug)]
@@ -26,6 +27,8 @@ pub struct Upstream {
     pub apis: Vec<Api>,
     pub auth: Auth,
     pub key: Option<Secret>,
+    /// Where the key goes, if not where the API usually has it.
+    pub auth_header: Option<KeyHeader>,
     /// Why no call may go to it, if none may.
     pub disabled: Option<String>,
     pub headers: HeaderMap,
@@ -79,31 +82,32 @@ impl Upstream {
         if !crate::envelope::is_name(name.get_ref()) {
             return Err(Problem::at(name, "an upstream's name must be letters, digits or ._:@-"));
         }
-        let needs =
-            |key| Problem::at(name, format!("upstream `{name}` needs {key}, or a `provider`"));
-        let preset = table.provider.map(Provider::preset).unwrap_or_default();
+        let needs = |key| {
+            Problem::at(name, format!("upstream `{name}` needs {key}, or a `provider` that has it"))
+        };
+        let preset = Preset::of(table.provider);
 
-        let preset_url = preset.base_url.map(|url| Spanned::new(name.span(), url.to_owned()));
+        let preset_url = preset.base_url.clone().map(|url| Spanned::new(name.span(), url));
         let url =
             table.base_url.as_ref().or(preset_url.as_ref()).ok_or_else(|| needs("`base_url`"))?;
         let url = BaseUrl::parse(url.get_ref()).map_err(|cause| Problem::at(url, cause))?;
         let extra_roots = table.ca_file.as_ref().map(|path| tls::authorities(path, sources));
         let address = match table.provider {
-            Some(Provider::Simulator) if table.base_url.is_none() => Address::Simulator,
+            Some(Provider::SIMULATOR) if table.base_url.is_none() => Address::Simulator,
             _ => Address::Network {
                 origin: url.origin,
                 extra_roots: extra_roots.transpose()?.unwrap_or_default(),
             },
         };
 
-        let apis = table.apis.clone().unwrap_or_else(|| preset.apis.to_vec());
+        let apis = table.apis.clone().unwrap_or_else(|| preset.apis.clone());
         if apis.is_empty() {
             return Err(needs("`apis`, such as [\"chat\"]"));
         }
 
         let lookup =
             sources.secret("api_key", table.api_key_env.as_ref(), table.api_key_file.as_ref())?;
-        let (key, disabled) = match (lookup, preset.api_key_env) {
+        let (key, disabled) = match (lookup, &preset.api_key_env) {
             (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::Key => {
                 usable(sources.variable(variable))
             }
@@ -114,6 +118,12 @@ impl Upstream {
                 name,
                 format!("the key of upstream `{name}` is not one line of text"),
             ));
+        }
+
+        let (auth_header, mut quirks) = preset.quirks(&table.quirks);
+        // The base URL may be the one that the provider gives for its Chat endpoint.
+        if url.path.ends_with(&quirks.chat_path) {
+            quirks.chat_path.clear();
         }
 
         Ok(Self {
@@ -133,7 +143,8 @@ impl Upstream {
             },
             breaker: table.breaker.over(breaker),
             timeouts: table.timeouts.over(timeouts),
-            quirks: table.quirks.over(preset.quirks),
+            auth_header,
+            quirks,
         })
     }
 }

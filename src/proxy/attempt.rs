@@ -6,35 +6,39 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::call::{Answer, Call, Stage};
-use super::failure::{Failure, Next, Reach};
-use super::headers::{self, Destination};
+use super::failure::{Failure, Next, Reach, Rejection};
+use super::headers;
 use super::intake::{self, DecodeError, Encoding};
 use super::meter::{End, Hold};
+use super::outbound::{Draft, Outbound};
+use super::passage::Passage;
 use super::relay::Relay;
 use super::respond;
 use super::targets::Candidate;
-use crate::api::{Edits, Operation, ProviderError, Reader, Screen, Signal, Usage};
+use crate::api::{Dropped, Operation, ProviderError, Reader, Signal, Usage};
 use crate::breaker::Outcome;
 use crate::budget::Spend;
 use crate::buffers::{Buffer, Overflow, Purpose};
-use crate::clock;
 use crate::telemetry::{CallOutcome, Decision, Details};
-use crate::upstream::{ConnectError, Payload, Permit, Reply, SendError, Slot};
+use crate::upstream::{Payload, Permit, Reply, SendError, Slot};
 use crate::wire::json::{Document, SyntaxError};
+use crate::{clock, translate};
 
 pub(super) struct Attempt<'a> {
     pub call: &'a mut Call,
     pub candidate: &'a Candidate<'a>,
     pub reader: Reader,
-    pub screen: Option<Box<Screen>>,
+    pub passage: Passage,
     pub sent: Instant,
     /// `None` once the attempt has been closed.
     guards: Option<(Slot, Permit, Hold)>,
     reach: Reach,
     input_tokens: u64,
+    /// What the target was not sent.
+    dropped: Dropped,
 }
 
 impl<'a> Attempt<'a> {
@@ -45,9 +49,11 @@ impl<'a> Attempt<'a> {
         input_tokens: u64,
     ) -> Self {
         let request = &call.admitted.request;
-        let reader = Reader::new(request.endpoint.api, request.options.choices);
+        let api = candidate.translation.map_or(request.endpoint.api, |target| target.api);
+        let reader = Reader::new(api, request.options.choices);
         Self {
-            screen: call.screen(),
+            passage: Passage { screen: call.screen(), ..Passage::default() },
+            dropped: Dropped::default(),
             call,
             candidate,
             reader,
@@ -58,15 +64,14 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub async fn run(&mut self) -> Result<Answer, Failure> {
-        self.call.wind_down().await?;
+    pub async fn run(&mut self, draft: Draft) -> Result<Answer, Failure> {
         let timeouts = &self.candidate.settings.timeouts;
         let (limit, timeout) = match self.call.admitted.request.streams {
             true => (timeouts.headers, "headers").min((timeouts.first_content, "first_content")),
             false => (timeouts.unstreamed, "unstreamed"),
         };
         // Boxed, so that a long stream does not keep the memory that only its start needs.
-        let reply = Box::pin(self.send(limit, timeout)).await?;
+        let reply = Box::pin(self.send(draft, limit, timeout)).await?;
 
         if !reply.status.is_success() {
             self.reach = Reach::Rejected;
@@ -92,10 +97,15 @@ impl<'a> Attempt<'a> {
 
     /// Fails if a complete answer has nothing left that the client may act on.
     pub fn check_calls(&self) -> Result<(), Failure> {
-        match self.screen.as_deref().filter(|screen| screen.is_void()) {
+        match self.passage.voided() {
             Some(screen) => Err(Failure::Forbidden(Box::new(self.call.forbidden(screen)))),
             None => Ok(()),
         }
+    }
+
+    /// What the answer has cost so far.
+    pub fn usage(&self) -> Usage {
+        self.reader.usage(self.input_tokens).0
     }
 
     /// Settles a complete answer. This comes before its last bytes go out, so that the client's next
@@ -114,7 +124,10 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    pub fn fail(mut self, failure: &Failure) -> Next {
+    pub fn fail(mut self, failure: &mut Failure) -> Next {
+        if let Failure::Provider(rejection) = failure {
+            self.prepare_to_relay(rejection);
+        }
         let (outcome, next) = failure.judge(self.candidate.circumstances);
         let error = failure.error();
         if error.is_some() && !self.reader.has_spent() {
@@ -146,6 +159,9 @@ impl<'a> Attempt<'a> {
             headers::FALLBACK,
             HeaderValue::from_static(if is_fallback { "true" } else { "false" }),
         );
+        if self.candidate.translation.is_some() {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
         self.call.describe(&mut headers);
         headers
     }
@@ -157,11 +173,12 @@ impl<'a> Attempt<'a> {
 
     async fn send(
         &mut self,
+        draft: Draft,
         limit: std::time::Duration,
         timeout: &'static str,
     ) -> Result<Reply, Failure> {
         let Candidate { upstream, settings, .. } = self.candidate;
-        let mut request = self.request()?;
+        let mut request = self.request(draft).await?;
         for _ in 0..MAX_STALE_CONNECTIONS {
             let lease =
                 upstream.pool.checkout(&settings.timeouts).await.map_err(Failure::Unreachable)?;
@@ -178,49 +195,21 @@ impl<'a> Attempt<'a> {
         Err(Failure::Reset)
     }
 
-    /// Built from the client's request and this target's config alone, never from an earlier attempt.
-    fn request(&self) -> Result<http::Request<Payload>, Failure> {
-        let (admitted, candidate) = (&self.call.admitted, self.candidate);
-        let request = &admitted.request;
-        let granted = self.guards.as_ref().and_then(|(_, _, hold)| hold.output_cap);
-        // A target's maximum lowers the client's cap, and is no reason to add one. The price table's
-        // may be out of date, so it acts only through a grant.
-        let maximum =
-            candidate.target.max_output_tokens.filter(|_| request.options.output_cap.is_some());
-        let output_cap = granted.or(maximum).filter(|cap| request.exceeds(*cap));
-        if output_cap.is_some() && request.endpoint.operation == Operation::Generate {
-            let is_maximum = output_cap == candidate.max_output_tokens;
-            let reason = if is_maximum { "target_maximum" } else { "budget" };
-            self.call.trail.record(
-                Decision::Clamped,
-                reason,
-                Details { output_cap, ..candidate.details() },
-            );
+    async fn request(&mut self, mut draft: Draft) -> Result<http::Request<Payload>, Failure> {
+        if self.call.wind_down().await?
+            && let Some(target) = self.candidate.translation
+        {
+            // Taking tools away cannot make a request harder to express.
+            let translated = target
+                .translate(&self.call.admitted.request)
+                .map_err(|_| Failure::Untranslatable)?;
+            draft.translated = Some(Box::new(translated));
         }
-
-        let settings = candidate.settings;
-        let edits = Edits {
-            model: candidate.model,
-            output_cap,
-            cap_field: settings.quirks.output_cap_field,
-        };
-        let mut path = settings.base_path.clone();
-        let query = request.endpoint.write_path(candidate.model, &mut path);
-        let to = Destination {
-            upstream: settings,
-            api: request.endpoint.api,
-            path,
-            query,
-            owner: candidate.circumstances.key,
-        };
-        let mut outgoing = admitted
-            .forwarded
-            .request(to, Method::POST, request.edited(&edits).into())
-            .ok_or_else(|| {
-                Failure::Unreachable(ConnectError::Network("its URL is not valid".into()))
-            })?;
-        candidate.upstream.pool.address_to(&mut outgoing);
-        Ok(outgoing)
+        let granted = self.guards.as_ref().and_then(|(_, _, hold)| hold.output_cap);
+        let Outbound { request, translator, dropped } =
+            draft.finish(self.call, self.candidate, granted)?;
+        (self.passage.translator, self.dropped) = (translator, dropped);
+        Ok(request)
     }
 
     async fn read_answer(&mut self, mut reply: Reply) -> Result<Answer, Failure> {
@@ -236,7 +225,8 @@ impl<'a> Attempt<'a> {
                 if self.operation().spends_tokens() {
                     self.confirm();
                 }
-                let body = self.screened(body)?;
+                let body = self.passage.whole(body, self.usage(), self.buffer())?;
+                self.check_calls()?;
                 self.succeed();
                 Ok(Answer::Whole(self.response(&reply, body).map(respond::whole)))
             }
@@ -248,13 +238,26 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn screened(&mut self, body: Bytes) -> Result<Bytes, Failure> {
-        let edited = self.screen.as_mut().and_then(|screen| screen.whole(&body));
-        self.check_calls()?;
-        let Some(pieces) = edited else { return Ok(body) };
-        let mut buffer = self.buffer();
-        pieces.iter().try_for_each(|piece| buffer.extend(piece))?;
-        Ok(buffer.take())
+    /// Puts an error into the client's API, or else takes any forbidden call out of it.
+    fn prepare_to_relay(&mut self, rejection: &mut Rejection) {
+        let (client, earlier) = (self.call.admitted.request.endpoint.api, rejection.reply.take());
+        if self.candidate.translation.is_none() {
+            rejection.reply = earlier.and_then(|reply| {
+                let (head, body) = reply.into_parts();
+                Some(http::Response::from_parts(
+                    head,
+                    self.passage.screened(body, self.buffer()).ok()?,
+                ))
+            });
+            return;
+        }
+        translate::error::reword(client, &mut rejection.error);
+        let (status, body) = translate::error::reply(&rejection.error);
+        let mut reply = http::Response::new(body.to_string().into());
+        *reply.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+        *reply.headers_mut() = earlier
+            .map_or_else(|| self.reply_headers(&HeaderMap::new()), |it| it.into_parts().0.headers);
+        rejection.reply = Some(reply);
     }
 
     /// The status alone is enough to go on, so a body that is slow, huge or broken is done without.
@@ -331,12 +334,17 @@ impl<'a> Attempt<'a> {
         self.call.meter.settle(hold, (self.candidate.model, charge), end);
         self.candidate.upstream.meters.count(outcome, &usage, charge.usd);
 
-        let calls = self.screen.as_ref().map(|screen| screen.forbidden().count());
+        let calls = self.passage.screen.as_ref().map(|screen| screen.forbidden().count());
         if calls > Some(0) {
             let details = Details { calls, ..self.candidate.details() };
             self.call.trail.record(Decision::Masked, "tool_forbidden", details);
         }
+        for name in self.passage.translator.iter().flat_map(|it| it.dropped().names()) {
+            self.dropped.add(name);
+        }
         let details = Details {
+            api: self.candidate.translation.map(|target| target.api.as_str()),
+            dropped: Some(self.dropped.names()).filter(|names| !names.is_empty()),
             upstream: Some(&self.candidate.settings.name),
             model: Some(self.candidate.model),
             attempt: Some(self.call.attempts),

@@ -29,6 +29,8 @@ pub(super) struct Call {
     pub outlet: Option<Outlet>,
     pub attempts: u32,
     pub stage: Stage,
+    /// Whether the request has lost what its iteration may not use.
+    pub is_wound_down: bool,
     /// The `sequence_number` that an error event would have.
     pub next_sequence: u64,
 }
@@ -72,6 +74,7 @@ impl Call {
             outlet: None,
             attempts: 0,
             stage: Stage::Open,
+            is_wound_down: false,
             next_sequence: 0,
         })
     }

@@ -2,17 +2,23 @@
 
 use std::time::Instant;
 
+use serde_json::json;
+
 use super::attempt::Attempt;
 use super::call::{Answer, Call, Halt, Stage};
 use super::failure::{Failure, Next, Rejection};
 use super::meter::Reserved;
+use super::outbound::Draft;
+use super::respond;
 use super::targets::{self, Candidate, Needs, Setback};
+use crate::api::estimate::Estimate;
+use crate::api::{Api, Operation};
 use crate::budget::Ask;
 use crate::clock;
 use crate::gateway::Snapshot;
 use crate::refusal::{Reason, Refusal};
 use crate::route::{Plan, Standing, Step};
-use crate::telemetry::{Decision, Details};
+use crate::telemetry::{CallOutcome, Decision, Details};
 
 pub(super) struct Dispatch<'a> {
     call: &'a mut Call,
@@ -29,13 +35,19 @@ pub(super) struct Dispatch<'a> {
     has_waited: bool,
     /// Whether a wait for the budget has been recorded.
     was_held: bool,
+    /// A target that has turned down the reasoning in the history, and is now sent none.
+    without_reasoning: Option<usize>,
 }
 
 impl<'a> Dispatch<'a> {
     pub fn new(call: &'a mut Call, snapshot: &'a Snapshot, model: &'a str) -> Self {
         let (admitted, config) = (&call.admitted, &snapshot.config);
-        let candidates =
-            Candidate::all(snapshot, admitted.route, model, admitted.forwarded.key.is_some());
+        let candidates = Candidate::all(
+            snapshot,
+            admitted.route,
+            (&admitted.request.endpoint, model),
+            admitted.forwarded.key.is_some(),
+        );
         let order = config.routes[admitted.route].order(&mut fastrand::Rng::new());
         let request = &admitted.request;
         let spends = request.endpoint.operation.spends_tokens();
@@ -47,6 +59,7 @@ impl<'a> Dispatch<'a> {
             rejection: None,
             has_waited: false,
             was_held: false,
+            without_reasoning: None,
             candidates,
             snapshot,
             call,
@@ -54,6 +67,9 @@ impl<'a> Dispatch<'a> {
     }
 
     pub async fn run(&mut self) -> Result<Answer, Halt> {
+        if let Some(answer) = self.count_locally() {
+            return Ok(answer);
+        }
         self.rule_out_unfit();
         loop {
             let now = clock::now();
@@ -102,6 +118,7 @@ impl<'a> Dispatch<'a> {
             self.plan.rule_out(|other| other == target);
             return Ok(None);
         }
+        let Some(draft) = self.draft(target) else { return Ok(None) };
         // Another call may have taken the last slot, or the probe, since the plan looked.
         let Some(slot) = upstream.load.occupy(settings.capacity, self.expected_tokens(), now)
         else {
@@ -129,12 +146,67 @@ impl<'a> Dispatch<'a> {
         let candidate = &self.candidates[target];
         let mut attempt =
             Attempt::new(self.call, candidate, (slot, permit, hold), self.input_tokens);
-        let failure = match attempt.run().await {
+        let mut failure = match attempt.run(draft).await {
             Ok(answer) => return Ok(Some(answer)),
             Err(failure) => failure,
         };
-        let next = attempt.fail(&failure);
+        let next = attempt.fail(&mut failure);
+        let next = self.second_chance(target, &failure).unwrap_or(next);
         self.recover(target, failure, next).map(|()| None)
+    }
+
+    /// `None` if the target turns out not to be able to take this request.
+    fn draft(&mut self, target: usize) -> Option<Draft> {
+        let (candidate, request) = (&self.candidates[target], &self.call.admitted.request);
+        let mut provenance = candidate.provenance(request.endpoint.api, &self.candidates);
+        provenance.is_foreign |= self.without_reasoning == Some(target);
+        match candidate.prepare(request) {
+            Ok(translated) => Some(Draft { translated, provenance }),
+            Err(setback) => {
+                self.plan.rule_out(|other| other == target);
+                self.setbacks[target] = Some(setback);
+                None
+            }
+        }
+    }
+
+    /// Some errors are the caller's only on a route with one upstream. Among several, they say that
+    /// part of the history came from another, which nothing in the request tells beforehand.
+    fn second_chance(&mut self, target: usize, failure: &Failure) -> Option<Next> {
+        let (candidate, request) = (&self.candidates[target], &self.call.admitted.request);
+        let provenance = candidate.provenance(request.endpoint.api, &self.candidates);
+        let error = failure.error().filter(|_| provenance.is_mixed && candidate.is_native)?;
+        if error.code.as_deref() == Some("previous_response_not_found") {
+            return request.provider_state().map(|_| Next::ElsewhereOrRelay);
+        }
+        let is_news = !provenance.is_foreign && self.without_reasoning != Some(target);
+        (is_news && error.blames_reasoning() && self.call.stage == Stage::Open).then(|| {
+            self.without_reasoning = Some(target);
+            Next::Again
+        })
+    }
+
+    /// No other API counts tokens in a form that could be translated, and a client that gets no count
+    /// spends a whole call to find it out.
+    fn count_locally(&mut self) -> Option<Answer> {
+        let Call { admitted, trail, stage, .. } = &mut *self.call;
+        let (endpoint, estimate) = (&admitted.request.endpoint, Estimate::Typical);
+        let is_due = endpoint.operation == Operation::CountTokens
+            && endpoint.api != Api::Gemini
+            && self.candidates.iter().all(|it| !it.is_native && it.target.translate);
+        let input_tokens = is_due.then(|| admitted.request.input.tokens(estimate))?;
+        *stage = Stage::Delivered;
+        trail.meters().count(CallOutcome::Ok);
+        trail.record(
+            Decision::Served,
+            "ok",
+            Details { estimated: Some(true), ..Details::default() },
+        );
+        let mut count = json!({ "input_tokens": input_tokens });
+        if endpoint.api == Api::Responses {
+            count["object"] = "response.input_tokens".into();
+        }
+        Some(Answer::Whole(trail.stamp(respond::json(&count))))
     }
 
     /// Tells the plan of a failure, or ends the call if nothing can follow it.
@@ -171,6 +243,7 @@ impl<'a> Dispatch<'a> {
         let context = |target: usize| self.candidates[target].target.context;
         match next {
             Next::Retry => self.plan.failed(target, retry_after, fastrand::f64(), clock::now()),
+            Next::Again => {}
             Next::LargerOrRelay => self.plan.rule_out(|other| context(other) <= context(target)),
             _ => self.plan.rule_out(|other| other == target),
         }
@@ -240,7 +313,8 @@ impl<'a> Dispatch<'a> {
             candidate.upstream.meters.retries.inc();
         }
         if let Some(cause) = self.cause {
-            let decision = if is_retry { Decision::Retried } else { Decision::FellBack };
+            let is_same = is_retry || self.without_reasoning == Some(target);
+            let decision = if is_same { Decision::Retried } else { Decision::FellBack };
             call.trail.record(
                 decision,
                 cause,
@@ -250,6 +324,16 @@ impl<'a> Dispatch<'a> {
         if call.attempts == 1 && !self.has_waited {
             let overhead = clock::now().duration_since(call.admitted.received);
             call.trail.gateway.metrics.overhead.observe(overhead.as_secs_f64());
+        }
+        if self.snapshot.config.envelope.observes
+            && call.meter.counts_dollars()
+            && candidate.price.is_none()
+        {
+            call.trail.record(
+                Decision::Observed,
+                Reason::ModelUnpriced.as_str(),
+                candidate.details(),
+            );
         }
         if let Some(outlet) = &call.outlet {
             outlet.make_known(|headers| call.describe_admission(headers));

@@ -21,6 +21,8 @@ pub(super) enum Failure {
     /// The reply ended cleanly, but before the answer did.
     Cut,
     Garbled,
+    /// The model wrote a tool call that has no form in the client's API.
+    Untranslatable,
     /// The named timeout passed.
     Silent(&'static str),
     Provider(Box<Rejection>),
@@ -52,6 +54,8 @@ pub(super) enum Reach {
 pub(super) enum Next {
     /// This target again, or the next.
     Retry,
+    /// This target again at once, with a request that has been mended.
+    Again,
     /// Any target but this one.
     Elsewhere,
     /// The same, and if none answers the client gets this error.
@@ -87,6 +91,7 @@ impl Failure {
             }
             Self::Silent(_) => (Outcome::Failure, Next::Elsewhere),
             Self::Forbidden(_) => (Outcome::Success, Next::Stop),
+            Self::Untranslatable => (Outcome::Neutral, Next::Retry),
             // A caller can ask for a reply of any size, so that must not count against the target.
             Self::Overflow(Overflow::Body) => (Outcome::Neutral, Next::Elsewhere),
             Self::Provider(rejection) => judge_class(rejection.error.class, circumstances),
@@ -103,6 +108,7 @@ impl Failure {
             Self::Reset => "reset",
             Self::Cut => "cut_short",
             Self::Garbled => "garbled",
+            Self::Untranslatable => "misgenerated",
             Self::Silent(_) => "timeout",
             Self::Provider(rejection) => rejection.error.class.as_str(),
             Self::Overflow(Overflow::Body) => "reply_too_large",
@@ -149,6 +155,7 @@ impl fmt::Display for Failure {
             Self::Reset => f.write_str("the connection broke"),
             Self::Cut => f.write_str("the reply ended before the answer was complete"),
             Self::Garbled => f.write_str("the reply was garbled"),
+            Self::Untranslatable => f.write_str("the model wrote a malformed tool call"),
             Self::Silent(timeout) => write!(f, "silent past the `{timeout}` timeout"),
             Self::Overflow(Overflow::Body) => {
                 f.write_str("the reply is past the `reply_body` or `event` limit")
@@ -167,6 +174,12 @@ impl fmt::Display for Failure {
 impl From<Overflow> for Failure {
     fn from(overflow: Overflow) -> Self {
         Self::Overflow(overflow)
+    }
+}
+
+impl From<crate::translate::Untranslatable> for Failure {
+    fn from(_: crate::translate::Untranslatable) -> Self {
+        Self::Untranslatable
     }
 }
 

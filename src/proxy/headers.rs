@@ -90,7 +90,7 @@ impl Forwarded {
 
         let key = if owner == KeyOwner::Caller { &self.key } else { &upstream.key };
         if let Some(key) = key.as_ref().map(Secret::expose) {
-            let place = match upstream.quirks.auth_header.unwrap_or(KeyHeader::usual_for(api)) {
+            let place = match upstream.auth_header.unwrap_or(KeyHeader::usual_for(api)) {
                 // Anthropic takes its OAuth tokens only as bearer tokens.
                 KeyHeader::XApiKey if key.starts_with("sk-ant-oat") => KeyHeader::Authorization,
                 place => place,

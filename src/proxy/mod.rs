@@ -5,8 +5,8 @@
 //! 1. [`admit`] checks the envelope, reads the body ([`intake`]) and finds the route.
 //! 2. [`call`] holds the deadline and turns the outcome into what the client gets.
 //! 3. [`dispatch`] works through the route's [`targets`], reserving for each try with the [`meter`].
-//! 4. [`attempt`] sends one request and settles what it cost.
-//! 5. [`relay`] passes a stream on, event by event, into the client's [`outlet`].
+//! 4. [`attempt`] sends one [`outbound`] request and settles what it cost.
+//! 5. [`relay`] passes a stream on, event by event, through a [`passage`] into the client's [`outlet`].
 //!
 //! The [`tools`] that a call may not use are taken out of its request and its reply on the way.
 //! Whatever goes wrong is a [`failure`], and every decision is noted on the call's [`trail`].
@@ -21,7 +21,9 @@ mod headers;
 mod intake;
 mod meter;
 mod models;
+mod outbound;
 mod outlet;
+mod passage;
 mod relay;
 pub mod respond;
 mod targets;

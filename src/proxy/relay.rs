@@ -23,13 +23,11 @@ pub(super) struct Relay<'a, 'b> {
     attempt: &'a mut Attempt<'b>,
     reply: Reply,
     framer: Framer,
-    /// Accounts for the unfinished frame in the framer, and for the frames that the screen holds.
+    /// Accounts for the unfinished frame in the framer, and for what the passage holds.
     partial: Claim,
     /// Events that have been read and not yet sent.
     pending: Buffer,
     has_content: bool,
-    /// Whether any of that content is among the events for the client.
-    shows_content: bool,
     /// When the model last showed progress. Pings are not progress.
     progressed: Instant,
 }
@@ -50,7 +48,6 @@ impl<'a, 'b> Relay<'a, 'b> {
             partial: trail.gateway.buffers.claim(Purpose::Reply),
             pending: attempt.buffer(),
             has_content: false,
-            shows_content: false,
             progressed: attempt.sent,
             attempt,
             reply,
@@ -58,8 +55,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     pub async fn run(mut self) -> Result<(), Failure> {
-        let followed =
-            self.follow().await.and_then(|flow| self.attempt.check_calls().map(|()| flow));
+        let followed = self.follow().await.and_then(|flow| self.conclude().map(|()| flow));
         let flow = match followed {
             Ok(flow) => flow,
             Err(failure) => return Err(Box::pin(self.wind_up(failure)).await),
@@ -78,6 +74,7 @@ impl<'a, 'b> Relay<'a, 'b> {
 
     /// Reads until the answer is complete. That is `Ended` if its end marker came.
     async fn follow(&mut self) -> Result<Flow, Failure> {
+        self.attempt.passage.begin(&mut self.pending)?;
         loop {
             let (due, timeout) = self.due();
             let lapse = match clock::before(due, self.reply.next_chunk()).await {
@@ -106,6 +103,12 @@ impl<'a, 'b> Relay<'a, 'b> {
             };
             return if self.attempt.reader.is_complete() { Ok(Flow::Idle) } else { Err(lapse) };
         }
+    }
+
+    fn conclude(&mut self) -> Result<(), Failure> {
+        let usage = self.attempt.usage();
+        self.attempt.passage.end(usage, &mut self.pending)?;
+        self.attempt.check_calls()
     }
 
     fn due(&self) -> (Instant, &'static str) {
@@ -145,7 +148,7 @@ impl<'a, 'b> Relay<'a, 'b> {
                     continue;
                 }
                 Signal::Quiet | Signal::UsageOnly => {}
-                Signal::Error(error) => return Err(self.provider_failure(*error, &frame)),
+                Signal::Error(error) => return Err(self.provider_failure(*error, frame)),
                 Signal::Unfinished => return Err(Failure::Cut),
                 Signal::Garbled => return Err(Failure::Garbled),
             }
@@ -154,7 +157,7 @@ impl<'a, 'b> Relay<'a, 'b> {
             }
             self.pass(frame, is_content)?;
         }
-        let held = self.attempt.screen.as_ref().map_or(0, |screen| screen.held_bytes());
+        let held = self.attempt.passage.held_bytes();
         if held > self.attempt.call.trail.snapshot.config.limits.reply_body {
             return Err(Overflow::Body.into());
         }
@@ -166,7 +169,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     fn absorb_rest(&mut self) -> Result<(), Failure> {
         let rest = self.framer.take_rest();
         match self.attempt.reader.read_frame(&rest) {
-            Signal::Error(error) => Err(self.provider_failure(*error, &rest)),
+            Signal::Error(error) => Err(self.provider_failure(*error, rest)),
             Signal::Garbled | Signal::Unfinished => Ok(()),
             Signal::UsageOnly if self.attempt.call.admitted.request.options.omits_usage => Ok(()),
             _ if self.attempt.reader.is_complete() => self.pass(sse::terminated(rest), false),
@@ -174,22 +177,12 @@ impl<'a, 'b> Relay<'a, 'b> {
         }
     }
 
-    /// Queues an event for the client, once any tool calls in it and before it are known to be allowed.
     fn pass(&mut self, frame: Bytes, is_content: bool) -> Result<(), Failure> {
-        let Some(screen) = &mut self.attempt.screen else {
-            self.shows_content |= is_content;
-            return self.keep(&frame);
-        };
-        screen.push(frame, is_content);
-        while let Some(passed) = screen.pop() {
-            self.shows_content |= passed.is_content;
-            self.pending.extend(&passed.frame)?;
-        }
-        Ok(())
+        self.attempt.passage.frame(frame, is_content, &mut self.pending)
     }
 
-    fn keep(&mut self, frame: &[u8]) -> Result<(), Failure> {
-        Ok(self.pending.extend(frame)?)
+    fn is_translated(&self) -> bool {
+        self.attempt.passage.translator.is_some()
     }
 
     fn note_content(&mut self) {
@@ -199,11 +192,15 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     /// An error that may be relayed joins the held events, as long as no content is among them.
-    fn provider_failure(&mut self, error: ProviderError, frame: &[u8]) -> Failure {
+    fn provider_failure(&mut self, error: ProviderError, frame: Bytes) -> Failure {
         let (_, next) = judge_class(error.class, self.attempt.candidate.circumstances);
         let may_be_relayed =
             matches!(next, Next::Relay | Next::LargerOrRelay | Next::ElsewhereOrRelay);
-        let is_kept = may_be_relayed && !self.has_content && self.keep(frame).is_ok();
+        let is_kept = may_be_relayed
+            && !self.has_content
+            && !self.is_translated()
+            && self.pass(frame, false).is_ok()
+            && self.attempt.passage.voided().is_none();
         Failure::provider(error, is_kept.then(|| self.attempt.response(&self.reply, Bytes::new())))
     }
 
@@ -225,7 +222,7 @@ impl<'a, 'b> Relay<'a, 'b> {
     }
 
     fn is_live(&self) -> bool {
-        self.shows_content && self.attempt.call.admitted.delivery == Delivery::Live
+        self.attempt.passage.shows_content && self.attempt.call.admitted.delivery == Delivery::Live
     }
 
     /// From here on no other attempt can follow, so what was kept for one is let go.
@@ -251,8 +248,7 @@ impl<'a, 'b> Relay<'a, 'b> {
         let Some(outlet) = call.outlet.as_mut().filter(|_| !self.pending.is_empty()) else {
             return Ok(());
         };
-        let dropped = self.attempt.screen.as_ref().map_or(0, |screen| screen.dropped());
-        call.next_sequence = reader.next_sequence().saturating_sub(dropped);
+        call.next_sequence = self.attempt.passage.next_sequence(reader.next_sequence());
         if reader.is_complete() {
             outlet.outlast_client();
         }
@@ -286,6 +282,7 @@ impl<'a, 'b> Relay<'a, 'b> {
                     Signal::Error(_) | Signal::Garbled
                 );
             if !spoils
+                && !self.is_translated()
                 && (self.pending.len() + frame.len() > limit || self.pass(frame, false).is_err())
             {
                 return;

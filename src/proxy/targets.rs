@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::failure::Circumstances;
 use super::headers::KeyOwner;
-use crate::api::{Operation, Request};
+use crate::api::{Api, Endpoint, Operation, Provenance, Request};
 use crate::budget::{Price, Rates};
 use crate::config::{self, Auth};
 use crate::gateway::Snapshot;
 use crate::refusal::{Reason, Refusal};
 use crate::route::{self, Standing};
 use crate::telemetry::Details;
+use crate::translate::{self, Translated};
 use crate::upstream::Upstream;
 
 /// One target, with everything that the config says of it looked up.
@@ -24,6 +25,12 @@ pub(super) struct Candidate<'a> {
     /// The most output that it can give, if the target or the price table says.
     pub max_output_tokens: Option<u64>,
     pub circumstances: Circumstances,
+    /// Whether it serves the call's endpoint as it is.
+    pub is_native: bool,
+    /// How it is reached otherwise, if it can be.
+    pub translation: Option<translate::Target<'a>>,
+    /// Whether it is where the route's calls usually go, and so holds what a request refers to.
+    pub is_home: bool,
 }
 
 /// What a call requires of its targets.
@@ -35,8 +42,18 @@ pub(super) struct Needs<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn all(snapshot: &'a Snapshot, route: usize, asked: &'a str, has_key: bool) -> Vec<Self> {
+    pub fn all(
+        snapshot: &'a Snapshot,
+        route: usize,
+        (endpoint, asked): (&Endpoint, &'a str),
+        has_key: bool,
+    ) -> Vec<Self> {
         let route = &snapshot.config.routes[route];
+        let is_native = |target: &route::Target| {
+            endpoint.is_served_by(&snapshot.config.upstreams[target.upstream].apis)
+        };
+        let home =
+            route.targets.iter().find(|target| is_native(target)).map(|target| target.upstream);
         let candidate = |(index, target): (usize, &'a route::Target)| {
             let settings = &snapshot.config.upstreams[target.upstream];
             let model = target.model.as_deref().unwrap_or(asked);
@@ -47,7 +64,14 @@ impl<'a> Candidate<'a> {
                 (Auth::Passthrough, None) => KeyOwner::Nobody,
                 _ => KeyOwner::Gateway,
             };
+            let may_translate =
+                !is_native(target) && target.translate && endpoint.operation == Operation::Generate;
+            let choose =
+                || translate::Target::choose(endpoint.api, &settings.apis, model, &settings.quirks);
             Self {
+                is_native: is_native(target),
+                translation: may_translate.then(choose).flatten(),
+                is_home: Some(target.upstream) == home || !route.is_fallback(index),
                 target,
                 settings,
                 upstream: &snapshot.upstreams[target.upstream],
@@ -72,7 +96,7 @@ impl<'a> Candidate<'a> {
         let (endpoint, is_fallback) = (&request.endpoint, self.circumstances.is_fallback);
         let unable = |reason, text: &str| Setback::new(Blocker::Unable, reason, text);
 
-        Some(if !endpoint.is_served_by(&self.settings.apis) {
+        Some(if !self.is_reachable() {
             unable("api_unsupported", &format!("it does not speak the {} API", endpoint.api))
         } else if !self.target.tools && request.declares_tools() {
             unable("tools_unsupported", "it takes no `tools`")
@@ -89,6 +113,43 @@ impl<'a> Candidate<'a> {
         })
     }
 
+    /// The checks that read the whole request, which are left until this target's turn has come.
+    pub fn prepare(&self, request: &Request) -> Result<Option<Box<Translated>>, Setback> {
+        if let Some(target) = self.translation {
+            let unable = |why| Setback::new(Blocker::Unable, "inexpressible", why);
+            return target.translate(request).map(|it| Some(Box::new(it))).map_err(unable);
+        }
+        match (!self.is_home).then(|| request.provider_state()).flatten() {
+            None => Ok(None),
+            Some(field) => {
+                let why = format!("`{field}` refers to state that another provider holds");
+                Err(Setback::new(Blocker::Unable, "inexpressible", why))
+            }
+        }
+    }
+
+    /// What may have gone into a history that this target is sent in `api`, beside these others.
+    pub fn provenance(&self, api: Api, all: &[Self]) -> Provenance {
+        // Claude's signatures are good at any of its hosts. Encrypted reasoning is one account's.
+        let takes_others = self.settings.quirks.foreign_reasoning.unwrap_or(api == Api::Messages);
+        Provenance {
+            is_mixed: all
+                .iter()
+                .any(|it| it.is_reachable() && it.target.upstream != self.target.upstream),
+            is_translated: all.iter().any(|it| it.translation.is_some()),
+            is_foreign: !self.is_home && !takes_others,
+        }
+    }
+
+    /// Responses takes no cap below 16, while a client of another API may ask for one token.
+    pub fn smallest_cap(&self) -> u64 {
+        if self.translation.is_some_and(|target| target.api == Api::Responses) { 16 } else { 1 }
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.is_native || self.translation.is_some()
+    }
+
     /// The output cap that a call reserves for, given the default for one that names none.
     pub fn wanted_output(&self, request: &Request, default: u64) -> u64 {
         let maximum = self.max_output_tokens;
@@ -99,7 +160,8 @@ impl<'a> Candidate<'a> {
                 .output_cap
                 .or(maximum)
                 .unwrap_or(default)
-                .min(maximum.unwrap_or(u64::MAX)),
+                .min(maximum.unwrap_or(u64::MAX))
+                .max(self.translation.map_or(0, |_| self.smallest_cap())),
         }
     }
 
@@ -200,6 +262,7 @@ pub(super) fn exhausted(candidates: &[Candidate<'_>], setbacks: &[Option<Setback
     let refusal = Refusal::new(reason, format!("{opening} ({}). {advice}", list.join("; ")));
     match noted().filter_map(|(_, setback)| setback.retry_after).min() {
         Some(delay) if blocker == Blocker::Throttled => refusal.retry_after(delay),
+        _ if blocker == Blocker::Unpriced => refusal.at_limit("max_usd"),
         // Some clients sleep through any delay that they are told, however long.
         Some(delay) if blocker == Blocker::Down => {
             refusal.retry_after(delay.min(LONGEST_RETRY_AFTER))

@@ -41,19 +41,23 @@ pub(super) fn find_loop(trail: &Trail, request: &Request) -> Option<u64> {
 
 impl Call {
     /// Takes out what this iteration may not use. That is known only once it has been reserved.
-    pub async fn wind_down(&mut self) -> Result<(), Overflow> {
+    /// Says whether the request changed.
+    pub async fn wind_down(&mut self) -> Result<bool, Overflow> {
         let (request, Some(grant)) = (&mut self.admitted.request, self.meter.admission()) else {
-            return Ok(());
+            return Ok(false);
         };
         let is_touched = grant.latitude != Latitude::Full || grant.follows_wind_down;
-        if !is_touched || self.attempts > 1 || request.endpoint.operation != Operation::Generate {
-            return Ok(());
+        if !is_touched || self.is_wound_down || request.endpoint.operation != Operation::Generate {
+            return Ok(false);
         }
         let mask = mask(&self.trail, grant.latitude);
-        match request.masked(&mask, grant.follows_wind_down) {
-            Some(masked) => Box::pin(replace(&self.trail, request, &mask, masked)).await,
-            None => Ok(()),
+        let masked = request.masked(&mask, grant.follows_wind_down);
+        let is_changed = masked.is_some();
+        if let Some(masked) = masked {
+            Box::pin(replace(&self.trail, request, &mask, masked)).await?;
         }
+        self.is_wound_down = true;
+        Ok(is_changed)
     }
 
     /// What checks one attempt's reply, if any call in it could be forbidden.

@@ -59,6 +59,8 @@ pub struct Target {
     /// `None` leaves the model as the client asked for it.
     pub model: Option<String>,
     pub tools: bool,
+    /// Whether a call in an API that its upstream lacks may be translated for it.
+    pub translate: bool,
     pub max_output_tokens: Option<u64>,
     pub context: Option<u64>,
     pub weight: Option<u32>,
@@ -117,6 +119,7 @@ mod tests {
             upstream: 0,
             model: None,
             tools: true,
+            translate: true,
             max_output_tokens: None,
             context: None,
             weight: *weight,

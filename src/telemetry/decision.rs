@@ -68,6 +68,10 @@ sparse! {
         /// A count of tool calls: those kept from the client, or those in a cycle.
         calls: usize,
         grant: Raise,
+        /// The API that the call was translated to.
+        api: &'a str,
+        /// Fields that a target was not sent, or that the client was not.
+        dropped: &'a [String],
         output_cap: u64,
         input_tokens: u64,
         output_tokens: u64,

@@ -1,6 +1,7 @@
 //! Messages, whose history refers to the tool list in two ways that a change of it breaks.
 
 use super::{Work, add_notice, text_block};
+use crate::api::messages::{disable_thinking, is_thinking};
 use crate::policy::Mask;
 use crate::wire::json::{Splice, Value, quote};
 
@@ -63,9 +64,6 @@ fn drop_stale_references<'a>(splice: &mut Splice<'a>, root: Value<'a>, mask: &Ma
 
 /// A thinking block is bound to the system text and the tools that its turn was sent.
 fn drop_thinking<'a>(splice: &mut Splice<'a>, root: Value<'a>) {
-    let is_thinking = |block: Value<'_>| {
-        matches!(block.get("type").contents(), b"thinking" | b"redacted_thinking")
-    };
     let messages = root.get("messages");
     splice.retain(messages, |splice, message| {
         let content = message.get("content");
@@ -79,6 +77,6 @@ fn drop_thinking<'a>(splice: &mut Splice<'a>, root: Value<'a>) {
         it.get("content").items().any(|block| block.get("type").is("tool_result"))
     });
     if continues && root.get("thinking").get("type").is("enabled") {
-        crate::api::messages::disable_thinking(splice, root);
+        disable_thinking(splice, root);
     }
 }

@@ -15,7 +15,10 @@ pub(super) fn note(calls: &mut Calls, kind: &[u8], event: Value<'_>, mentions: &
     }
     mentions.extend(place);
 
-    if matches!(kind, b"response.completed" | b"response.incomplete" | b"response.done") {
+    if matches!(
+        kind,
+        b"response.completed" | b"response.incomplete" | b"response.done" | b"response.failed"
+    ) {
         for (index, item) in
             (0..).zip(event.get("response").get("output").items()).filter(|(_, it)| is_call(*it))
         {

@@ -143,6 +143,16 @@ impl<'a> Value<'a> {
         &self.text[self.span()]
     }
 
+    /// [`Self::raw`] as text, to be copied into another document.
+    pub fn json(self) -> &'a str {
+        simdutf8::basic::from_utf8(self.raw()).unwrap_or_default()
+    }
+
+    /// [`Self::contents`] as text, to be copied between the quotes of another string.
+    pub fn escaped(self) -> &'a str {
+        simdutf8::basic::from_utf8(self.contents()).unwrap_or_default()
+    }
+
     /// What lies between a string's quotes, still escaped. Empty for any other value.
     #[inline]
     pub fn contents(self) -> &'a [u8] {

@@ -1,0 +1,22 @@
+//! The names of what was left out of a request or a reply, for its decision record.
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Dropped(Vec<String>);
+
+impl Dropped {
+    /// A name can come from a client, so only one that looks like a field's is kept as it is.
+    pub fn add(&mut self, name: &str) {
+        let is_field = name.len() <= 48
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+        let name = if is_field && !name.is_empty() { name } else { "unknown" };
+        if self.0.len() < MAX_NAMES && !self.0.iter().any(|known| known == name) {
+            self.0.push(name.to_owned());
+        }
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+}
+
+const MAX_NAMES: usize = 32;

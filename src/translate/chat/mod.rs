@@ -1,0 +1,11 @@
+//! OpenAI Chat Completions.
+
+mod read_answer;
+mod read_prompt;
+mod write_answer;
+mod write_prompt;
+
+pub(super) use self::read_answer::read_answer;
+pub(super) use self::read_prompt::read_prompt;
+pub(super) use self::write_answer::Writer;
+pub(super) use self::write_prompt::write_prompt;

@@ -1,0 +1,11 @@
+//! Anthropic Messages.
+
+mod read_answer;
+mod read_prompt;
+mod write_answer;
+mod write_prompt;
+
+pub(super) use self::read_answer::{read_event, read_reply};
+pub(super) use self::read_prompt::read_prompt;
+pub(super) use self::write_answer::Writer;
+pub(super) use self::write_prompt::write_prompt;
