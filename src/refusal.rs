@@ -87,6 +87,10 @@ impl From<StoreError> for Refusal {
         match error {
             StoreError::Unavailable => Self::new(Reason::StoreUnavailable, message),
             StoreError::Full => Self::new(Reason::Overloaded, message).at_limit("max_workflows"),
+            StoreError::TreeFull => {
+                Self::invalid(format!("This child is one too many: {error}. Do not retry."))
+                    .at_limit("descendants")
+            }
         }
     }
 }

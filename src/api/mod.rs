@@ -13,6 +13,7 @@ mod history;
 mod masking;
 mod mend;
 mod messages;
+pub mod premium;
 pub mod quirks;
 mod reader;
 mod request;

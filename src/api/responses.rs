@@ -42,12 +42,17 @@ pub(super) fn with_names(
     judge: &mut dyn FnMut(&[&str]) -> bool,
 ) -> bool {
     let kind = tool.get("type").as_str().unwrap_or_default();
-    match (tool.get("name").as_str(), namespace) {
+    let is_named = matches!(&*kind, "function" | "custom" | "function_call" | "custom_tool_call");
+    match (tool.get("name").as_str().filter(|_| is_named), namespace) {
         _ if kind.starts_with("computer") => judge(&["computer", "computer_use_preview"]),
         _ if kind.starts_with("mcp") => judge(&["mcp"]),
         (Some(name), Some(namespace)) => judge(&[&name, &format!("{namespace}.{name}")]),
         (Some(name), None) => judge(&[&name]),
-        (None, _) => judge(&[kind.strip_suffix("_call").unwrap_or(&kind)]),
+        (None, _) => {
+            let kind = kind.strip_suffix("_call").unwrap_or(&kind);
+            // A version is a date, as in `web_search_2025_08_26`.
+            judge(&[kind, kind.trim_end_matches(|it: char| it.is_ascii_digit() || it == '_')])
+        }
     }
 }
 

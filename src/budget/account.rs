@@ -32,6 +32,8 @@ pub struct Account {
     pub wound_down: bool,
     /// What refused the latest call that it would have paid for, if anything at or above it did.
     pub tripped: Option<Trip>,
+    /// How many accounts have ever been opened below this one, if it is the root of a tree.
+    pub descendants: u32,
     pub requests: Pace,
     pub tokens: Pace,
     /// What was used of each model. Here `iterations` counts the attempts that were charged.

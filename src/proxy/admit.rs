@@ -84,6 +84,7 @@ pub(super) async fn admit(
         Refusal::new(Reason::NoRoute, message)
     })?;
 
+    hold_to_list_price(trail, &request)?;
     tools::restrict(trail, &mut request).await?;
 
     let first = &config.upstreams[config.routes[route].targets[0].upstream];
@@ -100,6 +101,20 @@ pub(super) async fn admit(
         route,
         received,
     })
+}
+
+/// A dollar ceiling counts list prices, so it would not hold over a call that is billed at more.
+fn hold_to_list_price(trail: &Trail, request: &Request) -> Result<(), Refusal> {
+    let Some(option) = api::premium::option(request.root()) else { return Ok(()) };
+    let counts_dollars = trail.chain().iter().any(|link| link.limits.max_usd.is_some());
+    if !counts_dollars || !request.endpoint.operation.spends_tokens() {
+        return Ok(());
+    }
+    let message = format!(
+        "This `{option}` may be billed above the list price, which is what `max_usd` counts. \
+         Leave it out. Do not retry."
+    );
+    trail.enforce(Refusal::new(Reason::ModelUnpriced, message).at_limit("max_usd"))
 }
 
 impl Deadline {

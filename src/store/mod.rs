@@ -55,7 +55,12 @@ pub enum StoreError {
     Unavailable,
     #[error("the store holds `max_workflows` accounts")]
     Full,
+    #[error("a workflow may have at most {MAX_DESCENDANTS} descendants")]
+    TreeFull,
 }
+
+/// Children cost nothing to mint, so without this one envelope could fill the store.
+const MAX_DESCENDANTS: u32 = 10_000;
 
 impl Store {
     pub fn open(folder: &StateFolder, policy: Policy, on_damage: OnDamage) -> anyhow::Result<Self> {
@@ -96,8 +101,9 @@ impl Store {
         Ok(self.ledger.amend(id, |account| account.raise(by)))
     }
 
-    /// Says whether there is such a workflow.
+    /// Says whether there is such a workflow. A child that has yet to call needs only a parent.
     pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
+        self.ledger.adopt(id)?;
         let exists = self.ledger.amend(id, |account| account.killed = true);
         if exists {
             let _ = self.kills.send(id.clone());

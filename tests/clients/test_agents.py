@@ -95,6 +95,26 @@ def test_a_model_that_insists_on_writing_is_stopped(
     "command",
     [
         [CLAUDE, "-p", "Keep notes."],
+        [CLAUDE, "-p", "Keep notes.", "--model", "sonnet"],
+        ["codex", *CODEX_TASK],
+    ],
+    ids=["claude-code", "claude-code-sonnet", "codex"],
+)
+def test_a_default_model_works_under_a_dollar_ceiling(
+    user: User, simulator: Simulator, command: list[str]
+) -> None:
+    simulator.script(text="Priced.")
+
+    finished = user.run(["--max-usd", "2"], command)
+
+    assert finished.decisions("refused") == []
+    assert (finished.code, finished.stdout) == (0, "Priced.\n")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [CLAUDE, "-p", "Keep notes."],
         [str(NODE_PACKAGES / ".bin/codex"), *CODEX_TASK, "-c", "model=gpt-4.1"],
         ["npx", f"--prefix={NODE_PACKAGES.parent}", "@openai/codex", *CODEX_TASK],
         ["sh", "-c", 'codex "$@"', "script", *CODEX_TASK],

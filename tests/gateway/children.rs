@@ -216,6 +216,35 @@ async fn killing_a_child_spares_its_parent_and_its_siblings() {
     }
 }
 
+#[tokio::test]
+async fn a_child_can_be_killed_before_its_first_call() {
+    let mut pair = Pair::without_fallback("").await;
+    let Pair { gateway, .. } = &mut pair;
+    let parent = Envelope::ample("run");
+    let child = gateway.child(&parent, json!({"sub": "a"})).await;
+
+    assert_eq!(gateway.operator().kill("default/run~a").await["state"], "killed");
+    gateway.crash_and_restart().await;
+
+    gateway.send(&Call::new(Api::Chat, &child)).await.assert_error(400, "workflow_killed");
+    gateway.send(&Call::new(Api::Chat, &parent)).await.assert_ok();
+    for orphan in ["other~a", "run~b~c"] {
+        let path = format!("/workflows/default/{orphan}/kill");
+        gateway.operator().post(&path, "{}").await.assert_error(404, "not_found");
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_is_refused_at_its_first_call_has_a_status() {
+    let Pair { gateway, .. } = &Pair::without_fallback("").await;
+    let parent = Envelope::new("run").claim("max_iterations", 0).sign();
+    let child = gateway.child(&parent, json!({"sub": "a"})).await;
+
+    gateway.send(&Call::new(Api::Chat, &child)).await.assert_error(400, "iterations_spent");
+
+    assert_eq!(gateway.operator().status("default/run~a").await["state"], "stopped");
+}
+
 /// Claims that bound everything that can be bounded.
 fn bounded(exp: u64) -> Value {
     json!({

@@ -132,6 +132,46 @@ async fn responses_declarations() {
 }
 
 #[tokio::test]
+async fn responses_keeps_a_search_and_deferred_tools_only_together() {
+    let loaded = |name| json!({"type": "function", "name": name});
+    let deferred = |name| json!({"type": "function", "name": name, "defer_loading": true});
+    let crm = |tool| json!({"type": "namespace", "name": "crm", "tools": [tool]});
+    let search = json!({"type": "tool_search"});
+    let own_search = json!({"type": "tool_search", "execution": "client"});
+
+    let with_search = [
+        (json!({"tools": [search, deferred("pay")], "tool_choice": "auto"}), json!({})),
+        (
+            json!({"tools": [search, crm(deferred("pay")), loaded("get_x")], "tool_choice": search}),
+            json!({"tools": [loaded("get_x")], "tool_choice": "auto"}),
+        ),
+        (
+            json!({"tools": [search, deferred("pay"), crm(deferred("get_x"))]}),
+            json!({"tools": [search, crm(deferred("get_x"))]}),
+        ),
+        (json!({"tools": [own_search, deferred("pay")]}), json!({"tools": [own_search]})),
+    ];
+    let envelope = listed().claim("tools", json!(["get_*", "tool_search"]));
+    assert_masked(Api::Responses, envelope, with_search).await;
+
+    let without = (
+        json!({"tools": [search, deferred("get_x"), crm(deferred("find"))]}),
+        json!({"tools": [loaded("get_x"), crm(loaded("find"))]}),
+    );
+    assert_masked(Api::Responses, listed(), [without]).await;
+}
+
+#[tokio::test]
+async fn a_built_in_responses_tool_goes_by_its_undated_type() {
+    let search = json!({"type": "web_search_2025_08_26"});
+    let case = (
+        json!({"tools": [{"type": "code_interpreter", "name": "Read"}, search]}),
+        json!({"tools": [search], "instructions": "NOTICE"}),
+    );
+    assert_masked(Api::Responses, read_only(), [case]).await;
+}
+
+#[tokio::test]
 async fn messages_declarations() {
     let references = |names: &[&str]| -> Value {
         names.iter().map(|name| json!({"type": "tool_reference", "tool_name": name})).collect()

@@ -285,6 +285,36 @@ fn nanos(dollars: f64) -> u64 {
     (dollars * 1e9).round() as u64
 }
 
+#[tokio::test]
+async fn a_dollar_ceiling_refuses_options_that_bill_above_the_list_price() {
+    let settings = "prices.'*' = { input = 1, output = 1 }\ntenants.acme.max_usd = 5";
+    let enforcing = Pair::without_fallback(settings).await;
+    let observing = Pair::without_fallback(&format!("{settings}\nenvelope.mode = 'observe'")).await;
+    let (own, tenants) = (dollars("run", 5.0), Envelope::new("run").claim("tenant", "acme").sign());
+
+    for (api, option, dear, ordinary) in [
+        (Api::Chat, "service_tier", "priority", "flex"),
+        (Api::Responses, "service_tier", "ultrafast", "auto"),
+        (Api::Messages, "speed", "fast", "standard"),
+        (Api::Messages, "inference_geo", "us", "global"),
+        (Api::Gemini, "serviceTier", "PRIORITY", "STANDARD"),
+    ] {
+        let call = |envelope: &str, value: &str| {
+            Call::new(api, envelope).set(&format!("/{option}"), value)
+        };
+        for envelope in [&own, &tenants] {
+            let refused = enforcing.gateway.send(&call(envelope, dear)).await;
+            assert!(refused.assert_error(400, "model_unpriced").contains(option));
+            enforcing.gateway.send(&call(envelope, ordinary)).await.assert_ok();
+        }
+        enforcing.gateway.send(&call(&Envelope::ample("free"), dear)).await.assert_ok();
+        observing.gateway.send(&call(&own, dear)).await.assert_ok();
+    }
+
+    let trail = observing.gateway.operator().trail("default/run").await;
+    assert_eq!(trail, ["observed model_unpriced", "served ok"].repeat(5));
+}
+
 /// What one call to `model` is charged when it reports these input and output tokens.
 async fn cost_of(gateway: &Gateway, provider: &Provider, model: &str, usage: (u64, u64)) -> f64 {
     let envelope = dollars(&format!("run-{}", provider.calls()), 100.0);

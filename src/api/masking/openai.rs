@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Sieve, Work, add_notice};
 use crate::api::responses::with_names;
+use crate::policy::Mask;
 use crate::wire::json::{Splice, Value, quote};
 
 pub(super) fn chat<'a>(work: &mut Work<'a>, root: Value<'a>) {
@@ -48,14 +49,15 @@ pub(super) fn chat<'a>(work: &mut Work<'a>, root: Value<'a>) {
 
 pub(super) fn responses<'a>(work: &mut Work<'a>, root: Value<'a>) {
     let Work { splice, tools } = work;
-    let kept = sift(splice, tools, root.get("tools"), None);
+    let left = Remainder::of(root, tools.mask);
+    let kept = sift(splice, tools, left, root.get("tools"), None);
     let mut kept_in_input = 0;
     splice.retain(root.get("input"), |splice, item| {
         let kind = item.get("type");
         if !kind.is("additional_tools") && !kind.is("tool_search_output") {
             return true;
         }
-        let kept = sift(splice, tools, item.get("tools"), None);
+        let kept = sift(splice, tools, left, item.get("tools"), None);
         kept_in_input += kept;
         // A search's output must stay, to answer its call.
         kept > 0 || !item.get("tools").is_filled() || kind.is("tool_search_output")
@@ -66,11 +68,15 @@ pub(super) fn responses<'a>(work: &mut Work<'a>, root: Value<'a>) {
         with_names(tool, tool.get("namespace").as_str().as_deref(), judge)
     };
     if choice.get("type").is("allowed_tools") {
-        let permits = |_: &mut _, tool| names_of(tool, &mut |names| tools.mask.permits_as(names));
+        let permits = |_: &mut _, tool| {
+            names_of(tool, &mut |names| tools.mask.permits_as(names)) && !left.strands(tool)
+        };
         if splice.retain(choice.get("tools"), permits) == 0 {
             splice.replace(choice, r#""none""#);
         }
-    } else if choice.is_object() && !names_of(choice, &mut |names| tools.may_force(names)) {
+    } else if choice.is_object()
+        && (!names_of(choice, &mut |names| tools.may_force(names)) || left.strands(choice))
+    {
         splice.replace(choice, r#""auto""#);
     }
     if kept == 0 && !tools.removed.is_empty() {
@@ -89,13 +95,60 @@ pub(super) fn responses<'a>(work: &mut Work<'a>, root: Value<'a>) {
 fn sift<'a>(
     splice: &mut Splice<'a>,
     tools: &mut Sieve<'_>,
+    left: Remainder,
     list: Value<'a>,
     namespace: Option<&str>,
 ) -> usize {
-    splice.retain(list, |splice, tool| match tool.get("type").is("namespace") {
-        true => sift(splice, tools, tool.get("tools"), tool.get("name").as_str().as_deref()) > 0,
-        false => with_names(tool, namespace, &mut |names| tools.keeps(names)),
+    splice.retain(list, |splice, tool| {
+        if left.has_lost && !left.has_search {
+            splice.remove(tool, "defer_loading");
+        }
+        if tool.get("type").is("namespace") {
+            let name = tool.get("name").as_str();
+            return sift(splice, tools, left, tool.get("tools"), name.as_deref()) > 0;
+        }
+        with_names(tool, namespace, &mut |names| tools.keeps(names)) && !left.strands(tool)
     })
+}
+
+/// What a mask leaves of a Responses request's tools. OpenAI accepts neither a hosted search
+/// without a deferred tool, nor a deferred tool without a search.
+#[derive(Clone, Copy, Default)]
+struct Remainder {
+    has_lost: bool,
+    has_search: bool,
+    has_client_search: bool,
+    has_deferred: bool,
+}
+
+impl Remainder {
+    fn of(root: Value<'_>, mask: &Mask) -> Self {
+        let mut left = Self::default();
+        let added = root.get("input").items().filter(|it| it.get("type").is("additional_tools"));
+        added.chain([root]).for_each(|holder| left.note(holder.get("tools"), None, mask));
+        left
+    }
+
+    fn note(&mut self, list: Value<'_>, namespace: Option<&str>, mask: &Mask) {
+        for tool in list.items() {
+            if tool.get("type").is("namespace") {
+                self.note(tool.get("tools"), tool.get("name").as_str().as_deref(), mask);
+            } else if !with_names(tool, namespace, &mut |names| mask.permits_as(names)) {
+                self.has_lost = true;
+            } else if tool.get("type").is("tool_search") {
+                self.has_search = true;
+                self.has_client_search |= tool.get("execution").is("client");
+            } else {
+                self.has_deferred |= tool.get("defer_loading").as_bool() == Some(true);
+            }
+        }
+    }
+
+    /// Whether this is a hosted search, or a choice of it, that has nothing left to find.
+    fn strands(self, tool: Value<'_>) -> bool {
+        let is_needed = self.has_deferred || self.has_client_search;
+        self.has_lost && !is_needed && tool.get("type").is("tool_search")
+    }
 }
 
 /// A tool without a name goes by its type.

@@ -24,6 +24,13 @@ PROVIDERS = {
 # Most of what these cost is not text tokens, so a text rate would make them look cheap.
 NOT_TEXT = r"audio|realtime|live|tts|transcribe|image|search|\.ft-|:"
 RATES = ["input", "output", "cache_read", "cache_write", "cache_write_1h"]
+# Claude Code's default models, which neither package has. The figures are those of its own cost
+# report (`claude -p --output-format json`), given known token counts by a loopback server.
+REPORTER = "Claude Code 2.1.358"
+REPORTED = {
+    "claude-opus-5-6": (4, 20, 0.2, 5, 8, 128_000),
+    "claude-sonnet-5-6": (2, 10, 0.1, 2.5, 4, 128_000),
+}
 
 
 def exact_names(clause: Any) -> Iterator[str]:
@@ -99,6 +106,15 @@ def rows(provider: Any, litellm: dict[str, Any], today: date) -> Iterator[str]:
             yield row(name, prices_from(today, model), maximums.get(name))
 
 
+def reported_rows(lines: list[str]) -> Iterator[str]:
+    """A reported figure gives way once the packages have the model."""
+    for name, figures in REPORTED.items():
+        if not any(line.startswith(f'"{name}"') for line in lines):
+            pairs = zip([*RATES, "max_output_tokens"], figures, strict=True)
+            fields = ", ".join(f"{key} = {figure}" for key, figure in pairs)
+            yield f'"{name}" = {{ {fields} }}'
+
+
 def main() -> None:
     today = datetime.now(UTC).date()
     package = metadata.distribution("litellm")
@@ -115,6 +131,8 @@ def main() -> None:
     for provider in providers:
         if provider.id in PROVIDERS:
             lines += ["", f"# {provider.name}", *rows(provider, litellm, today)]
+    if reported := list(reported_rows(lines)):
+        lines += ["", f"# Anthropic, from the cost report of {REPORTER}", *reported]
     Path(__file__).with_name("built_in.toml").write_text("\n".join(lines) + "\n")
 
 

@@ -3,7 +3,8 @@
 //! A change reaches the kernel before its call is sent, so it survives `kill -9`. A background
 //! thread syncs once a second, which is therefore the most that a power cut can lose.
 //!
-//! Locks are taken in one order: a chain's accounts from the outermost in, and then the journal.
+//! Locks are taken in one order: a chain's accounts from the outermost in, and then the journal
+//! or the map.
 
 mod decisions;
 mod journal;
@@ -24,7 +25,7 @@ pub(super) use self::decisions::DecisionLog;
 use self::journal::Journal;
 pub use self::journal::OnDamage;
 use super::folder::StateFolder;
-use super::{Listing, Policy, Reservation, StoreError};
+use super::{Listing, MAX_DESCENDANTS, Policy, Reservation, StoreError};
 use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Verdict};
 use crate::clock::Timestamp;
 
@@ -81,7 +82,7 @@ impl Ledger {
         ask: &Ask,
         now: Timestamp,
     ) -> Result<Reservation, StoreError> {
-        let slots = chain.iter().map(|link| self.slot(link)).collect::<Result<Chain<_>, _>>()?;
+        let slots = self.slots(chain)?;
         let mut slots = present(&slots, chain);
 
         let levels = slots.iter().zip(chain);
@@ -136,9 +137,26 @@ impl Ledger {
     }
 
     pub fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
-        let slots = chain.iter().map(|link| self.slot(link)).collect::<Result<Chain<_>, _>>()?;
+        let slots = self.slots(chain)?;
         let mut slots = present(&slots, chain);
         if slots.iter().any(|slot| slot.unwritten) { self.write(chain, &mut slots) } else { Ok(()) }
+    }
+
+    /// Opens an account for a child that has none, on its parent's terms, if the parent has one.
+    pub fn adopt(&self, id: &AccountId) -> Result<(), StoreError> {
+        let known = |id| {
+            let Account { limits, expires, .. } = self.account(&id)?;
+            Some(Link { id, limits, expires })
+        };
+        let mut chain: Vec<_> = id.lineage().map_while(known).collect();
+        let lacks_only_its_own = chain.len() + 1 == id.lineage().count();
+        let Some(parent) = chain.last().filter(|_| lacks_only_its_own) else { return Ok(()) };
+        chain.push(Link { id: id.clone(), ..*parent });
+        match self.enrol(&chain) {
+            // The account stands in memory, and upkeep writes it once the disk allows.
+            Err(StoreError::Unavailable) => Ok(()),
+            enrolled => enrolled,
+        }
     }
 
     /// Changes an account if it exists. As with a charge, the change stands whether or not the disk
@@ -192,21 +210,44 @@ impl Ledger {
         self.accounts.get(id).map(|slot| Arc::clone(&slot))
     }
 
-    fn slot(&self, link: &Link) -> Result<Arc<Mutex<Slot>>, StoreError> {
-        if let Some(slot) = self.find(&link.id) {
-            return Ok(slot);
+    /// A chain's accounts, with those that were missing opened.
+    fn slots(&self, chain: &[Link]) -> Result<Chain<Arc<Mutex<Slot>>>, StoreError> {
+        let root = chain.iter().take_while(|link| link.id.is_tenants()).count();
+        let mut slots = Chain::new();
+        for link in chain {
+            let slot = match self.find(&link.id) {
+                Some(slot) => slot,
+                None => self.open_slot(&link.id, slots.get(root))?,
+            };
+            slots.push(slot);
         }
+        Ok(slots)
+    }
+
+    /// `root` is that of the account's tree, if it is a descendant.
+    fn open_slot(
+        &self,
+        id: &AccountId,
+        root: Option<&Arc<Mutex<Slot>>>,
+    ) -> Result<Arc<Mutex<Slot>>, StoreError> {
         let max = self.policy.lock().max_workflows;
-        match self.accounts.entry(link.id.clone()) {
-            Entry::Occupied(raced) => Ok(Arc::clone(raced.get())),
-            Entry::Vacant(vacancy) => {
-                let grow = |len| (len < max).then_some(len + 1);
-                self.len
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow)
-                    .map_err(|_| StoreError::Full)?;
-                Ok(Arc::clone(&vacancy.insert(Arc::default())))
-            }
+        let mut root = root.map(|root| root.lock());
+        let vacancy = match self.accounts.entry(id.clone()) {
+            Entry::Occupied(raced) => return Ok(Arc::clone(raced.get())),
+            Entry::Vacant(vacancy) => vacancy,
+        };
+        if root.as_ref().is_some_and(|root| root.account.descendants >= MAX_DESCENDANTS) {
+            return Err(StoreError::TreeFull);
         }
+        let grow = |len| (len < max).then_some(len + 1);
+        self.len
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow)
+            .map_err(|_| StoreError::Full)?;
+        if let Some(root) = &mut root {
+            root.account.descendants += 1;
+            root.unwritten = true;
+        }
+        Ok(Arc::clone(&vacancy.insert(Arc::default())))
     }
 
     /// Journals a chain's accounts as one record.
@@ -243,4 +284,47 @@ fn present<'a>(slots: &'a [Arc<Mutex<Slot>>], chain: &[Link]) -> Chain<MutexGuar
         slot
     };
     slots.iter().zip(chain).map(lock).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::budget::Limits;
+
+    /// The chain of a workflow whose tenant has ceilings.
+    fn chain(workflow: &str) -> Vec<Link> {
+        let own = AccountId::new("acme", workflow);
+        let expires = Timestamp::from_millis(Timestamp::MAX_SECONDS);
+        let ids = std::iter::once(AccountId::of_tenant("acme", "today")).chain(own.lineage());
+        ids.map(|id| Link { id, limits: Limits::default(), expires }).collect()
+    }
+
+    #[test]
+    fn one_tree_cannot_fill_the_store_even_across_a_restart() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = StateFolder::open(home.path()).unwrap();
+        let max_workflows = MAX_DESCENDANTS as usize + 4;
+        let policy = Policy { retention: Duration::ZERO, max_workflows, decision_log: 0 };
+        let mut ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
+        for child in 0..MAX_DESCENDANTS / 2 {
+            ledger.enrol(&chain(&format!("run~{child}~grandchild"))).unwrap();
+        }
+        // The upkeep thread may hold the ledger, and with it the folder's lock, for a moment.
+        while let Err(shared) = Arc::try_unwrap(ledger) {
+            ledger = shared;
+            std::thread::yield_now();
+        }
+
+        let ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
+
+        for extra in ["run~extra", "run~0~extra"] {
+            assert_eq!(ledger.enrol(&chain(extra)), Err(StoreError::TreeFull));
+            assert_eq!(ledger.adopt(&AccountId::new("acme", extra)), Err(StoreError::TreeFull));
+        }
+        for served in ["run", "run~0~grandchild", "other~child"] {
+            assert_eq!(ledger.enrol(&chain(served)), Ok(()));
+        }
+    }
 }
