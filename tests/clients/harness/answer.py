@@ -29,6 +29,12 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Thought:
+    text: str
+    signature: str
+
+
+@dataclass(frozen=True)
 class Usage:
     input: int
     output: int

@@ -1,6 +1,7 @@
 """A running gateway, seen from outside: its ports, a workflow's status and its metrics."""
 
 import json
+import re
 import time
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,9 @@ class Upstream:
     url: str
     apis: Sequence[Api] = tuple(Api)
     timeouts: Mapping[str, str] = field(default_factory=dict)
+    preset: str | None = None
+    # Sent in place of the model that the client asked for.
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Spend:
 class Gateway:
     url: str
     admin_url: str
+    log: Path
 
     def status(self, envelope: str) -> Json:
         headers = {"x-fuseline-envelope": envelope}
@@ -43,6 +48,12 @@ class Gateway:
             time.sleep(0.005)
         used = status["used"]
         return Spend(used["iterations"], Usage(used["input_tokens"], used["output_tokens"]))
+
+    def decision(self, kind: str) -> Json:
+        """The first decision of one kind. The log is written after the reply, so this waits."""
+        while not (line := re.search(f'(?m)^.*"decision":"{kind}".*\n', self.log.read_text())):
+            time.sleep(0.005)
+        return dict(json.loads(line[0]))
 
     def metric(self, series: str) -> float:
         """The value of a series such as `name{label="x"}`, which is 0 until it is exported."""
@@ -61,7 +72,8 @@ def running(
     env = {"PROVIDER_KEY": PROVIDER_KEY}
     with binary.serve(["serve", "--config", config], folder / "log", '"listening"', env) as line:
         listening = json.loads(line)
-        yield Gateway(f"http://{listening['listen']}", f"http://{listening['admin_listen']}")
+        url, admin_url = (f"http://{listening[port]}" for port in ("listen", "admin_listen"))
+        yield Gateway(url, admin_url, folder / "log")
 
 
 def _routing(upstreams: Sequence[Upstream], delivery: str) -> str:
@@ -74,10 +86,16 @@ def _routing(upstreams: Sequence[Upstream], delivery: str) -> str:
             f"apis = {json.dumps(upstream.apis)}",
             'api_key_env = "PROVIDER_KEY"',
             *(f'timeouts.{key} = "{span}"' for key, span in upstream.timeouts.items()),
+            *([f'provider = "{upstream.preset}"'] if upstream.preset else []),
         ]
-    targets = ", ".join(f'{{ upstream = "{name}" }}' for name in named)
+    targets = ", ".join(_target(name, upstream) for name, upstream in named.items())
     route = ['[routes."*"]', f"targets = [{targets}]", f'delivery = "{delivery}"']
     return "\n".join([*lines, *route, ""])
+
+
+def _target(name: str, upstream: Upstream) -> str:
+    model = f', model = "{upstream.model}"' if upstream.model else ""
+    return f'{{ upstream = "{name}"{model} }}'
 
 
 def _get(url: str, headers: Mapping[str, str]) -> str:

@@ -3,15 +3,15 @@
 import json
 
 from harness import wire
-from harness.answer import Answer, Usage
+from harness.answer import Answer, Thought, Usage
 from harness.provider import EVENT_STREAM, Reply, Request, Response
 
 USAGE = Usage(input=31, output=17)
 
 
-def says(answer: Answer, usage: Usage = USAGE) -> Reply:
+def says(answer: Answer, usage: Usage = USAGE, thought: Thought | None = None) -> Reply:
     def reply(request: Request) -> Response:
-        shape = wire.SHAPES[request.api](request, answer, usage)
+        shape = wire.SHAPES[request.api](request, answer, usage, thought)
         if request.streamed:
             return Response(shape.events(), content_type=EVENT_STREAM)
         return Response([json.dumps(shape.whole(), ensure_ascii=False).encode()])

@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from uuid import uuid4
 
-from harness.answer import Answer, Api, Json, Usage
+from harness.answer import Answer, Api, Json, Thought, Usage
 from harness.provider import Request
 
 
 class Shape(ABC):
-    def __init__(self, request: Request, answer: Answer, usage: Usage) -> None:
+    def __init__(
+        self, request: Request, answer: Answer, usage: Usage, thought: Thought | None = None
+    ) -> None:
         self.request = request
+        self.thought = thought
         self.text = answer.text
         self.calls = {uuid4().hex[:24]: call for call in answer.calls}
         self.usage = usage
@@ -26,6 +29,8 @@ class Shape(ABC):
 class Chat(Shape):
     def whole(self) -> Json:
         message: Json = {"role": "assistant", "content": self.text or None}
+        if self.thought:
+            message["reasoning_content"] = self.thought.text
         if self.calls:
             message["tool_calls"] = self._tool_calls()
         choice = {"index": 0, "message": message, "finish_reason": self._finish_reason()}
@@ -33,6 +38,8 @@ class Chat(Shape):
 
     def events(self) -> Iterator[bytes]:
         yield self._delta({"role": "assistant", "content": ""})
+        for piece in _pieces(self.thought.text if self.thought else ""):
+            yield self._delta({"reasoning_content": piece})
         for piece in _pieces(self.text):
             yield self._delta({"content": piece})
         for index, call in enumerate(self._tool_calls()):
@@ -78,6 +85,10 @@ class Chat(Shape):
 class Responses(Shape):
     def whole(self) -> Json:
         output: list[Json] = []
+        if self.thought:
+            summary = [{"type": "summary_text", "text": self.thought.text}]
+            sealed = {"summary": summary, "encrypted_content": self.thought.signature}
+            output.append({"type": "reasoning", "id": "rs_mock"} | sealed)
         if self.text:
             part = {"type": "output_text", "text": self.text, "annotations": []}
             output.append(
@@ -118,11 +129,22 @@ class Responses(Shape):
         yield "created", {"response": opening}
         yield "in_progress", {"response": opening}
         for index, item in enumerate(response["output"]):
-            steps = self._message if item["type"] == "message" else self._function_call
+            steps = getattr(self, f"_{item['type']}")
             for name, fields in steps(item):
                 yield name, fields | {"output_index": index}
             yield "output_item.done", {"item": item, "output_index": index}
         yield "completed", {"response": response}
+
+    @staticmethod
+    def _reasoning(item: Json) -> Iterator[tuple[str, Json]]:
+        [part] = item["summary"]
+        place = {"item_id": item["id"], "summary_index": 0}
+        yield "output_item.added", {"item": item | {"status": "in_progress", "summary": []}}
+        yield "reasoning_summary_part.added", place | {"part": part | {"text": ""}}
+        for piece in _pieces(part["text"]):
+            yield "reasoning_summary_text.delta", place | {"delta": piece}
+        yield "reasoning_summary_text.done", place | {"text": part["text"]}
+        yield "reasoning_summary_part.done", place | {"part": part}
 
     @staticmethod
     def _message(item: Json) -> Iterator[tuple[str, Json]]:
@@ -147,6 +169,9 @@ class Responses(Shape):
 class Messages(Shape):
     def whole(self) -> Json:
         content: list[Json] = [{"type": "text", "text": self.text}] if self.text else []
+        if self.thought:
+            signed = {"thinking": self.thought.text, "signature": self.thought.signature}
+            content.insert(0, {"type": "thinking"} | signed)
         content += [
             {"type": "tool_use", "id": f"toolu_{key}", "name": call.name, "input": call.arguments}
             for key, call in self.calls.items()
@@ -171,6 +196,11 @@ class Messages(Shape):
             if block["type"] == "text":
                 empty = block | {"text": ""}
                 deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(self.text)]
+            elif block["type"] == "thinking":
+                empty = block | {"thinking": "", "signature": ""}
+                pieces = _pieces(block["thinking"])
+                deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces]
+                deltas.append({"type": "signature_delta", "signature": block["signature"]})
             else:
                 empty = block | {"input": {}}
                 pieces = _pieces(json.dumps(block["input"]))
