@@ -199,7 +199,7 @@ impl<'a> Attempt<'a> {
         if self.call.wind_down().await?
             && let Some(target) = self.candidate.translation
         {
-            // Taking tools away cannot make a request harder to express.
+            // This fails only if a provider's own tool is all that is left. A retry then names it.
             let translated = target
                 .translate(&self.call.admitted.request)
                 .map_err(|_| Failure::Untranslatable)?;

@@ -78,6 +78,15 @@ impl<'a> Target<'a> {
             return Err(Inexpressible::new(field, "refers to state that another provider holds"));
         }
         let (client, root) = (request.endpoint.api, request.root());
+        // Read as empty, such a list would be lost without a word.
+        let is_misshapen = |key: &&str| {
+            let list = root.get(key);
+            list.is_filled() && !list.is_array() && !(*key == "input" && list.is_string())
+        };
+        let history = if client == Api::Responses { "input" } else { "messages" };
+        if let Some(field) = [history, "tools"].into_iter().find(is_misshapen) {
+            return Err(Inexpressible::new(field, "must be a list"));
+        }
         let mut prompt = Prompt::default();
         match client {
             Api::Chat => chat::read_prompt(root, &mut prompt)?,

@@ -307,10 +307,14 @@ impl Part<'_> {
 /// Writes a result's text as one string, for an API that has no flag for a failure.
 pub(super) fn write_result_text(out: &mut String, parts: &[Part<'_>], is_error: bool) {
     let texts = parts.iter().filter_map(Part::text);
+    text::join(out, failure_label(parts, is_error).into_iter().chain(texts), r"\n");
+}
+
+/// What goes before a failed result that does not itself say that it failed.
+pub(super) fn failure_label(parts: &[Part<'_>], is_error: bool) -> Option<&'static str> {
     let says_so =
         |text: &str| text.chars().take(40).collect::<String>().to_lowercase().contains("error");
-    let label = (is_error && !texts.clone().take(1).any(says_so)).then_some("Error:");
-    text::join(out, label.into_iter().chain(texts), r"\n");
+    (is_error && !parts.iter().find_map(Part::text).is_some_and(says_so)).then_some("Error:")
 }
 
 impl<'a> Source<'a> {
@@ -371,6 +375,14 @@ impl Choice<'_> {
             b"none" => Some(Self::None),
             b"required" | b"any" => Some(Self::Any),
             _ => None,
+        }
+    }
+
+    /// For a `tool_choice` that is absent or must be a mode.
+    pub fn read_mode(choice: Value<'_>) -> Result<Option<Self>, Inexpressible> {
+        match Self::named(choice) {
+            None if choice.is_filled() => Err(Inexpressible::unmatched("tool_choice")),
+            mode => Ok(mode),
         }
     }
 }

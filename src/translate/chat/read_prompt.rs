@@ -58,7 +58,7 @@ pub(in crate::translate) fn read_prompt<'a>(
             );
         }
         _ if choice.is_object() => prompt.choice = Some(Choice::Tool(name(choice))),
-        _ => prompt.choice = Choice::named(choice),
+        _ => prompt.choice = Choice::read_mode(choice)?,
     }
     Ok(())
 }

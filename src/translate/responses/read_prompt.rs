@@ -40,12 +40,17 @@ pub(in crate::translate) fn read_prompt<'a>(
             "top_logprobs" if value.as_u64() > Some(0) => {
                 return Err(Inexpressible::unmatched("top_logprobs"));
             }
+            "include" if value.items().any(|it| it.escaped().ends_with(".logprobs")) => {
+                return Err(Inexpressible::unmatched("include"));
+            }
             _ if !value.is_filled() || value.as_bool() == Some(false) => {}
             other => prompt.dropped.add(other),
         }
     }
-    // Codex offers a search beside its own tools, and does without. Offered alone, it is the request's point.
-    if prompt.tools.is_empty() && declared.is_filled() {
+    // Codex offers a search beside its own tools, and does without. Offered alone, it is the request's point,
+    // unless the history shows an agent whose own tools have since been masked.
+    let has_called = prompt.items.iter().any(|item| matches!(item, Item::Call { .. }));
+    if prompt.tools.is_empty() && declared.is_filled() && !has_called {
         return Err(Inexpressible::unmatched(&format!(
             "tools.{}",
             declared.first().get("type").escaped()
@@ -54,7 +59,7 @@ pub(in crate::translate) fn read_prompt<'a>(
 
     let choice = root.get("tool_choice");
     match choice.get("type").escaped() {
-        "" => prompt.choice = Choice::named(choice),
+        "" => prompt.choice = Choice::read_mode(choice)?,
         "function" | "custom" => prompt.choice = Some(Choice::Tool(name(choice))),
         "allowed_tools" => prompt.allow_only(
             &choice.get("tools").items().map(name).collect::<Vec<_>>(),

@@ -1,6 +1,6 @@
 use crate::translate::Inexpressible;
 use crate::translate::prompt::{
-    Choice, Format, Item, Part, Prompt, Source, Tool, write_result_text,
+    Choice, Format, Item, Part, Prompt, Source, Tool, failure_label, write_result_text,
 };
 use crate::translate::text::{self, PARAGRAPH};
 
@@ -105,7 +105,8 @@ fn write_input(out: &mut String, prompt: &Prompt<'_>) {
                 if parts.iter().all(|part| part.text().is_some()) {
                     write_result_text(out, parts, *is_error);
                 } else {
-                    write_parts(out, parts.iter());
+                    let label = failure_label(parts, *is_error).map(|it| Part::Text(it.into()));
+                    write_parts(out, label.iter().chain(parts));
                 }
                 out.push('}');
             }

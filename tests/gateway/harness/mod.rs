@@ -13,9 +13,11 @@
 mod admin;
 mod answer;
 mod api;
+mod assembled;
 mod call;
 mod client;
 mod config;
+mod crossing;
 mod envelope;
 mod gateway;
 mod home;
