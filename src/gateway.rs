@@ -3,24 +3,27 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::budget::AccountId;
+use crate::budget::{Account, AccountId};
 use crate::buffers::Buffers;
-use crate::clock;
 use crate::config::{Config, Secret};
 use crate::envelope::{Key, Keyring};
-use crate::proxy::ModelCache;
+use crate::escalation::{Desk, Webhook};
+use crate::proxy::{Flights, ModelCache};
 use crate::store::folder::StateFolder;
-use crate::store::{OnDamage, Store};
+use crate::store::{OnDamage, Store, StoreError};
 use crate::telemetry::{Decision, Details, Metrics, Record, RequestId, RouteMeters, log};
 use crate::upstream::Upstream;
+use crate::{clock, status};
 
 pub struct Gateway {
     snapshot: ArcSwap<Snapshot>,
     pub store: Store,
     pub metrics: Metrics,
     pub buffers: Arc<Buffers>,
+    pub flights: Flights,
     /// Calls in flight watch this, and look again at whether they may go on when it is marked.
     pub phase: watch::Sender<Phase>,
     folder: StateFolder,
@@ -40,13 +43,14 @@ pub struct Snapshot {
     pub config: Config,
     pub keyring: Keyring,
     pub admin_token: Secret,
-    /// In the order of `config.upstreams`.
+    /// In the order of [`Config::destinations`].
     pub upstreams: Vec<Upstream>,
-    /// In the order of `config.routes`.
+    /// In the order of `config.routes`, and then of `config.services`.
     pub routes: Vec<RouteMeters>,
     /// For requests that end before they have a route.
     pub unrouted: RouteMeters,
     pub models: ModelCache,
+    pub webhooks: Vec<Webhook>,
 }
 
 impl Gateway {
@@ -58,6 +62,7 @@ impl Gateway {
             buffers: Buffers::new(config.limits.buffered_total),
             snapshot: ArcSwap::from_pointee(Snapshot::new(config, None, &folder, &metrics)?),
             phase: watch::Sender::new(Phase::Serving),
+            flights: Flights::default(),
             metrics,
             folder,
         }))
@@ -87,6 +92,23 @@ impl Gateway {
         }
     }
 
+    /// `accounts` run from the root of the workflow's tree down to its own.
+    pub async fn status(&self, id: &AccountId, accounts: &[Account]) -> Result<Value, StoreError> {
+        let mut status =
+            status::describe(id, accounts, self.snapshot().config.envelope.observes, clock::wall());
+        let stop = &status["stopped_by"];
+        if let Some(reason) = stop["reason"].as_str() {
+            let owner = stop["workflow"]
+                .as_str()
+                .map_or(id.clone(), |owner| AccountId::new(id.tenant(), owner));
+            if let Some(ticket) = Desk(self).open_ticket(&owner, reason).await? {
+                status["ticket"] = ticket.id.into();
+                status["state"] = if ticket.matter.holds { "waiting" } else { "stopped" }.into();
+            }
+        }
+        Ok(status)
+    }
+
     /// Puts `config` in force for new requests. On an error nothing changes.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
         let old = self.snapshot();
@@ -96,8 +118,11 @@ impl Gateway {
                 self.metrics.forget_route(route.pattern.as_str());
             }
         }
-        for upstream in old.config.upstreams.iter().filter(|it| new.upstream(&it.name).is_none()) {
+        for upstream in old.config.destinations().filter(|it| new.upstream(&it.name).is_none()) {
             self.metrics.forget_upstream(&upstream.name);
+            if upstream.apis.is_empty() {
+                self.metrics.forget_route(&upstream.name);
+            }
         }
         self.store.set_policy(new.config.store);
         self.buffers.set_limit(new.config.limits.buffered_total);
@@ -114,18 +139,28 @@ impl Snapshot {
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
         let keyring = keyring(&config, || Ok(folder.clone()))?;
-        let upstreams = config.upstreams.iter().enumerate().map(|(index, settings)| {
+        let upstreams = config.destinations().enumerate().map(|(index, settings)| {
             let earlier = earlier.and_then(|snapshot| snapshot.upstream(&settings.name));
             Upstream::new(settings, &config.routes.models_named_at(index), earlier, metrics)
         });
+        let webhook = |settings: &crate::config::Webhook| {
+            let running = earlier
+                .and_then(|it| it.webhooks.iter().find(|webhook| webhook.settings == *settings));
+            running
+                .cloned()
+                .unwrap_or_else(|| Webhook::start(settings.clone(), metrics.webhooks.clone()))
+        };
         Ok(Self {
+            webhooks: config.webhooks.iter().map(webhook).collect(),
             keyring,
             admin_token: config.admin_token.clone().map_or_else(|| folder.admin_token(), Ok)?,
             upstreams: upstreams.collect(),
             routes: config
                 .routes
                 .iter()
-                .map(|route| metrics.route(route.pattern.as_str()))
+                .map(|route| route.pattern.as_str())
+                .chain(config.services.iter().map(|it| it.upstream.name.as_str()))
+                .map(|label| metrics.route(label))
                 .collect(),
             unrouted: metrics.route(""),
             models: ModelCache::default(),
@@ -134,7 +169,7 @@ impl Snapshot {
     }
 
     fn upstream(&self, name: &str) -> Option<&Upstream> {
-        self.upstreams.get(self.config.upstreams.iter().position(|it| it.name == name)?)
+        self.upstreams.get(self.config.destinations().position(|it| it.name == name)?)
     }
 }
 

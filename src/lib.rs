@@ -14,6 +14,7 @@ mod cli;
 mod clock;
 mod config;
 mod envelope;
+mod escalation;
 mod gateway;
 mod glob;
 mod policy;

@@ -86,6 +86,7 @@ impl From<StoreError> for Refusal {
         let message = format!("The request cannot be served: {error}. Try again shortly.");
         match error {
             StoreError::Unavailable => Self::new(Reason::StoreUnavailable, message),
+            StoreError::Crowded => Self::new(Reason::Overloaded, message),
             StoreError::Full => Self::new(Reason::Overloaded, message).at_limit("max_workflows"),
             StoreError::TreeFull => {
                 Self::invalid(format!("This child is one too many: {error}. Do not retry."))
@@ -131,8 +132,13 @@ reasons! {
     ModelForbidden = "model_forbidden", 400, Terminal;
     ModelUnpriced = "model_unpriced", 400, Terminal;
     ToolForbidden = "tool_forbidden", 400, Terminal;
+    ReadOnly = "read_only", 400, Terminal;
+    Suppressed = "suppressed", 400, Terminal;
     InvalidRequest = "invalid_request", 400, Mistake;
     RequestTooLarge = "request_too_large", 413, Mistake;
+    IdempotencyConflict = "idempotency_conflict", 422, Mistake;
+    TicketClosed = "ticket_closed", 409, Mistake;
+    ReplyNotKept = "reply_not_kept", 410, Mistake;
     EnvelopeMissing = "envelope_missing", 401, Unauthenticated;
     EnvelopeInvalid = "envelope_invalid", 401, Unauthenticated;
     AdminTokenInvalid = "admin_token_invalid", 401, Unauthenticated;
@@ -143,6 +149,7 @@ reasons! {
     StoreUnavailable = "store_unavailable", 503, Temporary;
     Overloaded = "overloaded", 503, Temporary;
     Timeout = "timeout", 504, Expired;
+    OutcomeUnknown = "outcome_unknown", 502, Uncertain;
 }
 
 impl Reason {
@@ -176,4 +183,6 @@ pub enum Kind {
     Temporary,
     /// This call ran out of time.
     Expired,
+    /// A write may or may not have happened, so sending it again could do it twice.
+    Uncertain,
 }

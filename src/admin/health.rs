@@ -21,7 +21,7 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
     for family in [&readings.breaker_state, &readings.attempts_in_flight, &readings.config_info] {
         family.reset();
     }
-    for (settings, upstream) in snapshot.config.upstreams.iter().zip(&snapshot.upstreams) {
+    for (settings, upstream) in snapshot.config.destinations().zip(&snapshot.upstreams) {
         readings
             .attempts_in_flight
             .with_label_values(&[&settings.name])

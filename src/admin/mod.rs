@@ -2,6 +2,7 @@
 
 mod health;
 mod page;
+mod tickets;
 mod upstreams;
 mod workflows;
 
@@ -59,6 +60,11 @@ async fn api(gateway: &Gateway, head: &Parts, body: &mut Intake) -> Result<Value
         ("POST", ["envelopes"]) => {
             workflows::mint(gateway, &body.read_object(gateway).await?).await
         }
+        ("GET", ["tickets"]) => tickets::list(gateway, &query).await,
+        ("POST", ["tickets", id, "approve"]) => {
+            tickets::decide(gateway, id, Some(&body.read_object(gateway).await?)).await
+        }
+        ("POST", ["tickets", id, "deny"]) => tickets::decide(gateway, id, None).await,
         ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
         ("GET", ["workflows"]) => workflows::list(gateway, &query).await,
         (method, ["workflows", tenant, workflow, action @ ..]) => {

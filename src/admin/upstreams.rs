@@ -10,8 +10,9 @@ use crate::refusal::Refusal;
 pub(super) fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
     let (snapshot, now) = (gateway.snapshot(), clock::now());
     let after = query.cursor(Some)?;
-    // The config keeps them in the order of their names.
-    let all = snapshot.config.upstreams.iter().zip(&snapshot.upstreams);
+    let mut all: Vec<_> = snapshot.config.destinations().zip(&snapshot.upstreams).collect();
+    all.sort_by_key(|(settings, _)| &settings.name);
+    let all = all.into_iter();
     let items = all.filter(|(settings, _)| Some(settings.name.as_str()) > after).map(|(settings, upstream)| {
         let breakers = upstream.circuits.all().into_iter().map(|circuit| {
             json!({ "model": circuit.model, "state": circuit.state(&settings.breaker, now).as_str() })

@@ -3,13 +3,14 @@
 use serde_json::{Map, Value, json};
 
 use super::page::{LARGEST_PAGE, Query, USUAL_PAGE, page, text};
-use crate::budget::AccountId;
+use crate::budget::{AccountId, Raise};
+use crate::clock;
 use crate::envelope::{self, Invalid, is_name};
+use crate::escalation::Desk;
 use crate::gateway::Gateway;
 use crate::refusal::{Reason, Refusal};
 use crate::store::Listing;
 use crate::telemetry::{Decision, Details, RequestId};
-use crate::{clock, status};
 
 pub(super) fn id(tenant: &str, workflow: &str) -> Result<AccountId, Refusal> {
     let is_valid = is_name(tenant) && workflow.split('~').all(is_name);
@@ -61,6 +62,7 @@ pub(super) async fn decisions(
 pub(super) async fn kill(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
     if gateway.store.kill(id).await? {
         record(gateway, id, Decision::Killed, Details::default()).await;
+        let _ = Desk(gateway).follow(id, None).await;
     }
     status(gateway, id).await
 }
@@ -70,17 +72,27 @@ pub(super) async fn grant(
     id: &AccountId,
     body: &Map<String, Value>,
 ) -> Result<Value, Refusal> {
-    let raise = envelope::parse_raise(body)
-        .map_err(|cause| Refusal::invalid(format!("The grant is not valid: {cause}.")))?;
+    let raise = read_grant(body)?;
     if gateway.store.raise(id, raise).await? {
         let details = Details { grant: Some(raise), ..Details::default() };
         record(gateway, id, Decision::Granted, details).await;
+        let _ = Desk(gateway).follow(id, Some(raise)).await;
     }
     status(gateway, id).await
 }
 
+pub(super) fn read_grant(body: &Map<String, Value>) -> Result<Raise, Refusal> {
+    envelope::parse_raise(body)
+        .map_err(|cause| Refusal::invalid(format!("The grant is not valid: {cause}.")))
+}
+
 /// An operator's act outlives a crash, so its record must too.
-async fn record(gateway: &Gateway, id: &AccountId, decision: Decision, details: Details<'_>) {
+pub(super) async fn record(
+    gateway: &Gateway,
+    id: &AccountId,
+    decision: Decision,
+    details: Details<'_>,
+) {
     gateway.record((Some(id), RequestId::random()), decision, "operator", details);
     // The act stands either way. An error here would invite a second grant.
     let _ = gateway.store.save_decisions(id).await;
@@ -88,10 +100,11 @@ async fn record(gateway: &Gateway, id: &AccountId, decision: Decision, details: 
 
 async fn find(gateway: &Gateway, id: &AccountId) -> Result<Option<Value>, Refusal> {
     let lineage = gateway.store.lineage(id).await?;
-    let exists = matches!(lineage.last(), Some(Some(_)));
+    if !matches!(lineage.last(), Some(Some(_))) {
+        return Ok(None);
+    }
     let accounts: Vec<_> = lineage.into_iter().map(Option::unwrap_or_default).collect();
-    let observes = gateway.snapshot().config.envelope.observes;
-    Ok(exists.then(|| status::describe(id, &accounts, observes, clock::wall())))
+    Ok(Some(gateway.status(id, &accounts).await?))
 }
 
 fn unknown(id: &AccountId) -> Refusal {

@@ -81,6 +81,7 @@ fn details(api: Api, refusal: &Refusal) -> Value {
         (Kind::Unauthenticated, _) => ("authentication_error", "UNAUTHENTICATED"),
         (_, Reason::RateLimited) => ("rate_limit_error", "RESOURCE_EXHAUSTED"),
         (Kind::Temporary, _) => ("api_error", "UNAVAILABLE"),
+        (Kind::Uncertain, _) => ("api_error", "UNKNOWN"),
         (Kind::Expired, _) => ("timeout_error", "DEADLINE_EXCEEDED"),
     };
     let mut details = match api {

@@ -56,6 +56,12 @@ pub struct Args {
     /// Fail rather than answer from a fallback
     #[arg(long)]
     no_fallback: bool,
+    /// What a call past a ceiling does: stop, or wait while a person decides
+    #[arg(long, value_name = "ACTION", value_parser = ["stop", "ask"])]
+    pub on_exhausted: Option<String>,
+    /// Make the workflow's tickets critical
+    #[arg(long, value_name = "KIND", value_parser = ["payment", "security", "compliance"])]
+    impact: Option<String>,
 }
 
 pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
@@ -83,6 +89,8 @@ impl Args {
             ("final_answer", json!(self.final_answer.then_some(true))),
             ("tools", json!(self.tools)),
             ("models", json!(self.models)),
+            ("on_exhausted", json!(self.on_exhausted)),
+            ("impact", json!(self.impact)),
             ("fallback", json!(self.no_fallback.then_some(false))),
         ];
         claims

@@ -34,6 +34,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => admin::status(&path, &args),
         Command::Kill(args) => admin::kill(&path, &args),
         Command::Grant(args) => admin::grant(&path, &args),
+        Command::Tickets(args) => admin::tickets::run(&path, &args),
         Command::Run(args) => run::run(config.as_deref(), &args),
         Command::Simulate(args) => simulate::run(args),
         Command::Demo => demo::run(),
@@ -75,6 +76,8 @@ enum Command {
     Kill(admin::KillArgs),
     /// Raise a workflow's ceilings, and clear a failure or loop stop
     Grant(admin::GrantArgs),
+    /// List, approve and deny the tickets that wait for a person
+    Tickets(admin::tickets::Args),
     /// Run an agent under an envelope, through a gateway of its own
     Run(run::Args),
     /// Run a stand-in provider with scripted faults

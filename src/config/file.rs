@@ -8,8 +8,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::escalation::EscalationTable;
 use super::preset::{Provider, QuirksTable};
 use super::prices;
+use super::service::ServiceTable;
 use super::tenant::Tenant;
 use super::units::{self, Listen, Share, Size, Span, Wait};
 use super::{Auth, Timeouts};
@@ -39,6 +41,8 @@ pub(super) struct File {
     pub tools: ToolsTable,
     pub loops: LoopPolicy,
     pub tenants: Named<Tenant>,
+    pub services: Named<ServiceTable>,
+    pub escalation: EscalationTable,
     pub store: StoreTable,
 }
 
@@ -228,6 +232,7 @@ pub(super) struct StoreTable {
     pub retention: Option<Span>,
     pub max_workflows: Option<NonZeroUsize>,
     pub decision_log: Option<Size>,
+    pub replies: Option<Size>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

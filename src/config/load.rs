@@ -8,6 +8,7 @@ use toml::Spanned;
 
 use super::error::{Problem, is_plain_word};
 use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, TargetTable};
+use super::service::Service;
 use super::sources::{Lookup, Sources};
 use super::{
     Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Secrets, Server, Timeouts, Upstream,
@@ -109,6 +110,9 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
             estimate: envelope.estimate,
         },
         keys,
+        services: Service::resolve_all(&file.services, (breaker, timeouts), sources)?,
+        webhooks: file.escalation.webhooks(sources, &mut warnings)?,
+        due: file.escalation.due(),
         admin_token,
         read_only: ReadOnlyTools::with(file.tools.read_only.clone()),
         loops: file.loops.clone(),
@@ -124,6 +128,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
             retention: file.store.retention.map_or(Duration::from_hours(7 * 24), |span| span.0),
             max_workflows: file.store.max_workflows.map_or(1_000_000, Into::into),
             decision_log: file.store.decision_log.map_or(1 << 30, |size| size.0),
+            replies: file.store.replies.map_or(1 << 30, |size| size.0),
         },
         on_outage: file.store.on_outage,
         secrets: Secrets::default(),
@@ -232,7 +237,7 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
 
 /// The warnings that follow from the settings alone.
 pub fn doubts(config: &Config) -> Vec<String> {
-    let disabled = config.upstreams.iter().filter_map(|upstream| {
+    let disabled = config.destinations().filter_map(|upstream| {
         Some(format!("upstream `{}` is disabled: {}", upstream.name, upstream.disabled.as_ref()?))
     });
     let mut warnings: Vec<_> = disabled.collect();

@@ -1,12 +1,14 @@
 //! `gateway.toml`, parsed once into types that cannot hold a dangling name or an unread secret.
 
 mod error;
+mod escalation;
 mod file;
 mod implicit;
 mod load;
 mod preset;
 mod prices;
 mod secret;
+mod service;
 mod sources;
 mod tenant;
 mod tls;
@@ -20,10 +22,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::error::ConfigError;
+pub use self::escalation::Webhook;
 pub use self::file::{Limits, OnOutage};
 pub use self::load::doubts;
 pub use self::prices::Prices;
 pub use self::secret::{Secret, Secrets};
+pub use self::service::{Service, ServiceKind};
 pub use self::sources::{Fingerprint, clean_text};
 pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
 use crate::api::estimate::Estimate;
@@ -50,6 +54,9 @@ pub struct Config {
     tenants: HashMap<String, tenant::Tenant>,
     pub upstreams: Vec<Upstream>,
     pub routes: Routes,
+    pub services: Vec<Service>,
+    pub webhooks: Vec<Webhook>,
+    pub due: crate::escalation::Due,
     pub prices: Prices,
     pub store: store::Policy,
     pub on_outage: OnOutage,
@@ -97,6 +104,11 @@ pub struct EnvelopePolicy {
 }
 
 impl Config {
+    /// The upstreams, and then the services.
+    pub fn destinations(&self) -> impl Iterator<Item = &Upstream> {
+        self.upstreams.iter().chain(self.services.iter().map(|service| &service.upstream))
+    }
+
     /// The accounts that a call with these claims is charged to, with the limits in force for each.
     pub fn chain(&self, claims: &Claims, now: Timestamp) -> Chain {
         let (name, policy) = (claims.own.id.tenant(), &self.envelope);

@@ -171,14 +171,16 @@ impl KeyHeader {
     }
 }
 
-struct BaseUrl {
-    origin: Uri,
+pub(super) struct BaseUrl {
+    pub origin: Uri,
+    /// Without a trailing slash, and as it was written.
     path: String,
-    query: Option<String>,
+    pub written_path: String,
+    pub query: Option<String>,
 }
 
 impl BaseUrl {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         const FORM: &str =
             "`base_url` must be an http or https URL, such as https://api.openai.com/v1";
         let url: Uri = text.trim().parse().map_err(|_| FORM)?;
@@ -194,6 +196,7 @@ impl BaseUrl {
         Ok(Self {
             origin: format!("{scheme}://{authority}/").parse().map_err(|_| FORM)?,
             path: url.path().trim_end_matches('/').to_owned(),
+            written_path: url.path().to_owned(),
             query: url.query().map(str::to_owned),
         })
     }

@@ -71,6 +71,9 @@ impl Parent<'_> {
             ("read_only_from", above(|it| it.read_only_from)),
             ("final_answer", ours.final_answer && !theirs.final_answer),
             ("fallback", child.fallback && !self.claims.fallback),
+            // Each would let an agent decide that a person is to be called, or called urgently.
+            ("on_exhausted", child.asks && !self.claims.asks),
+            ("impact", child.impact.is_some() && self.claims.impact.is_none()),
             ("models", !covers(self.claims.models.as_deref(), child.models.as_deref())),
             ("tools", !covers(self.claims.tools.as_deref(), child.tools.as_deref())),
         ];

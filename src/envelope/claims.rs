@@ -20,6 +20,10 @@ pub struct Claims {
     pub models: Option<Vec<Glob>>,
     pub tools: Option<Arc<[Glob]>>,
     pub fallback: bool,
+    /// Whether a call past a ceiling waits for a person.
+    pub asks: bool,
+    /// What makes its tickets critical, if anything does.
+    pub impact: Option<&'static str>,
 }
 
 impl Claims {
@@ -35,8 +39,6 @@ impl Claims {
             }
             (named, bound) => named.or(bound).unwrap_or(DEFAULT_TENANT),
         };
-        fields.choice("on_exhausted", &["stop", "ask"])?;
-        fields.choice("impact", &["payment", "security", "compliance"])?;
         let ancestors = fields.ancestors()?;
         let workflow = fields.read("sub", NAME, |value| {
             let is_named = |id: &&str| id.split('~').all(is_name);
@@ -51,6 +53,8 @@ impl Claims {
             models: fields.globs("models")?,
             tools: fields.globs("tools")?.map(Into::into),
             fallback: fields.flag("fallback")?.unwrap_or(true),
+            asks: fields.choice("on_exhausted", &["stop", "ask"])? == Some("ask"),
+            impact: fields.choice("impact", &["payment", "security", "compliance"])?,
         })
     }
 
@@ -154,9 +158,13 @@ impl<'a> Fields<'a> {
         self.read(key, "true or false", Value::as_bool)
     }
 
-    pub fn choice(self, key: &str, choices: &[&str]) -> Result<Option<&'a str>, Invalid> {
+    pub fn choice(
+        self,
+        key: &str,
+        choices: &[&'static str],
+    ) -> Result<Option<&'static str>, Invalid> {
         self.read(key, &format!("one of {}", choices.join(", ")), |value| {
-            value.as_str().filter(|text| choices.contains(text))
+            choices.iter().copied().find(|choice| value == choice)
         })
     }
 

@@ -3,6 +3,7 @@
 mod fingerprint;
 mod loops;
 mod mask;
+pub mod path;
 
 pub use self::loops::{LoopAction, LoopPolicy};
 pub use self::mask::{Mask, ReadOnlyTools};

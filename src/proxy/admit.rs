@@ -7,6 +7,7 @@ use http::request::Parts;
 
 use super::headers::Forwarded;
 use super::intake::{self, Encoding, Intake};
+use super::once::Key;
 use super::trail::Trail;
 use super::{credentials, tools};
 use crate::api::{self, Endpoint, Request};
@@ -24,6 +25,7 @@ pub(super) struct Admitted {
     pub index: Claim,
     pub forwarded: Forwarded,
     pub route: usize,
+    pub key: Option<Box<Key>>,
     /// Set if its history ends in a loop that is to stop the workflow.
     pub loop_length: Option<u64>,
     pub delivery: Delivery,
@@ -66,6 +68,7 @@ pub(super) async fn admit(
     if let Some(encoding) = encoding {
         bytes = encoding.decode(bytes, buffer()).await?;
     }
+    let idempotency_key = Key::of(head, trail.account(), &bytes)?.map(Box::new);
     let mut request =
         intake::sized_work(bytes.len(), move || Request::parse(endpoint, bytes)).await?;
     let mut index = buffers.claim(Purpose::Request);
@@ -96,6 +99,7 @@ pub(super) async fn admit(
         keep_alive: api::error::keep_alive(request.endpoint.api, &head.headers),
         heartbeat: first.timeouts.heartbeat,
         loop_length: tools::find_loop(trail, &request),
+        key: idempotency_key,
         request,
         index,
         route,
@@ -118,7 +122,7 @@ fn hold_to_list_price(trail: &Trail, request: &Request) -> Result<(), Refusal> {
 }
 
 impl Deadline {
-    fn of(
+    pub fn of(
         head: &Parts,
         claims: Option<&Claims>,
         timeouts: &Timeouts,
@@ -170,5 +174,5 @@ fn delivery(head: &Parts) -> Result<Option<Delivery>, Refusal> {
     }
 }
 
-const TIMEOUT: HeaderName = HeaderName::from_static("x-fuseline-timeout-ms");
+pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("x-fuseline-timeout-ms");
 const DELIVERY: HeaderName = HeaderName::from_static("x-fuseline-delivery");

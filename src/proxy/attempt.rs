@@ -13,15 +13,17 @@ use super::failure::{Failure, Next, Reach, Rejection};
 use super::headers;
 use super::intake::{self, DecodeError, Encoding};
 use super::meter::{End, Hold};
+use super::once::Fate;
 use super::outbound::{Draft, Outbound};
 use super::passage::Passage;
 use super::relay::Relay;
 use super::respond;
 use super::targets::Candidate;
-use crate::api::{Dropped, Operation, ProviderError, Reader, Signal, Usage};
+use crate::api::{Class, Dropped, Operation, ProviderError, Reader, Signal, Usage};
 use crate::breaker::Outcome;
 use crate::budget::Spend;
 use crate::buffers::{Buffer, Overflow, Purpose};
+use crate::escalation::{Matter, Priority};
 use crate::telemetry::{CallOutcome, Decision, Details};
 use crate::upstream::{Payload, Permit, Reply, SendError, Slot};
 use crate::wire::json::{Document, SyntaxError};
@@ -98,7 +100,10 @@ impl<'a> Attempt<'a> {
     /// Fails if a complete answer has nothing left that the client may act on.
     pub fn check_calls(&self) -> Result<(), Failure> {
         match self.passage.voided() {
-            Some(screen) => Err(Failure::Forbidden(Box::new(self.call.forbidden(screen)))),
+            Some(screen) => Err(Failure::Forbidden(Box::new(super::tools::forbidden(
+                &self.call.mask(),
+                screen,
+            )))),
             None => Ok(()),
         }
     }
@@ -112,6 +117,7 @@ impl<'a> Attempt<'a> {
     /// call finds the balance up to date.
     pub fn succeed(&mut self) {
         self.call.stage = Stage::Delivered;
+        self.call.trail.sign(Fate::Done);
         // Counting tokens can work while generating does not, so it is no sign of health.
         let outcome =
             if self.operation().spends_tokens() { Outcome::Success } else { Outcome::Neutral };
@@ -138,6 +144,14 @@ impl<'a> Attempt<'a> {
             && outcome == Outcome::Failure
         {
             permit.pause_until(clock::now() + pause);
+        }
+        if outcome == Outcome::Failure
+            && error.is_some_and(|it| matches!(it.class, Class::BadKey | Class::OutOfCredit))
+        {
+            let trail = &self.call.trail;
+            let matter = Matter::new(failure.reason(), Priority::High, trail.claims.as_deref());
+            Matter { upstream: Some(self.candidate.settings.name.clone()), ..matter }
+                .report_later(&trail.gateway);
         }
         let text = failure.to_string();
         let details = Details {

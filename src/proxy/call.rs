@@ -11,13 +11,15 @@ use super::admit::Admitted;
 use super::dispatch::Dispatch;
 use super::failure::Rejection;
 use super::headers;
+use super::interruption::{self, Interruption};
 use super::meter::{End, Meter};
+use super::once::{self, Fate, Follower, Key};
 use super::outlet::{self, KeepAlive, Outlet};
 use super::respond::{self, Response};
+use super::standing::Standing;
+use super::tools;
 use super::trail::Trail;
 use crate::api;
-use crate::clock;
-use crate::gateway::Phase;
 use crate::refusal::{Reason, Refusal};
 use crate::telemetry::{CallOutcome, Decision, Details, Tally};
 
@@ -61,6 +63,27 @@ pub(super) enum Halt {
     /// A provider's error that is the caller's to see.
     Rejected(Box<Rejection>),
     ClientGone,
+}
+
+/// Makes a call that has an `Idempotency-Key`, unless it has been made already.
+pub(super) async fn once(
+    trail: &Trail,
+    key: Key,
+    admitted: Admitted,
+    presence: Box<dyn Send + Sync>,
+) -> Result<Response, Refusal> {
+    let (request, keep_alive) =
+        (&admitted.request, KeepAlive { bytes: admitted.keep_alive, every: admitted.heartbeat });
+    let mask = tools::mask(trail, Standing::of(trail).await?.latitude);
+    let follower = Follower {
+        trail: trail.clone(),
+        api: request.endpoint.api,
+        deadline: admitted.deadline,
+        keep_alive: request.streams.then_some(keep_alive),
+        mask: (!mask.permits_all() && !trail.snapshot.config.envelope.observes).then_some(mask),
+        presence,
+    };
+    once::answer(key, false, follower, |trail| Call::new(trail, admitted).respond(())).await
 }
 
 impl Call {
@@ -146,34 +169,28 @@ impl Call {
 
     /// Works through the targets until one answers, or until something outside ends the call.
     async fn run(&mut self, departure: impl Future<Output = ()>) -> Result<Answer, Halt> {
-        let deadline = self.admitted.deadline;
         let snapshot = Arc::clone(&self.trail.snapshot);
         let model = self.admitted.request.model.clone();
-        let mut phase = self.trail.gateway.phase.subscribe();
-        let (gateway, account) = (Arc::clone(&self.trail.gateway), self.trail.account().cloned());
-        // Watched from before the first reservation, so that no kill falls between the two.
-        let killing = account.as_ref().map(|id| gateway.store.killing(id));
-        let killed = async {
-            match killing {
-                Some(killing) => killing.await,
-                None => pending().await,
-            }
-        };
+        let interrupted = interruption::watch(&self.trail, self.admitted.deadline);
         let mut dispatch = Dispatch::new(self, &snapshot, &model);
-        tokio::select! {
+        let interruption = tokio::select! {
             biased;
-            () = departure => Err(Halt::ClientGone),
-            result = dispatch.run() => result,
-            () = clock::sleep_until(deadline.at) => Err(Halt::Interrupted(deadline.refusal())),
-            () = killed => {
-                let message = "Workflow killed: an operator has ended it. Do not retry.";
-                Err(Halt::Interrupted(Refusal::new(Reason::WorkflowKilled, message).at_limit("kill")))
-            }
-            _ = phase.wait_for(|phase| *phase == Phase::Stopping) => {
-                let message = "The gateway is shutting down. Send the request again.";
-                Err(Halt::Interrupted(Refusal::new(Reason::Overloaded, message).at_limit("drain")))
-            }
-        }
+            () = departure => return Err(Halt::ClientGone),
+            result = dispatch.run() => return result,
+            interruption = interrupted => interruption,
+        };
+        drop(dispatch);
+        Err(self.interrupted(interruption))
+    }
+
+    /// A call that has waited in vain for a person gets the refusal that it was held for.
+    pub fn interrupted(&mut self, interruption: Interruption) -> Halt {
+        let held_for = self
+            .meter
+            .held_for
+            .take()
+            .filter(|_| matches!(interruption, Interruption::Deadline(_)));
+        Halt::Interrupted(held_for.map_or_else(|| interruption.into(), |refusal| *refusal))
     }
 
     /// Closes the books on a failed call. Returns its error as a response, and for a client that
@@ -188,6 +205,7 @@ impl Call {
             _ => End::Unattempted,
         });
         self.stage = Stage::Failed;
+        self.trail.sign(Fate::NotDone);
 
         let (refusal, reply) = match halt {
             Halt::Refused(refusal) | Halt::Interrupted(refusal) => {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::attempt::Attempt;
 use super::call::{Answer, Call, Halt, Stage};
 use super::failure::{Failure, Next, Rejection};
+use super::interruption::Interruption;
 use super::meter::Reserved;
 use super::outbound::Draft;
 use super::respond;
@@ -33,8 +34,6 @@ pub(super) struct Dispatch<'a> {
     rejection: Option<Box<Rejection>>,
     input_tokens: u64,
     has_waited: bool,
-    /// Whether a wait for the budget has been recorded.
-    was_held: bool,
     /// A target that has turned down the reasoning in the history, and is now sent none.
     without_reasoning: Option<usize>,
 }
@@ -58,7 +57,6 @@ impl<'a> Dispatch<'a> {
             cause: None,
             rejection: None,
             has_waited: false,
-            was_held: false,
             without_reasoning: None,
             candidates,
             snapshot,
@@ -74,7 +72,9 @@ impl<'a> Dispatch<'a> {
         loop {
             let now = clock::now();
             if now > self.call.admitted.deadline.last_start() {
-                return Err(Halt::Interrupted(self.call.admitted.deadline.refusal()));
+                return Err(self
+                    .call
+                    .interrupted(Interruption::Deadline(self.call.admitted.deadline)));
             }
             let (candidates, tokens) = (&self.candidates, self.expected_tokens());
             match self.plan.next(now, |target| candidates[target].standing(tokens, now)) {
@@ -134,9 +134,6 @@ impl<'a> Dispatch<'a> {
             Reserved::Busy(released) => {
                 drop((slot, permit));
                 self.has_waited = true;
-                if !std::mem::replace(&mut self.was_held, true) {
-                    self.call.trail.record(Decision::Held, "budget_held", Details::default());
-                }
                 released.await;
                 return Ok(None);
             }
@@ -276,11 +273,17 @@ impl<'a> Dispatch<'a> {
             .map(|target| self.ask(target))
             .min_by_key(|ask| ask.rates.output);
         let smallest = cheapest.map(Ask::at_its_smallest).unwrap_or_default();
-        if let Reserved::Granted(hold) = self.call.meter.reserve(smallest, &self.call.trail).await?
-        {
-            self.call.meter.settle(hold, Default::default(), None);
+        loop {
+            match self.call.meter.reserve(smallest, &self.call.trail).await? {
+                Reserved::Granted(hold) => self.call.meter.settle(hold, Default::default(), None),
+                Reserved::Busy(decided) if self.call.meter.held_for.is_some() => {
+                    decided.await;
+                    continue;
+                }
+                Reserved::Busy(_) => {}
+            }
+            return Ok(());
         }
-        Ok(())
     }
 
     fn ask(&self, target: usize) -> Ask {

@@ -188,6 +188,7 @@ pub(super) const MODEL: HeaderName = HeaderName::from_static("x-fuseline-model")
 pub(super) const ATTEMPTS: HeaderName = HeaderName::from_static("x-fuseline-attempts");
 pub(super) const FALLBACK: HeaderName = HeaderName::from_static("x-fuseline-fallback");
 pub(super) const ITERATION: HeaderName = HeaderName::from_static("x-fuseline-iteration");
+pub(super) const REPLAYED: HeaderName = HeaderName::from_static("x-fuseline-replayed");
 pub(super) const READ_ONLY: HeaderName = HeaderName::from_static("x-fuseline-read-only");
 const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 const JSON: HeaderValue = HeaderValue::from_static("application/json");

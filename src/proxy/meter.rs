@@ -1,12 +1,14 @@
 //! One call's dealings with the store: its iteration, and each attempt's reservation.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::trail::Trail;
-use crate::budget::{Ask, Chain, Denial, Ending, Grant, Settlement, Spend};
-use crate::clock;
+use crate::budget::{Ask, Chain, Denial, Ending, Grant, Limit, Settlement, Spend};
+use crate::clock::{self, Timestamp};
 use crate::config::OnOutage;
+use crate::escalation::{Desk, Matter, Priority, State};
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
 use crate::store::{Reservation, StoreError};
@@ -20,6 +22,10 @@ pub(super) struct Meter {
     iteration: Iteration,
     /// The call's first grant.
     admission: Option<Grant>,
+    /// The refusal that a person has been asked to lift, while the call waits for that.
+    pub held_for: Option<Box<Refusal>>,
+    /// Whether a wait for budget that others hold has been recorded.
+    has_waited: bool,
     cooldown: Duration,
 }
 
@@ -56,8 +62,8 @@ pub(super) struct Hold {
 
 pub(super) enum Reserved {
     Granted(Hold),
-    /// Other calls hold what this one needs. Resolves when they release some.
-    Busy(tokio::sync::futures::OwnedNotified),
+    /// Other calls hold what this one needs, or a person is deciding. Resolves when it is worth asking again.
+    Busy(Pin<Box<dyn Future<Output = ()> + Send>>),
 }
 
 impl Meter {
@@ -67,6 +73,8 @@ impl Meter {
             chain: trail.chain(),
             iteration: if takes_iteration { Iteration::Due } else { Iteration::Free },
             admission: None,
+            held_for: None,
+            has_waited: false,
             cooldown: trail.snapshot.config.breaker.cooldown,
         }
     }
@@ -101,12 +109,32 @@ impl Meter {
             observes: config.envelope.observes,
             ..ask
         };
-        match self.gateway.store.reserve(&self.chain, &ask).await {
+        // Both from before the verdict, so that no decision can fall between it and the wait.
+        let asking = trail.claims.as_ref().filter(|claims| claims.asks);
+        let decided = asking.map(|claims| self.gateway.store.announcement(claims.own.id.clone()));
+        let asked_at = clock::wall();
+        let reservation = self.gateway.store.reserve(&self.chain, &ask).await;
+        if !matches!(reservation, Ok(Reservation::Denied(_))) {
+            self.held_for = None;
+        }
+        match reservation {
             Ok(Reservation::Granted(grant)) => {
                 Ok(Reserved::Granted(self.accept(grant, &ask, trail)))
             }
-            Ok(Reservation::Busy(released)) => Ok(Reserved::Busy(released)),
-            Ok(Reservation::Denied(denial)) => Err(self.explain(denial)),
+            Ok(Reservation::Busy(released)) => {
+                if !std::mem::replace(&mut self.has_waited, true) {
+                    trail.record(Decision::Held, "budget_held", Details::default());
+                }
+                Ok(Reserved::Busy(Box::pin(released)))
+            }
+            Ok(Reservation::Denied(denial)) => {
+                let recheck = Box::pin(self.escalate(denial, asked_at, trail)).await?;
+                Ok(Reserved::Busy(Box::pin(async move {
+                    if let Some(decided) = decided {
+                        clock::before(clock::now() + recheck, decided).await;
+                    }
+                })))
+            }
             Err(StoreError::Unavailable) if config.on_outage == OnOutage::Allow => {
                 self.gateway.metrics.unmetered_calls.inc();
                 Ok(Reserved::Granted(Hold::default()))
@@ -142,6 +170,40 @@ impl Meter {
     /// Ends the call. Only the first end counts.
     pub fn end(&mut self, end: End) {
         self.settle(Hold::default(), Default::default(), Some(end));
+    }
+
+    /// Opens a ticket for a denial. If the call is to wait for it, says how long at most before it looks again.
+    async fn escalate(
+        &mut self,
+        denial: Denial,
+        asked_at: Timestamp,
+        trail: &Trail,
+    ) -> Result<Duration, Refusal> {
+        let (refusal, at) = (self.explain(denial), &self.chain[denial.level].id);
+        if denial.limit.is_a_rate() || denial.limit == Limit::Kill {
+            return Err(refusal);
+        }
+        let mut matter =
+            Matter::new(refusal.reason.as_str(), Priority::Medium, trail.claims.as_deref());
+        matter.limit = refusal.limit.map(Into::into);
+        // No grant lifts a tenant's ceiling, so there is nothing to wait for.
+        if !at.is_tenants() {
+            matter.account = Some(at.clone());
+            matter.holds = trail.claims.as_ref().is_some_and(|claims| claims.asks);
+        }
+        let holds = matter.holds;
+        let ticket = Desk(&self.gateway).report(matter, asked_at).await.ok();
+        let Some(ticket) = ticket.filter(|ticket| holds && ticket.state != State::Denied) else {
+            return Err(refusal);
+        };
+        if self.held_for.as_ref().is_none_or(|earlier| earlier.reason != refusal.reason) {
+            let details =
+                Details { limit: refusal.limit, ticket: Some(&ticket.id), ..Details::default() };
+            trail.record(Decision::Held, refusal.reason.as_str(), details);
+        }
+        self.held_for = Some(Box::new(refusal));
+        // An approved ticket's grant is on its way.
+        Ok(Duration::from_millis(if ticket.state == State::Open { 2000 } else { 20 }))
     }
 
     fn accept(&mut self, grant: Grant, ask: &Ask, trail: &Trail) -> Hold {

@@ -8,6 +8,7 @@
 //! 4. [`attempt`] sends one [`outbound`] request and settles what it cost.
 //! 5. [`relay`] passes a stream on, event by event, through a [`passage`] into the client's [`outlet`].
 //!
+//! A call with an `Idempotency-Key` does all that [`once`], and a tool API is reached as a [`service`].
 //! The [`tools`] that a call may not use are taken out of its request and its reply on the way.
 //! Whatever goes wrong is a [`failure`], and every decision is noted on the call's [`trail`].
 
@@ -19,13 +20,17 @@ mod dispatch;
 mod failure;
 mod headers;
 mod intake;
+mod interruption;
 mod meter;
 mod models;
+mod once;
 mod outbound;
 mod outlet;
 mod passage;
 mod relay;
 pub mod respond;
+mod service;
+mod standing;
 mod targets;
 mod tools;
 mod trail;
@@ -38,6 +43,7 @@ use hyper::body::Incoming;
 
 pub use self::intake::Intake;
 pub use self::models::ModelCache;
+pub use self::once::Flights;
 use self::respond::Response;
 use self::trail::Trail;
 use crate::api::{Api, Endpoint};
@@ -48,7 +54,7 @@ use crate::refusal::{Kind, Reason, Refusal};
 pub async fn handle(
     gateway: Arc<Gateway>,
     request: Request<Incoming>,
-    presence: impl Send + 'static,
+    presence: impl Send + Sync + 'static,
 ) -> Response {
     let (head, body) = request.into_parts();
     let mut body = Intake::new(body);
@@ -72,12 +78,20 @@ pub async fn handle(
     let answered = match (&head.method, path, endpoint) {
         (&Method::POST, _, Some(endpoint)) => {
             match admit::admit(&mut trail, &head, endpoint, &mut body).await {
-                Ok(admitted) => {
-                    drop(head);
-                    return call::Call::new(trail, admitted).respond(presence).await;
-                }
+                Ok(mut admitted) => match admitted.key.take() {
+                    Some(key) => {
+                        Box::pin(call::once(&trail, *key, admitted, Box::new(presence))).await
+                    }
+                    None => {
+                        drop(head);
+                        return call::Call::new(trail, admitted).respond(presence).await;
+                    }
+                },
                 Err(refusal) => Err(refusal),
             }
+        }
+        _ if path.starts_with(service::PREFIX) => {
+            Box::pin(service::handle(&mut trail, &head, &mut body, Box::new(presence))).await
         }
         (&Method::GET, "/v1/models" | "/v1beta/models", _) => {
             Box::pin(models::list(&mut trail, &head, api)).await

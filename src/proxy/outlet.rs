@@ -50,6 +50,11 @@ pub(super) struct KeepAlive {
     pub every: Duration,
 }
 
+impl KeepAlive {
+    /// For a caller who does not expect a stream, and so must not be sent the start of one.
+    pub const NEVER: Self = Self { bytes: b"", every: Duration::from_hours(24 * 3653) };
+}
+
 enum Head {
     Events(HeaderMap),
     Whole(Response),

@@ -31,7 +31,7 @@ pub fn refusal(api: Api, refusal: &Refusal) -> Response {
     *response.status_mut() = refusal.reason.status();
     let headers = response.headers_mut();
     headers.insert(REASON, HeaderValue::from_static(refusal.reason.as_str()));
-    if matches!(refusal.reason.kind(), Kind::Terminal | Kind::Mistake | Kind::Unauthenticated) {
+    if !matches!(refusal.reason.kind(), Kind::Temporary | Kind::Expired) {
         headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
     }
     if let Some(delay) = refusal.retry_after {
@@ -40,5 +40,5 @@ pub fn refusal(api: Api, refusal: &Refusal) -> Response {
     response
 }
 
-const REASON: HeaderName = HeaderName::from_static("x-fuseline-reason");
-const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+pub(super) const REASON: HeaderName = HeaderName::from_static("x-fuseline-reason");
+pub(super) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");

@@ -6,6 +6,7 @@ use super::trail::Trail;
 use crate::api::{Masked, Operation, Request, Screen};
 use crate::budget::Latitude;
 use crate::buffers::{Overflow, Purpose};
+use crate::escalation::{Matter, Priority};
 use crate::policy::{LoopAction, Mask};
 use crate::refusal::{Reason, Refusal};
 use crate::telemetry::{Decision, Details};
@@ -34,6 +35,8 @@ pub(super) fn find_loop(trail: &Trail, request: &Request) -> Option<u64> {
     if policy.action == LoopAction::Observe {
         let details = Details { limit: Some("loops"), calls: Some(cycle), ..Details::default() };
         trail.record(Decision::Observed, Reason::LoopDetected.as_str(), details);
+        Matter::new(Reason::LoopDetected.as_str(), Priority::Low, trail.claims.as_deref())
+            .report_later(&trail.gateway);
         return None;
     }
     Some(policy.repeats as u64)
@@ -73,21 +76,7 @@ impl Call {
             && !self.observes()
     }
 
-    /// The end of a call whose answer held forbidden calls and no other.
-    pub fn forbidden(&self, screen: &Screen) -> Refusal {
-        let name: String = screen.forbidden().next().unwrap_or_default().chars().take(64).collect();
-        let limit = if mask(&self.trail, Latitude::Full).permits(&name) {
-            self.mask().cause()
-        } else {
-            "tools"
-        };
-        let message = format!(
-            "The model called the tool `{name}`, which this workflow may not use now ({limit}). Do not retry."
-        );
-        Refusal::new(Reason::ToolForbidden, message).at_limit(limit)
-    }
-
-    fn mask(&self) -> Mask {
+    pub fn mask(&self) -> Mask {
         mask(&self.trail, self.meter.admission().map(|grant| grant.latitude).unwrap_or_default())
     }
 
@@ -96,7 +85,18 @@ impl Call {
     }
 }
 
-fn mask(trail: &Trail, latitude: Latitude) -> Mask {
+/// The end of a call whose answer held forbidden calls and no other.
+pub(super) fn forbidden(mask: &Mask, screen: &Screen) -> Refusal {
+    let name: String = screen.forbidden().next().unwrap_or_default().chars().take(64).collect();
+    let is_listed = Mask { latitude: Latitude::Full, ..mask.clone() }.permits(&name);
+    let limit = if is_listed { mask.cause() } else { "tools" };
+    let message = format!(
+        "The model called the tool `{name}`, which this workflow may not use now ({limit}). Do not retry."
+    );
+    Refusal::new(Reason::ToolForbidden, message).at_limit(limit)
+}
+
+pub(super) fn mask(trail: &Trail, latitude: Latitude) -> Mask {
     let allowed = trail.claims.as_ref().and_then(|claims| claims.tools.clone());
     Mask { allowed, latitude, read_only: trail.snapshot.config.read_only.clone() }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 
 use super::headers::REQUEST_ID;
+use super::once::{Fate, Receipt};
 use super::respond::{self, Response};
 use crate::api::Api;
 use crate::budget::{AccountId, Chain};
@@ -14,14 +15,17 @@ use crate::gateway::{Gateway, Snapshot};
 use crate::refusal::{Kind, Reason, Refusal};
 use crate::telemetry::{CallOutcome, Decision, Details, RequestId, RouteMeters};
 
+#[derive(Clone)]
 pub(super) struct Trail {
     pub gateway: Arc<Gateway>,
     pub snapshot: Arc<Snapshot>,
     pub id: RequestId,
     /// Set once the envelope has been verified.
     pub claims: Option<Arc<Claims>>,
-    /// Set once the model has been matched.
+    /// Set once the model or the service has been matched. It indexes the snapshot's `routes`.
     pub route: Option<usize>,
+    /// Set if the request is executed for an `Idempotency-Key`.
+    pub receipt: Option<Receipt>,
 }
 
 impl Trail {
@@ -32,6 +36,7 @@ impl Trail {
             id: RequestId::random(),
             claims: None,
             route: None,
+            receipt: None,
         }
     }
 
@@ -51,7 +56,11 @@ impl Trail {
 
     /// Records a refusal that was not made, because limits are only observed.
     pub fn observe(&self, refusal: &Refusal) {
-        self.record(Decision::Observed, refusal.reason.as_str(), details(refusal));
+        self.record(
+            Decision::Observed,
+            refusal.reason.as_str(),
+            details(refusal, Details::default()),
+        );
     }
 
     /// Refuses, unless limits are only observed.
@@ -63,14 +72,22 @@ impl Trail {
         Ok(())
     }
 
+    pub fn sign(&self, fate: Fate) {
+        self.receipt.as_ref().inspect(|receipt| receipt.set(fate));
+    }
+
     pub fn meters(&self) -> &RouteMeters {
         self.route.map_or(&self.snapshot.unrouted, |route| &self.snapshot.routes[route])
     }
 
     /// Counts and records a request that ends in one of the gateway's own errors.
     pub fn note_refusal(&self, refusal: &Refusal) {
+        self.note_refusal_with(refusal, Details::default());
+    }
+
+    pub fn note_refusal_with(&self, refusal: &Refusal, more: Details<'_>) {
         let (decision, outcome) = match refusal.reason {
-            Reason::UpstreamsUnavailable | Reason::Timeout => {
+            Reason::UpstreamsUnavailable | Reason::Timeout | Reason::OutcomeUnknown => {
                 (Decision::Failed, CallOutcome::Failed)
             }
             reason if reason.kind() == Kind::Mistake => {
@@ -80,7 +97,7 @@ impl Trail {
         };
         self.meters().count(outcome);
         self.gateway.metrics.count_refusal(refusal.reason);
-        self.record(decision, refusal.reason.as_str(), details(refusal));
+        self.record(decision, refusal.reason.as_str(), details(refusal, more));
     }
 
     pub fn refuse(&self, api: Api, refusal: &Refusal) -> Response {
@@ -98,7 +115,7 @@ impl Trail {
     }
 }
 
-fn details(refusal: &Refusal) -> Details<'_> {
+fn details<'a>(refusal: &'a Refusal, more: Details<'a>) -> Details<'a> {
     let ancestor = refusal.ancestor.as_ref().map(AccountId::workflow);
-    Details { limit: refusal.limit, ancestor, ..Details::default() }
+    Details { limit: refusal.limit, ancestor, ..more }
 }

@@ -36,7 +36,8 @@ impl Server {
         let agents = bind("listen", config.server.listen)?;
         let admin = bind("admin_listen", config.server.admin_listen)?;
         let gateway = Gateway::new(config, on_damage)?;
-        tokio::spawn(sweep_pools(Arc::downgrade(&gateway)));
+        tokio::spawn(sweep(Arc::downgrade(&gateway)));
+        tokio::spawn(crate::escalation::remind(Arc::downgrade(&gateway)));
         Ok(Self {
             agents: Listener::start(agents, Port::Agents, &gateway)?,
             admin: Listener::start(admin, Port::Admin, &gateway)?,
@@ -59,12 +60,15 @@ impl Server {
         self.gateway.phase.send_replace(Phase::Draining);
         tokio::time::sleep(settings.drain_notice.min(settings.drain)).await;
         clock::before(due, self.agents.close()).await;
+        clock::before(due, self.gateway.flights.landed()).await;
     }
 
     /// Ends the calls that are left with an error, charges them, and syncs the ledger.
     pub async fn stop(self) {
         self.gateway.phase.send_replace(Phase::Stopping);
-        let closed = async { tokio::join!(self.agents.close(), self.admin.close()) };
+        let closed = async {
+            tokio::join!(self.agents.close(), self.admin.close(), self.gateway.flights.landed())
+        };
         clock::before(clock::now() + LAST_WORDS, closed).await;
         let _ = tokio::task::spawn_blocking(move || self.gateway.store.flush()).await;
     }
@@ -84,10 +88,11 @@ pub fn runtime(workers: Option<usize>) -> anyhow::Result<Runtime> {
         .context("cannot start the runtime")
 }
 
-async fn sweep_pools(gateway: std::sync::Weak<Gateway>) {
-    while let Some(snapshot) = gateway.upgrade().map(|gateway| gateway.snapshot()) {
-        snapshot.upstreams.iter().for_each(|upstream| upstream.pool.sweep(clock::now()));
-        drop(snapshot);
+async fn sweep(gateway: std::sync::Weak<Gateway>) {
+    while let Some(gateway) = gateway.upgrade() {
+        gateway.snapshot().upstreams.iter().for_each(|upstream| upstream.pool.sweep(clock::now()));
+        gateway.store.sweep().await;
+        drop(gateway);
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }

@@ -100,4 +100,4 @@ fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-const FORMAT: &str = "2";
+const FORMAT: &str = "1";

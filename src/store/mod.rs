@@ -5,24 +5,40 @@
 
 mod embedded;
 pub mod folder;
+pub mod shelf;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde_json::Value;
 use tokio::sync::broadcast;
 use tokio::sync::futures::OwnedNotified;
 
 pub use self::embedded::OnDamage;
-use self::embedded::{DecisionLog, Ledger};
+use self::embedded::{DecisionLog, Ledger, Rack};
 use self::folder::StateFolder;
+pub use self::shelf::{Entry, Expect, Place, Section};
 use crate::budget::{Account, AccountId, Ask, Denial, Grant, Link, Raise, Settlement};
 use crate::clock;
 
 pub struct Store {
     ledger: Arc<Ledger>,
     decisions: Arc<DecisionLog>,
-    kills: broadcast::Sender<AccountId>,
+    /// Indexed by [`Section`].
+    racks: Arc<[Rack]>,
+    notices: broadcast::Sender<Notice>,
+    node: u64,
+}
+
+pub struct News(broadcast::Receiver<Notice>);
+
+/// News of a workflow, for the calls in flight.
+#[derive(Clone, Debug)]
+enum Notice {
+    Killed(AccountId),
+    /// A person has granted something, or decided a ticket.
+    Changed(AccountId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +48,8 @@ pub struct Policy {
     pub max_workflows: usize,
     /// The most bytes of decision records that are kept.
     pub decision_log: usize,
+    /// The same for the replies to calls that had an `Idempotency-Key`.
+    pub replies: usize,
 }
 
 /// Which workflows to list, in the order of their ids.
@@ -55,6 +73,8 @@ pub enum StoreError {
     Unavailable,
     #[error("the store holds `max_workflows` accounts")]
     Full,
+    #[error("the store has no room left for keys or tickets")]
+    Crowded,
     #[error("a workflow may have at most {MAX_DESCENDANTS} descendants")]
     TreeFull,
 }
@@ -64,11 +84,16 @@ const MAX_DESCENDANTS: u32 = 10_000;
 
 impl Store {
     pub fn open(folder: &StateFolder, policy: Policy, on_damage: OnDamage) -> anyhow::Result<Self> {
-        Ok(Self {
+        let rack = |section: Section| Rack::open(section, folder.subfolder(section.name())?);
+        let store = Self {
             ledger: Ledger::open(folder, policy, on_damage)?,
             decisions: DecisionLog::open(folder.subfolder("decisions")?, policy.decision_log)?,
-            kills: broadcast::Sender::new(256),
-        })
+            racks: Section::ALL.into_iter().map(rack).collect::<Result<_, _>>()?,
+            notices: broadcast::Sender::new(256),
+            node: fastrand::u64(..),
+        };
+        store.set_policy(policy);
+        Ok(store)
     }
 
     /// Holds what `ask` needs in every account of `chain`, or in none. A granted reservation has
@@ -106,31 +131,96 @@ impl Store {
         self.ledger.adopt(id)?;
         let exists = self.ledger.amend(id, |account| account.killed = true);
         if exists {
-            let _ = self.kills.send(id.clone());
+            let _ = self.notices.send(Notice::Killed(id.clone()));
         }
         Ok(exists)
     }
 
-    /// Resolves when this workflow or an ancestor is killed, from the time of this call on.
-    pub fn killing<'a>(&'a self, id: &'a AccountId) -> impl Future<Output = ()> + 'a {
-        let mut kills = self.kills.subscribe();
-        async move {
-            loop {
-                let is_killed = match kills.recv().await {
-                    Ok(killed) => id.is_within(&killed),
-                    // Some were missed.
-                    Err(_) => Box::pin(self.lineage(id))
-                        .await
-                        .iter()
-                        .flatten()
-                        .flatten()
-                        .any(|it| it.killed),
-                };
-                if is_killed {
-                    return;
+    /// Starts to gather news, for [`Self::killing`] to go through.
+    pub fn listen(&self) -> News {
+        News(self.notices.subscribe())
+    }
+
+    /// Resolves when this workflow or an ancestor is killed.
+    pub async fn killing(&self, News(mut notices): News, id: &AccountId) {
+        loop {
+            let is_killed = match notices.recv().await {
+                Ok(Notice::Killed(killed)) => id.is_within(&killed),
+                Ok(Notice::Changed(_)) => false,
+                // Some were missed.
+                Err(_) => {
+                    Box::pin(self.lineage(id)).await.iter().flatten().flatten().any(|it| it.killed)
                 }
+            };
+            if is_killed {
+                return;
             }
         }
+    }
+
+    /// Wakes the calls of this workflow and its descendants that wait for a person.
+    pub fn announce(&self, id: &AccountId) {
+        let _ = self.notices.send(Notice::Changed(id.clone()));
+    }
+
+    /// Resolves at the next such announcement, from the time of this call on. It may resolve without one.
+    pub fn announcement(&self, id: AccountId) -> impl Future<Output = ()> + use<> {
+        let mut notices = self.notices.subscribe();
+        async move {
+            while notices
+                .recv()
+                .await
+                .is_ok_and(|it| !matches!(it, Notice::Changed(changed) if id.is_within(&changed)))
+            {
+            }
+        }
+    }
+
+    pub async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
+        let (racks, owned) = (Arc::clone(&self.racks), place.clone());
+        let read = move || racks[owned.section as usize].get(owned.key(), clock::wall());
+        if place.section == Section::Replies {
+            blocking(read).await
+        } else {
+            read().map_err(|_| StoreError::Unavailable)
+        }
+    }
+
+    /// Puts `new` in the place, or empties it, if it holds what is expected. Says whether it did.
+    pub async fn swap(
+        &self,
+        place: &Place,
+        expect: Expect,
+        new: Option<Entry>,
+    ) -> Result<bool, StoreError> {
+        let (racks, place) = (Arc::clone(&self.racks), place.clone());
+        blocking(move || {
+            Ok(racks[place.section as usize].swap(place.key(), &expect, new, clock::wall()))
+        })
+        .await?
+    }
+
+    pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
+        Ok(self.racks[Section::Tickets as usize].all(clock::wall()))
+    }
+
+    /// Frees what has expired.
+    pub async fn sweep(&self) {
+        let racks = Arc::clone(&self.racks);
+        let _ = tokio::task::spawn_blocking(move || {
+            racks.iter().for_each(|rack| rack.sweep(clock::wall()))
+        })
+        .await;
+    }
+
+    /// Tells this process from every other that uses or has used the store.
+    pub fn node(&self) -> u64 {
+        self.node
+    }
+
+    /// Whether work that `node` took on can still be going on.
+    pub async fn is_alive(&self, node: u64) -> Result<bool, StoreError> {
+        Ok(node == self.node)
     }
 
     /// Keeps one line of JSON among a workflow's latest. It never waits.
@@ -153,6 +243,7 @@ impl Store {
     pub fn set_policy(&self, policy: Policy) {
         self.ledger.set_policy(policy);
         self.decisions.set_capacity(policy.decision_log);
+        self.racks[Section::Replies as usize].set_max_bytes(policy.replies);
     }
 
     pub fn is_available(&self) -> bool {

@@ -36,6 +36,7 @@ pub enum Decision {
     Held,
     Masked,
     Observed,
+    Replayed,
     Granted,
     Killed,
 }
@@ -56,6 +57,10 @@ sparse! {
     Details<'a> {
         upstream: &'a str,
         model: &'a str,
+        service: &'a str,
+        /// The service whose failure suppressed a write.
+        needs: &'a str,
+        ticket: &'a str,
         attempt: u32,
         iteration: u64,
         status: u16,

@@ -29,6 +29,9 @@ pub struct Metrics {
     pub overhead: Histogram,
     pub active_streams: IntGauge,
     pub unmetered_calls: IntCounter,
+    /// Indexed by priority.
+    pub open_tickets: [IntGauge; 4],
+    pub webhooks: IntCounterVec,
     pub reloads_ok: IntCounter,
     pub reloads_failed: IntCounter,
     /// Set at each scrape, from the state that they describe.
@@ -50,6 +53,8 @@ impl Metrics {
         let add = Registrar(&registry);
         let refusals = add.counters("refusals_total", "The gateway's own errors.", &["reason"])?;
         let reloads = add.counters("config_reloads_total", "Config reloads.", &["result"])?;
+        let tickets =
+            add.gauges("tickets_open", "Tickets that wait for a person.", &["priority"])?;
         let histogram = |name: &str, help: &str, start, factor| {
             let buckets = prometheus::exponential_buckets(start, factor, 12)?;
             Ok::<_, prometheus::Error>(HistogramOpts::from(opts(name, help)).buckets(buckets))
@@ -105,6 +110,9 @@ impl Metrics {
             active_streams: add.gauge("active_streams", "Streamed calls in flight.")?,
             unmetered_calls: add
                 .counter("unmetered_calls_total", "Calls served while the store was down.")?,
+            open_tickets: ["low", "medium", "high", "critical"]
+                .map(|it| tickets.with_label_values(&[it])),
+            webhooks: add.counters("webhooks_total", "Announcements of tickets.", &["result"])?,
             reloads_ok: reloads.with_label_values(&["ok"]),
             reloads_failed: reloads.with_label_values(&["error"]),
             readings: parking_lot::Mutex::new(Readings {

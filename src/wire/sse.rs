@@ -151,6 +151,24 @@ pub fn terminated(rest: Bytes) -> Bytes {
     }
 }
 
+/// A frame with other data, and its other fields as they were.
+pub fn with_data(frame: &[u8], json: &[u8]) -> Bytes {
+    let mut out = Vec::with_capacity(frame.len());
+    for line in frame
+        .split(|byte| matches!(byte, b'\n' | b'\r'))
+        .filter(|it| !it.is_empty() && !it.starts_with(b"data"))
+    {
+        out.extend([line, b"\n"].concat());
+    }
+    // Valid JSON has line breaks only between tokens.
+    write_event(
+        &mut out,
+        "",
+        &json.iter().copied().filter(|byte| *byte != b'\n').collect::<Vec<_>>(),
+    );
+    out.into()
+}
+
 /// Appends one event. `data` must be a single line, and an empty `name` is left out.
 pub fn write_event(out: &mut Vec<u8>, name: &str, data: &[u8]) {
     if !name.is_empty() {

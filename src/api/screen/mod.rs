@@ -159,7 +159,7 @@ impl Screen {
         if self.calls.forbidden().next().is_none() {
             return UNCHANGED;
         }
-        let Event::Data { name, data } = Event::parse(frame) else { return UNCHANGED };
+        let Event::Data { data, .. } = Event::parse(frame) else { return UNCHANGED };
         let Ok(event) = self.parser.parse(&data) else { return UNCHANGED };
         let (calls, mut splice) = (&mut self.calls, Splice::default());
         let remains = match self.api {
@@ -171,12 +171,10 @@ impl Screen {
         if splice.is_empty() {
             return (remains, None);
         }
-        let mut json = splice.apply(&Bytes::copy_from_slice(&data)).concat();
-        // Valid JSON has line breaks only between tokens.
-        json.retain(|byte| *byte != b'\n');
-        let mut edited = Vec::new();
-        sse::write_event(&mut edited, &String::from_utf8_lossy(name), &json);
-        (remains, Some(edited.into()))
+        (
+            remains,
+            Some(sse::with_data(frame, &splice.apply(&Bytes::copy_from_slice(&data)).concat())),
+        )
     }
 }
 

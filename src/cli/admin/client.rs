@@ -16,10 +16,10 @@ use crate::{clock, server};
 pub struct Options {
     /// The admin port's URL [default: the config's `admin_listen`]. With FUSELINE_ADMIN_TOKEN set
     /// too, no config is needed
-    #[arg(long, value_name = "URL", env = "FUSELINE_ADMIN_URL")]
+    #[arg(long, global = true, value_name = "URL", env = "FUSELINE_ADMIN_URL")]
     admin: Option<String>,
     /// Print the API's JSON
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub json: bool,
 }
 

@@ -1,7 +1,8 @@
-//! `fuseline status`, `kill` and `grant`.
+//! `fuseline status`, `kill`, `grant` and `tickets`.
 
 mod client;
 mod report;
+pub mod tickets;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -83,13 +84,13 @@ pub fn kill(path: &Path, args: &KillArgs) -> anyhow::Result<ExitCode> {
 }
 
 pub fn grant(path: &Path, args: &GrantArgs) -> anyhow::Result<ExitCode> {
-    let Amounts { iterations, tokens, usd } = args.amounts;
-    act(
-        path,
-        &args.target,
-        "grant",
-        &json!({ "iterations": iterations, "tokens": tokens, "usd": usd }),
-    )
+    act(path, &args.target, "grant", &args.amounts.body())
+}
+
+impl Amounts {
+    fn body(&self) -> Value {
+        json!({ "iterations": self.iterations, "tokens": self.tokens, "usd": self.usd })
+    }
 }
 
 fn act(path: &Path, args: &KillArgs, action: &str, body: &Value) -> anyhow::Result<ExitCode> {

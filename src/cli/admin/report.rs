@@ -22,7 +22,60 @@ pub fn list(page: &Value) -> String {
     if rows.is_empty() {
         return "No workflow is known.".into();
     }
-    let table = table(&["WORKFLOW", "STATE", "ITERATIONS", "TOKENS", "COST", "STOPPED BY"], rows);
+    paged(table(&["WORKFLOW", "STATE", "ITERATIONS", "TOKENS", "COST", "STOPPED BY"], rows), page)
+}
+
+pub fn tickets(page: &Value) -> String {
+    let row = |ticket: &Value| {
+        let notes = ["waiting", "overdue"].into_iter().filter(|note| ticket[note] == true);
+        let state = [text(&ticket["state"])]
+            .into_iter()
+            .chain(notes.map(String::from))
+            .collect::<Vec<_>>()
+            .join(", ");
+        vec![
+            text(&ticket["id"]),
+            text(&ticket["priority"]),
+            subject(ticket),
+            text(&ticket["reason"]),
+            state,
+            text(&ticket["due_at"]),
+        ]
+    };
+    let rows: Vec<_> = items(&page["tickets"]).map(row).collect();
+    if rows.is_empty() {
+        return "There is no ticket to show.".into();
+    }
+    paged(table(&["TICKET", "PRIORITY", "FOR", "REASON", "STATE", "DUE"], rows), page)
+}
+
+pub fn decided(ticket: &Value) -> String {
+    let grant = &ticket["grant"];
+    let granted = match grant.is_object() && ticket["upstream"].is_null() {
+        true => format!(
+            ", with {} iterations, {} tokens and {}",
+            grant["iterations"],
+            grant["tokens"],
+            dollars(&grant["usd"])
+        ),
+        false => String::new(),
+    };
+    format!(
+        "{} ({} for {}): {}{granted}",
+        text(&ticket["id"]),
+        text(&ticket["reason"]),
+        subject(ticket),
+        text(&ticket["state"])
+    )
+}
+
+fn subject(ticket: &Value) -> String {
+    ticket["upstream"]
+        .as_str()
+        .map_or_else(|| name(ticket), |_| format!("upstream {}", text(&ticket["upstream"])))
+}
+
+fn paged(table: String, page: &Value) -> String {
     match page["next_cursor"].as_str() {
         Some(cursor) => format!("{table}\n\nThere are more: add --cursor {cursor}"),
         None => table,
@@ -35,6 +88,9 @@ pub fn workflow(status: &Value) -> String {
     if stop.is_object() {
         let cause = limit_of(status, stop, &stop["workflow"]);
         lines.push(format!("Stopped by:   {cause} ({})", text(&stop["reason"])));
+        lines.extend(
+            status["ticket"].as_str().map(|_| format!("Open ticket:  {}", text(&status["ticket"]))),
+        );
     }
     let refusal = &status["last_refusal"];
     if refusal.is_object() {

@@ -49,6 +49,10 @@ pub struct Args {
 
 /// `path` is the config file that was asked for by name, if one was.
 pub fn run(path: Option<&Path>, args: &Args) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(
+        args.envelope.on_exhausted.as_deref() != Some("ask"),
+        "nobody can approve a call of a private gateway; for --on-exhausted ask, use `fuseline serve` and `fuseline mint`"
+    );
     let beside = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
     let config = match path.or(beside) {
         Some(path) => Config::load(path)?,

@@ -8,6 +8,7 @@
 
 mod decisions;
 mod journal;
+mod rack;
 mod upkeep;
 
 use std::collections::BinaryHeap;
@@ -24,6 +25,7 @@ use tokio::sync::Notify;
 pub(super) use self::decisions::DecisionLog;
 use self::journal::Journal;
 pub use self::journal::OnDamage;
+pub(super) use self::rack::Rack;
 use super::folder::StateFolder;
 use super::{Listing, MAX_DESCENDANTS, Policy, Reservation, StoreError};
 use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Verdict};
@@ -306,7 +308,8 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let folder = StateFolder::open(home.path()).unwrap();
         let max_workflows = MAX_DESCENDANTS as usize + 4;
-        let policy = Policy { retention: Duration::ZERO, max_workflows, decision_log: 0 };
+        let policy =
+            Policy { retention: Duration::ZERO, max_workflows, decision_log: 0, replies: 0 };
         let mut ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
         for child in 0..MAX_DESCENDANTS / 2 {
             ledger.enrol(&chain(&format!("run~{child}~grandchild"))).unwrap();

@@ -1,0 +1,118 @@
+//! Where tickets are announced, and when they are due.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::Problem;
+use super::sources::{Lookup, Sources};
+use super::units::Wait;
+use super::upstream::BaseUrl;
+use super::{Address, Secret, tls};
+use crate::escalation::{Due, Format, Priority};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Webhook {
+    /// Its place in the file, from one. The URL is a secret, so logs go by this.
+    pub number: usize,
+    pub address: Address,
+    /// The URL's path and query.
+    pub target: Secret,
+    pub format: Format,
+    pub min_priority: Priority,
+    /// What signs a JSON body, or PagerDuty's routing key.
+    pub secret: Option<Secret>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct EscalationTable {
+    webhooks: Vec<Spanned<WebhookTable>>,
+    due: DueTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WebhookTable {
+    url_env: Option<Spanned<String>>,
+    url_file: Option<Spanned<PathBuf>>,
+    format: Format,
+    min_priority: Option<Priority>,
+    secret_env: Option<Spanned<String>>,
+    secret_file: Option<Spanned<PathBuf>>,
+    ca_file: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct DueTable {
+    low: Option<Wait>,
+    medium: Option<Wait>,
+    high: Option<Wait>,
+    critical: Option<Wait>,
+}
+
+impl EscalationTable {
+    pub fn due(&self) -> Due {
+        let DueTable { low, medium, high, critical } = self.due;
+        let (given, usual) = ([low, medium, high, critical], Due::default());
+        Due(std::array::from_fn(|priority| {
+            given[priority].map_or(usual.0[priority], |wait| wait.0)
+        }))
+    }
+
+    /// One whose variables are unset is left out, with a warning.
+    pub fn webhooks(
+        &self,
+        sources: &mut Sources,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Webhook>, Problem> {
+        let mut webhooks = Vec::new();
+        for (number, spanned) in (1..).zip(&self.webhooks) {
+            let table = spanned.get_ref();
+            let url = sources.secret("url", table.url_env.as_ref(), table.url_file.as_ref())?;
+            let secret =
+                sources.secret("secret", table.secret_env.as_ref(), table.secret_file.as_ref())?;
+            let (url, secret) = match (url, secret) {
+                (Lookup::NotConfigured, _) => {
+                    return Err(Problem::at(spanned, "a webhook needs `url_env` or `url_file`"));
+                }
+                (Lookup::Unset(why), _) | (_, Lookup::Unset(why)) => {
+                    warnings.push(format!("webhook {number} is disabled: {why}"));
+                    continue;
+                }
+                (Lookup::Found(url), Lookup::Found(secret)) => (url, Some(secret)),
+                (Lookup::Found(url), Lookup::NotConfigured) => (url, None),
+            };
+            if table.format == Format::PagerDuty && secret.is_none() {
+                warnings.push(format!(
+                    "webhook {number} has no `secret_env`, which PagerDuty needs as its routing key"
+                ));
+            }
+            let wrong = |_| {
+                Problem::at(
+                    spanned,
+                    "a webhook's URL must be an http or https one, with no user name",
+                )
+            };
+            let url = BaseUrl::parse(url.expose()).map_err(wrong)?;
+            let roots =
+                table.ca_file.as_ref().map(|path| tls::authorities(path, sources)).transpose()?;
+            webhooks.push(Webhook {
+                number,
+                target: Secret::new(url.query.map_or(url.written_path.clone(), |query| {
+                    format!("{}?{query}", url.written_path)
+                })),
+                address: Address::Network {
+                    origin: url.origin,
+                    extra_roots: roots.unwrap_or_default(),
+                },
+                format: table.format,
+                min_priority: table.min_priority.unwrap_or(Priority::Medium),
+                secret,
+            });
+        }
+        Ok(webhooks)
+    }
+}

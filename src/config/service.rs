@@ -1,0 +1,161 @@
+//! A tool API that the gateway stands in front of.
+
+use std::path::PathBuf;
+
+use http::Method;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::Problem;
+use super::file::{BreakerTable, Named, TimeoutsTable, UpstreamTable};
+use super::sources::Sources;
+use super::upstream::BaseUrl;
+use super::{Timeouts, Upstream};
+use crate::api::Api;
+use crate::breaker;
+use crate::glob::Glob;
+
+#[derive(Debug)]
+pub struct Service {
+    pub name: String,
+    /// How it is reached. Its name there is `services/NAME`.
+    pub upstream: Upstream,
+    /// The path of a request that names none below the service, as the base URL has it.
+    pub own_path: String,
+    pub kind: ServiceKind,
+    /// The header that its key goes in, if not `Authorization`.
+    pub key_header: Option<http::HeaderName>,
+    /// Calls that change nothing although their method says otherwise. For MCP, tools, with no method.
+    read_only: Vec<(Option<Method>, Glob)>,
+    pub needs: Vec<String>,
+    /// Whether another service needs this one, so that its failures must be remembered.
+    pub is_needed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServiceKind {
+    #[default]
+    Http,
+    Mcp,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ServiceTable {
+    base_url: Spanned<String>,
+    #[serde(default)]
+    kind: ServiceKind,
+    api_key_env: Option<Spanned<String>>,
+    api_key_file: Option<Spanned<PathBuf>>,
+    api_key_header: Option<Spanned<String>>,
+    ca_file: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    headers: Named<String>,
+    #[serde(default)]
+    read_only: Vec<Spanned<String>>,
+    #[serde(default)]
+    needs: Vec<Spanned<String>>,
+    #[serde(default)]
+    breaker: BreakerTable,
+    #[serde(default)]
+    timeouts: TimeoutsTable,
+}
+
+impl Service {
+    pub(super) fn resolve_all(
+        tables: &Named<ServiceTable>,
+        defaults: (breaker::Policy, Timeouts),
+        sources: &mut Sources,
+    ) -> Result<Vec<Self>, Problem> {
+        let mut needs = tables.values().flat_map(|table| &table.needs);
+        if let Some(unknown) =
+            needs.find(|needed| !tables.keys().any(|name| name.get_ref() == needed.get_ref()))
+        {
+            return Err(Problem::at(
+                unknown,
+                "`needs` names a service that the config does not have",
+            ));
+        }
+        tables
+            .iter()
+            .map(|(name, table)| {
+                let is_needed = tables
+                    .values()
+                    .flat_map(|it| &it.needs)
+                    .any(|it| it.get_ref() == name.get_ref());
+                Ok(Self { is_needed, ..Self::resolve(name, table, defaults, sources)? })
+            })
+            .collect()
+    }
+
+    fn resolve(
+        name: &Spanned<String>,
+        table: &ServiceTable,
+        defaults: (breaker::Policy, Timeouts),
+        sources: &mut Sources,
+    ) -> Result<Self, Problem> {
+        if !crate::envelope::is_name(name.get_ref()) {
+            return Err(Problem::at(name, "a service's name must be letters, digits or ._:@-"));
+        }
+        let reach = UpstreamTable {
+            base_url: Some(table.base_url.clone()),
+            // An upstream must speak something. Nothing here asks what.
+            apis: Some(vec![Api::Chat]),
+            api_key_env: table.api_key_env.clone(),
+            api_key_file: table.api_key_file.clone(),
+            ca_file: table.ca_file.clone(),
+            headers: table.headers.clone(),
+            ..UpstreamTable::default()
+        };
+        let settings = (table.breaker.over(defaults.0), table.timeouts.over(defaults.1));
+        let upstream = Upstream::resolve(name, &reach, settings, sources)?;
+        let header = |name: &Spanned<String>| {
+            name.get_ref()
+                .trim()
+                .parse()
+                .map_err(|_| Problem::at(name, "this is not a valid header name"))
+        };
+        Ok(Self {
+            name: name.get_ref().clone(),
+            upstream: Upstream { name: format!("services/{name}"), apis: Vec::new(), ..upstream },
+            own_path: BaseUrl::parse(table.base_url.get_ref())
+                .map(|url| url.written_path)
+                .unwrap_or_default(),
+            kind: table.kind,
+            key_header: table.api_key_header.as_ref().map(header).transpose()?,
+            read_only: table
+                .read_only
+                .iter()
+                .map(|entry| read_only(entry, table.kind))
+                .collect::<Result<_, _>>()?,
+            needs: table.needs.iter().map(|name| name.get_ref().clone()).collect(),
+            is_needed: false,
+        })
+    }
+
+    /// Whether `read_only` lists a method and a path, or with no method a tool.
+    pub fn lists(&self, method: Option<&Method>, subject: &str) -> bool {
+        self.read_only.iter().any(|(own, glob)| own.as_ref() == method && glob.matches(subject))
+    }
+}
+
+fn read_only(
+    entry: &Spanned<String>,
+    kind: ServiceKind,
+) -> Result<(Option<Method>, Glob), Problem> {
+    let words: Vec<_> = entry.get_ref().split_whitespace().collect();
+    let read = match (kind, &words[..]) {
+        (ServiceKind::Mcp, [tool]) => Some((None, Glob::new(*tool))),
+        (ServiceKind::Http, [method, path]) if path.starts_with(['/', '*']) => {
+            method.to_ascii_uppercase().parse().ok().map(|method| (Some(method), Glob::new(*path)))
+        }
+        _ => None,
+    };
+    read.ok_or_else(|| {
+        Problem::at(
+            entry,
+            "expected a method and a path, such as \"POST /search\", or for MCP a tool's name",
+        )
+    })
+}
