@@ -55,6 +55,12 @@ class Gateway:
             time.sleep(0.005)
         return dict(json.loads(line[0]))
 
+    def command(self, *arguments: str) -> Json:
+        """What an operator's command, such as `tickets`, prints with `--json`."""
+        config = self.log.with_name("gateway.toml")
+        flags = ("--config", config, "--admin", self.admin_url, "--json")
+        return dict(json.loads(binary.run(*arguments, *flags)))
+
     def metric(self, series: str) -> float:
         """The value of a series such as `name{label="x"}`, which is 0 until it is exported."""
         lines = _get(f"{self.admin_url}/metrics", {}).splitlines()

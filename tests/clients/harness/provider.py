@@ -21,6 +21,7 @@ class Request:
     path: str
     headers: Mapping[str, str]
     body: Json
+    raw_body: bytes = b""
 
     @property
     def api(self) -> Api:
@@ -101,9 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.close()
 
     def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = self.rfile.read(int(self.headers["content-length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        response = self.server.respond(Request(self.path, headers, body))
+        response = self.server.respond(Request(self.path, headers, json.loads(body), body))
 
         self.send_response(response.status)
         self.send_header("content-type", response.content_type)
