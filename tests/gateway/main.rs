@@ -42,6 +42,7 @@ mod reload;
 mod retries;
 mod routing;
 mod run;
+mod services;
 mod shutdown;
 mod streaming;
 mod telemetry;

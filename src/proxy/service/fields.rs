@@ -14,8 +14,9 @@ pub(super) fn target(service: &Service, path: &str, query: Option<&str>, envelop
     let path =
         if path.is_empty() { service.own_path.clone() } else { [&base.base_path, path].concat() };
     let fixed = || pairs(base.base_query.as_deref());
-    let may_pass =
-        |pair: &&str| !pair.contains(envelope) && !fixed().any(|own| name(own) == name(pair));
+    let is_fixed = |pair: &str| fixed().any(|own| name(own) == name(pair));
+    // Some servers also split a query at a semicolon.
+    let may_pass = |pair: &&str| !pair.contains(envelope) && !pair.split(';').any(is_fixed);
     let query: Vec<_> = fixed().chain(pairs(query).filter(may_pass)).collect();
     if query.is_empty() { path } else { format!("{path}?{}", query.join("&")) }
 }
@@ -37,10 +38,11 @@ pub(super) fn outgoing(
     key: Option<&Key>,
 ) -> HeaderMap {
     let may_cross = |name: &HeaderName, value: &HeaderValue| {
-        // CGI and its heirs read an underscore as a hyphen.
-        let spelled = name.as_str().replace('_', "-");
+        let spelled = spelling(name);
+        let mut configured = service.key_header.iter().chain(service.upstream.headers.keys());
         !is_for_one_hop(name, incoming)
             && !KeyHeader::ALL.iter().any(|place| place.name() == *spelled)
+            && !configured.any(|own| spelling(own) == spelled)
             && !NOT_THE_AGENTS.contains(&&*spelled)
             && !["x-fuseline-", "x-forwarded-", "x-original-", "x-http-method"]
                 .iter()
@@ -94,6 +96,11 @@ fn is_for_one_hop(name: &HeaderName, all: &HeaderMap) -> bool {
         "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade"
     ) || name.as_str().starts_with("proxy-")
         || listed.any(|listed| listed.trim().eq_ignore_ascii_case(name.as_str()))
+}
+
+/// CGI and its heirs read an underscore as a hyphen.
+fn spelling(name: &HeaderName) -> String {
+    name.as_str().replace('_', "-")
 }
 
 fn pairs(query: Option<&str>) -> impl Iterator<Item = &str> {

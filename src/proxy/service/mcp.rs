@@ -49,7 +49,13 @@ impl Message {
             return Err(wrong("have only JSON-RPC's own keys, each once"));
         }
 
-        let method = root.get("method").as_str().unwrap_or_default();
+        // A response has no method.
+        let method = match root.get("method") {
+            method if method.is_set() => {
+                method.as_str().ok_or_else(|| wrong("have a string as its method"))?
+            }
+            _ => "".into(),
+        };
         let tool =
             method.trim().eq_ignore_ascii_case("tools/call").then(|| params.get("name").as_str());
         let tool = tool

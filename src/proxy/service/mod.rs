@@ -91,9 +91,7 @@ async fn admit(
             "The path could be read as leaving the service's base URL. Send it without dot segments or backslashes.",
         ));
     }
-    // TRACE would echo the service's key.
-    if ["TRACE", "TRACK", "CONNECT"].iter().any(|it| it.eq_ignore_ascii_case(head.method.as_str()))
-    {
+    if !may_pass(service.kind, &head.method) {
         return Err(Refusal::invalid("That method is not passed on to a service."));
     }
     let buffer = trail.gateway.buffers.buffer(Purpose::Request, config.limits.request_body);
@@ -119,6 +117,19 @@ async fn admit(
         mcp,
     };
     Ok((order, key))
+}
+
+fn may_pass(kind: ServiceKind, method: &Method) -> bool {
+    match kind {
+        // TRACE would echo the service's key.
+        ServiceKind::Http => {
+            !["TRACE", "TRACK", "CONNECT"].iter().any(|it| it.eq_ignore_ascii_case(method.as_str()))
+        }
+        // Under any other method, a message would reach the server unread.
+        ServiceKind::Mcp => {
+            matches!(*method, Method::GET | Method::HEAD | Method::POST | Method::DELETE)
+        }
+    }
 }
 
 fn is_write(

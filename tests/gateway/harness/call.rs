@@ -111,6 +111,10 @@ impl Call {
         Self { body: body.into(), ..self }
     }
 
+    pub fn method(self, method: &str) -> Self {
+        Self { method: method.parse().unwrap(), ..self }
+    }
+
     pub fn path(self, path: &str) -> Self {
         Self { path: path.to_owned(), ..self }
     }
