@@ -40,7 +40,9 @@ pub enum Class {
     Unsupported,
     /// The model wrote a tool call that its own provider rejected.
     Misgenerated,
-    /// Any other mistake in the request, or a content filter.
+    /// A content filter turned it down.
+    Filtered,
+    /// Any other mistake in the request.
     Caller,
 }
 
@@ -57,7 +59,7 @@ impl Class {
             Self::UnknownModel => "unknown_model",
             Self::Unsupported => "unsupported",
             Self::Misgenerated => "misgenerated",
-            Self::Caller => "caller_error",
+            Self::Filtered | Self::Caller => "caller_error",
         }
     }
 }
@@ -205,7 +207,7 @@ impl Facts {
         } else if self.has(&["tool_use_failed", "output_parse_failed"]) {
             Class::Misgenerated
         } else if self.has(FILTER_LABELS) || self.flagged {
-            Class::Caller
+            Class::Filtered
         } else if opens(&["request too large for"]) {
             Class::OverQuota
         } else if self.has(RATE_LABELS) {
@@ -309,7 +311,12 @@ const RATE_LABELS: &[&str] = &[
     "RateLimitReached",
     "RESOURCE_EXHAUSTED",
 ];
-const FILTER_LABELS: &[&str] = &["content_filter", "content_policy_violation", "invalid_prompt"];
+const FILTER_LABELS: &[&str] = &[
+    "content_filter",
+    "content_policy_violation",
+    "image_content_policy_violation",
+    "invalid_prompt",
+];
 /// For errors inside a 200, which have no status to fall back on.
 const CALLER_LABELS: &[&str] = &[
     "invalid_request_error",
@@ -323,7 +330,6 @@ const CALLER_LABELS: &[&str] = &[
     "invalid_image_url",
     "invalid_base64_image",
     "image_too_large",
-    "image_content_policy_violation",
     "failed_to_download_image",
 ];
 /// Gemini answers 403 when a request names a file or a cache that the account does not have.

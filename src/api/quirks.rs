@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{Api, CapField};
 use crate::glob::Glob;
+use crate::wire::json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Quirks {
@@ -17,6 +18,10 @@ pub struct Quirks {
     pub tool_ids: Option<IdRule>,
     pub tool_choice: ToolChoices,
     pub reasoning_content: Option<Echo>,
+    /// Whether it writes `reasoning` in a Chat message, and so takes that key back.
+    pub writes_reasoning: bool,
+    /// Whether it refuses a thinking block without a signature, whoever wrote it.
+    pub signed_thinking: bool,
     /// Whether it takes reasoning that another upstream of the same API signed or encrypted.
     pub foreign_reasoning: Option<bool>,
     /// Whether a Chat tool call needs one of Gemini's signatures.
@@ -25,6 +30,8 @@ pub struct Quirks {
     pub stream_options: bool,
     /// Whether a system message may come after the first message.
     pub late_system: bool,
+    /// Whether a user's message may come straight after a tool's in Chat.
+    pub user_after_tool: bool,
     pub attachments: bool,
     pub json_schema: bool,
     /// Whether it caches a prompt only when it is asked to.
@@ -35,6 +42,10 @@ pub struct Quirks {
     pub reasoning_models: Models,
     /// Models that take tools in Chat only with reasoning off.
     pub tools_need_responses: Models,
+    /// Models that refuse stop strings.
+    pub refuses_stop: Models,
+    /// Models that cannot be made to call a tool.
+    pub refuses_forced_tool: Models,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -71,6 +82,22 @@ pub enum Echo {
     Accepted,
     /// On every turn that has tool calls.
     Required,
+}
+
+impl Quirks {
+    /// The field of a request that `model` is known to refuse, and that cannot be left out.
+    pub fn refused_field(&self, model: &str, root: Value<'_>) -> Option<&'static str> {
+        if self.refuses_forced_tool.contains(model) && forces_a_tool(root.get("tool_choice")) {
+            return Some("tool_choice");
+        }
+        let stop = || ["stop", "stop_sequences"].into_iter().find(|key| root.get(key).is_filled());
+        self.refuses_stop.contains(model).then(stop).flatten()
+    }
+}
+
+fn forces_a_tool(choice: Value<'_>) -> bool {
+    let mode = choice.get("allowed_tools").or(choice).get("mode").or(choice.get("type")).or(choice);
+    !matches!(mode.contents(), b"" | b"auto" | b"none")
 }
 
 impl Models {
@@ -129,3 +156,6 @@ pub fn letters(seed: &str, count: usize) -> String {
 /// Google's documented stand-in for the signature of a call that Gemini did not make.
 pub const UNSIGNED_CALL: &str =
     r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
+
+/// What goes between a tool's message and a user's, where one may not follow the other.
+pub const BRIDGE: &str = r#"{"role":"assistant","content":"Noted."}"#;

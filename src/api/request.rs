@@ -21,6 +21,8 @@ pub struct Request {
     pub streams: bool,
     pub options: Options,
     pub input: InputSize,
+    /// Whether a mask has taken out tools that the client declared.
+    pub has_lost_tools: bool,
     document: Document,
 }
 
@@ -79,7 +81,15 @@ impl Request {
             Api::Messages => messages::options(root)?,
             Api::Gemini => gemini::options(root)?,
         };
-        Ok(Self { endpoint, model, streams, options, input: InputSize::of(root), document })
+        Ok(Self {
+            endpoint,
+            model,
+            streams,
+            options,
+            input: InputSize::of(root),
+            has_lost_tools: false,
+            document,
+        })
     }
 
     pub fn root(&self) -> Value<'_> {

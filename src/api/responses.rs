@@ -11,15 +11,23 @@ pub(super) fn options(root: Value<'_>) -> Result<Options, Refusal> {
     if flag(root, "background")? {
         return Err(unmeterable("background: true"));
     }
-    if is_translated_id(root.get("previous_response_id")) {
-        return Err(Refusal::invalid(
-            "`previous_response_id` names an answer that came from another API, where nothing was \
-             stored. Send the whole history as `input` instead.",
-        ));
+    if let Some(field) = names_translated_answer(root) {
+        return Err(Refusal::invalid(format!(
+            "`{field}` names an answer that came from another API, where nothing was stored. \
+             Send the whole history as `input` instead."
+        )));
     }
     // Some servers read a cap of zero as none.
     let output_cap = whole_number(root, "max_output_tokens")?.filter(|cap| *cap > 0);
     Ok(Options { output_cap, ..Options::default() })
+}
+
+fn names_translated_answer(root: Value<'_>) -> Option<&'static str> {
+    if is_translated_id(root.get("previous_response_id")) {
+        return Some("previous_response_id");
+    }
+    let mut references = root.get("input").items().filter(|item| super::state::is_reference(*item));
+    references.any(|item| is_translated_id(item.get("id"))).then_some("item_reference")
 }
 
 /// What follows the prefix in each id that translation makes up. No provider knows such an id.

@@ -37,10 +37,18 @@ pub(super) fn held_by_provider<'a>(api: Api, root: Value<'a>) -> Option<&'static
     }
 }
 
+/// Whether a Responses item is only the id of one that was stored.
+pub(super) fn is_reference(item: Value<'_>) -> bool {
+    match item.get("type").contents() {
+        b"item_reference" => true,
+        b"" => !item.get("role").is_set() && item.get("id").is_set(),
+        _ => false,
+    }
+}
+
 fn in_item(item: Value<'_>) -> Option<&'static str> {
     match item.get("type").contents() {
-        b"item_reference" => Some("item_reference"),
-        b"" if !item.get("role").is_set() && item.get("id").is_set() => Some("item_reference"),
+        _ if is_reference(item) => Some("item_reference"),
         b"compaction" => Some("compaction"),
         _ => item
             .get("content")

@@ -33,16 +33,21 @@ pub(super) struct QuirksTable {
     tool_ids: Option<IdRule>,
     tool_choice: Option<ToolChoices>,
     reasoning_content: Option<Echo>,
+    writes_reasoning: Option<bool>,
+    signed_thinking: Option<bool>,
     foreign_reasoning: Option<bool>,
     thought_signatures: Option<bool>,
     stream_options: Option<bool>,
     late_system: Option<bool>,
+    user_after_tool: Option<bool>,
     attachments: Option<bool>,
     json_schema: Option<bool>,
     cache_control: Option<bool>,
     fixed_sampling: Option<Models>,
     reasoning_models: Option<Models>,
     tools_need_responses: Option<Models>,
+    refuses_stop: Option<Models>,
+    refuses_forced_tool: Option<Models>,
 }
 
 impl Provider {
@@ -73,16 +78,21 @@ impl Preset {
             tool_ids: first!(tool_ids),
             tool_choice: first!(tool_choice).unwrap_or(ToolChoices::All),
             reasoning_content: first!(reasoning_content),
+            writes_reasoning: first!(writes_reasoning).unwrap_or(false),
+            signed_thinking: first!(signed_thinking).unwrap_or(false),
             foreign_reasoning: first!(foreign_reasoning),
             thought_signatures: first!(thought_signatures).unwrap_or(false),
             stream_options: first!(stream_options).unwrap_or(true),
             late_system: first!(late_system).unwrap_or(true),
+            user_after_tool: first!(user_after_tool).unwrap_or(true),
             attachments: first!(attachments).unwrap_or(true),
             json_schema: first!(json_schema).unwrap_or(true),
             cache_control: first!(cache_control).unwrap_or(false),
             fixed_sampling: first!(fixed_sampling).unwrap_or_default(),
             reasoning_models: first!(reasoning_models).unwrap_or_default(),
             tools_need_responses: first!(tools_need_responses).unwrap_or_default(),
+            refuses_stop: first!(refuses_stop).unwrap_or_default(),
+            refuses_forced_tool: first!(refuses_forced_tool).unwrap_or_default(),
         };
         (first!(auth_header), quirks)
     }

@@ -213,10 +213,9 @@ impl<'a> Attempt<'a> {
         if self.call.wind_down().await?
             && let Some(target) = self.candidate.translation
         {
-            // This fails only if a provider's own tool is all that is left. A retry then names it.
             let translated = target
                 .translate(&self.call.admitted.request)
-                .map_err(|_| Failure::Untranslatable)?;
+                .map_err(|why| Failure::Inexpressible(Box::new(why)))?;
             draft.translated = Some(Box::new(translated));
         }
         let granted = self.guards.as_ref().and_then(|(_, _, hold)| hold.output_cap);

@@ -11,7 +11,7 @@ use super::interruption::Interruption;
 use super::meter::Reserved;
 use super::outbound::Draft;
 use super::respond;
-use super::targets::{self, Candidate, Needs, Setback};
+use super::targets::{self, Asked, Candidate, Needs, Setback};
 use crate::api::estimate::Estimate;
 use crate::api::{Api, Operation};
 use crate::budget::Ask;
@@ -41,12 +41,9 @@ pub(super) struct Dispatch<'a> {
 impl<'a> Dispatch<'a> {
     pub fn new(call: &'a mut Call, snapshot: &'a Snapshot, model: &'a str) -> Self {
         let (admitted, config) = (&call.admitted, &snapshot.config);
-        let candidates = Candidate::all(
-            snapshot,
-            admitted.route,
-            (&admitted.request.endpoint, model),
-            admitted.forwarded.key.is_some(),
-        );
+        let has_key = admitted.forwarded.key.is_some();
+        let asked = Asked { request: &admitted.request, model, has_key };
+        let candidates = Candidate::all(snapshot, admitted.route, asked);
         let order = config.routes[admitted.route].order(&mut fastrand::Rng::new());
         let request = &admitted.request;
         let spends = request.endpoint.operation.spends_tokens();
@@ -132,7 +129,8 @@ impl<'a> Dispatch<'a> {
         let hold = match self.call.meter.reserve(ask, &self.call.trail).await? {
             Reserved::Granted(hold) => hold,
             Reserved::Busy(released) => {
-                drop((slot, permit));
+                // The draft holds a copy of the body that no limit counts yet.
+                drop((slot, permit, draft));
                 self.has_waited = true;
                 released.await;
                 return Ok(None);
@@ -157,7 +155,7 @@ impl<'a> Dispatch<'a> {
         let (candidate, request) = (&self.candidates[target], &self.call.admitted.request);
         let mut provenance = candidate.provenance(request.endpoint.api, &self.candidates);
         provenance.is_foreign |= self.without_reasoning == Some(target);
-        match candidate.prepare(request) {
+        match self.candidates[target].prepare(request) {
             Ok(translated) => Some(Draft { translated, provenance }),
             Err(setback) => {
                 self.plan.rule_out(|other| other == target);

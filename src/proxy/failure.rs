@@ -11,6 +11,7 @@ use crate::api::{Class, ProviderError};
 use crate::breaker::Outcome;
 use crate::buffers::Overflow;
 use crate::refusal::{Reason, Refusal};
+use crate::translate::Inexpressible;
 use crate::upstream::ConnectError;
 
 #[derive(Debug)]
@@ -23,6 +24,8 @@ pub(super) enum Failure {
     Garbled,
     /// The model wrote a tool call that has no form in the client's API.
     Untranslatable,
+    /// What wind-down left of the request has no form in the target's API.
+    Inexpressible(Box<Inexpressible>),
     /// The named timeout passed.
     Silent(&'static str),
     Provider(Box<Rejection>),
@@ -74,6 +77,8 @@ pub(super) struct Circumstances {
     pub is_fallback: bool,
     /// Whether the config chose the model, rather than the caller.
     pub model_is_ours: bool,
+    /// Whether the gateway wrote the request, rather than the caller.
+    pub is_translated: bool,
 }
 
 impl Failure {
@@ -92,6 +97,7 @@ impl Failure {
             Self::Silent(_) => (Outcome::Failure, Next::Elsewhere),
             Self::Forbidden(_) => (Outcome::Success, Next::Stop),
             Self::Untranslatable => (Outcome::Neutral, Next::Retry),
+            Self::Inexpressible(_) => (Outcome::Neutral, Next::Elsewhere),
             // A caller can ask for a reply of any size, so that must not count against the target.
             Self::Overflow(Overflow::Body) => (Outcome::Neutral, Next::Elsewhere),
             Self::Provider(rejection) => judge_class(rejection.error.class, circumstances),
@@ -109,6 +115,7 @@ impl Failure {
             Self::Cut => "cut_short",
             Self::Garbled => "garbled",
             Self::Untranslatable => "misgenerated",
+            Self::Inexpressible(_) => "inexpressible",
             Self::Silent(_) => "timeout",
             Self::Provider(rejection) => rejection.error.class.as_str(),
             Self::Overflow(Overflow::Body) => "reply_too_large",
@@ -126,7 +133,7 @@ impl Failure {
 }
 
 pub(super) fn judge_class(class: Class, circumstances: Circumstances) -> (Outcome, Next) {
-    let Circumstances { key, is_fallback, model_is_ours } = circumstances;
+    let Circumstances { key, is_fallback, model_is_ours, is_translated } = circumstances;
     let of_account =
         matches!(class, Class::RateLimited | Class::BadKey | Class::OutOfCredit | Class::OverQuota);
     match class {
@@ -143,7 +150,9 @@ pub(super) fn judge_class(class: Class, circumstances: Circumstances) -> (Outcom
         Class::OverQuota | Class::Unsupported | Class::Misgenerated => {
             (Outcome::Neutral, Next::ElsewhereOrRelay)
         }
-        Class::UnknownModel | Class::Caller => (Outcome::Neutral, Next::Relay),
+        // The mistake may be in the translation, and another target may take what the caller wrote.
+        Class::Caller if is_translated => (Outcome::Neutral, Next::ElsewhereOrRelay),
+        Class::UnknownModel | Class::Filtered | Class::Caller => (Outcome::Neutral, Next::Relay),
     }
 }
 
@@ -156,6 +165,7 @@ impl fmt::Display for Failure {
             Self::Cut => f.write_str("the reply ended before the answer was complete"),
             Self::Garbled => f.write_str("the reply was garbled"),
             Self::Untranslatable => f.write_str("the model wrote a malformed tool call"),
+            Self::Inexpressible(why) => why.fmt(f),
             Self::Silent(timeout) => write!(f, "silent past the `{timeout}` timeout"),
             Self::Overflow(Overflow::Body) => {
                 f.write_str("the reply is past the `reply_body` or `event` limit")

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::failure::Circumstances;
+use super::failure::{Circumstances, Failure};
 use super::headers::KeyOwner;
-use crate::api::{Api, Endpoint, Operation, Provenance, Request};
+use crate::api::{Api, Operation, Provenance, Request};
 use crate::budget::{Price, Rates};
 use crate::config::{self, Auth};
 use crate::gateway::Snapshot;
@@ -29,8 +29,19 @@ pub(super) struct Candidate<'a> {
     pub is_native: bool,
     /// How it is reached otherwise, if it can be.
     pub translation: Option<translate::Target<'a>>,
+    /// The upstream's other API, for a request that `translation` cannot express.
+    alternative: Option<translate::Target<'a>>,
     /// Whether it is where the route's calls usually go, and so holds what a request refers to.
     pub is_home: bool,
+}
+
+/// What of a call decides how its targets are reached.
+#[derive(Clone, Copy)]
+pub(super) struct Asked<'a, 'r> {
+    pub request: &'r Request,
+    pub model: &'a str,
+    /// Whether the caller sent a provider's key.
+    pub has_key: bool,
 }
 
 /// What a call requires of its targets.
@@ -42,12 +53,8 @@ pub(super) struct Needs<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn all(
-        snapshot: &'a Snapshot,
-        route: usize,
-        (endpoint, asked): (&Endpoint, &'a str),
-        has_key: bool,
-    ) -> Vec<Self> {
+    pub fn all(snapshot: &'a Snapshot, route: usize, asked: Asked<'a, '_>) -> Vec<Self> {
+        let (endpoint, has_key) = (&asked.request.endpoint, asked.has_key);
         let route = &snapshot.config.routes[route];
         let is_native = |target: &route::Target| {
             endpoint.is_served_by(&snapshot.config.upstreams[target.upstream].apis)
@@ -56,7 +63,7 @@ impl<'a> Candidate<'a> {
             route.targets.iter().find(|target| is_native(target)).map(|target| target.upstream);
         let candidate = |(index, target): (usize, &'a route::Target)| {
             let settings = &snapshot.config.upstreams[target.upstream];
-            let model = target.model.as_deref().unwrap_or(asked);
+            let model = target.model.as_deref().unwrap_or(asked.model);
             let is_first = target.upstream == route.targets[0].upstream;
             let key = match (settings.auth, &settings.key) {
                 (Auth::Passthrough, _) if is_first && has_key => KeyOwner::Caller,
@@ -66,11 +73,19 @@ impl<'a> Candidate<'a> {
             };
             let may_translate =
                 !is_native(target) && target.translate && endpoint.operation == Operation::Generate;
-            let choose =
-                || translate::Target::choose(endpoint.api, &settings.apis, model, &settings.quirks);
+            let [translation, alternative] = match may_translate {
+                true => translate::Target::choose(
+                    asked.request,
+                    &settings.apis,
+                    model,
+                    &settings.quirks,
+                ),
+                false => [None, None],
+            };
             Self {
                 is_native: is_native(target),
-                translation: may_translate.then(choose).flatten(),
+                translation,
+                alternative,
                 is_home: Some(target.upstream) == home || !route.is_fallback(index),
                 target,
                 settings,
@@ -83,7 +98,8 @@ impl<'a> Candidate<'a> {
                 circumstances: Circumstances {
                     key,
                     is_fallback: route.is_fallback(index),
-                    model_is_ours: model != asked,
+                    model_is_ours: model != asked.model,
+                    is_translated: translation.is_some(),
                 },
             }
         };
@@ -114,16 +130,28 @@ impl<'a> Candidate<'a> {
     }
 
     /// The checks that read the whole request, which are left until this target's turn has come.
-    pub fn prepare(&self, request: &Request) -> Result<Option<Box<Translated>>, Setback> {
+    /// They settle which API it is reached in.
+    pub fn prepare(&mut self, request: &Request) -> Result<Option<Box<Translated>>, Setback> {
+        let unable = |why: String| Setback::new(Blocker::Unable, "inexpressible", why);
+        // A caller who wrote for this very model hears from its provider.
+        if (self.circumstances.model_is_ours || self.translation.is_some())
+            && let Some(field) = self.settings.quirks.refused_field(self.model, request.root())
+        {
+            return Err(unable(format!("`{field}` is refused by this model")));
+        }
         if let Some(target) = self.translation {
-            let unable = |why| Setback::new(Blocker::Unable, "inexpressible", why);
-            return target.translate(request).map(|it| Some(Box::new(it))).map_err(unable);
+            let translated = target.translate(request).or_else(|why| {
+                let second = self.alternative.and_then(|other| other.translate(request).ok());
+                let translated = second.ok_or_else(|| unable(why.to_string()))?;
+                std::mem::swap(&mut self.translation, &mut self.alternative);
+                Ok(translated)
+            });
+            return translated.map(|it| Some(Box::new(it)));
         }
         match (!self.is_home).then(|| request.provider_state()).flatten() {
             None => Ok(None),
             Some(field) => {
-                let why = format!("`{field}` refers to state that another provider holds");
-                Err(Setback::new(Blocker::Unable, "inexpressible", why))
+                Err(unable(format!("`{field}` refers to state that another provider holds")))
             }
         }
     }
@@ -208,9 +236,14 @@ impl Setback {
         Self { blocker, reason, text: text.to_string(), retry_after: None }
     }
 
-    pub fn failed(failure: &super::failure::Failure) -> Self {
+    pub fn failed(failure: &Failure) -> Self {
         let retry_after = failure.error().and_then(|error| error.retry_after);
-        Self { retry_after, ..Self::new(Blocker::Down, failure.reason(), failure) }
+        let blocker = if matches!(failure, Failure::Inexpressible(_)) {
+            Blocker::Unable
+        } else {
+            Blocker::Down
+        };
+        Self { retry_after, ..Self::new(blocker, failure.reason(), failure) }
     }
 
     /// For a target that was passed over. `None` if it is ready.

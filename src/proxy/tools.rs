@@ -121,6 +121,8 @@ async fn replace(
     let parsed =
         intake::sized_work(body.len(), move || Request::parse(endpoint, body.take())).await;
     // Only a limit on the size of a document can reject what was valid before.
+    let has_lost_tools = request.has_lost_tools || !masked.removed.is_empty();
     *request = parsed.map_err(|_| Overflow::Body)?;
+    request.has_lost_tools = has_lost_tools;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A reply, in no API's terms. It grows as a stream's events are read into it.
 
+use super::nesting::Nesting;
 use super::text;
 use crate::api::{Dropped, Usage};
 use crate::wire::json::Value;
@@ -24,6 +25,8 @@ pub(super) struct Block {
     pub kind: Kind,
     /// Escaped. For a call, its arguments.
     pub text: String,
+    /// Whether it has had anything but white space.
+    pub has_substance: bool,
     pub call: Call,
 }
 
@@ -47,6 +50,9 @@ pub(super) struct Call {
     pub shown_id: String,
     pub name: String,
     pub namespace: String,
+    pub nesting: Nesting,
+    /// Whether the provider has said that no more of it will come.
+    pub has_ended: bool,
     /// Whether the output cap fell inside its arguments.
     pub is_cut: bool,
 }
@@ -111,7 +117,7 @@ impl Answer {
         let call =
             Call { index, id: id.escaped().into(), name: name.escaped().into(), ..Call::default() };
         self.size += call.id.len() + call.name.len();
-        self.push(Block { kind: Kind::Call, text: String::new(), call })
+        self.push(Block { kind: Kind::Call, call, ..Block::default() })
     }
 
     /// The place of the latest call with this index.
@@ -128,16 +134,17 @@ impl Answer {
         }
     }
 
-    pub fn argue_nothing(&mut self, place: usize) {
-        self.append(place, "{}");
-    }
-
     fn append(&mut self, place: usize, text: &str) {
         if place < self.closed {
             self.is_garbled |= !text::is_blank(text);
         } else {
             self.size += text.len();
-            self.blocks[place].text.push_str(text);
+            let block = &mut self.blocks[place];
+            block.text.push_str(text);
+            block.has_substance = block.has_substance || !text::is_blank(text);
+            if block.is_call() {
+                block.call.nesting.read(text);
+            }
         }
     }
 
@@ -152,6 +159,11 @@ impl Answer {
 impl Block {
     pub fn is_call(&self) -> bool {
         matches!(self.kind, Kind::Call | Kind::CustomCall)
+    }
+
+    /// Whether a block that another has come after can still grow.
+    pub fn may_resume(&self) -> bool {
+        self.is_call() && !self.call.has_ended && !self.call.nesting.has_closed()
     }
 }
 

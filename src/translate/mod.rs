@@ -28,8 +28,10 @@ mod answer;
 mod chat;
 pub mod error;
 mod messages;
+mod nesting;
 mod prompt;
 mod responses;
+mod schema;
 mod text;
 mod translator;
 
@@ -64,13 +66,23 @@ pub struct Inexpressible {
 }
 
 impl<'a> Target<'a> {
-    /// The way to reach `model` from a client's API, if translation offers one among `apis`.
-    pub fn choose(client: Api, apis: &[Api], model: &'a str, quirks: &'a Quirks) -> Option<Self> {
-        let prefers_responses =
-            apis.contains(&Api::Responses) && quirks.tools_need_responses.contains(model);
-        let first = apis.iter().copied().find(|api| *api != Api::Gemini)?;
-        let api = if prefers_responses { Api::Responses } else { first };
-        (client != Api::Gemini).then_some(Self { api, model, quirks })
+    /// The ways that translation offers to reach `model`, the better first. `apis` lacks the client's.
+    pub fn choose(
+        request: &Request,
+        apis: &[Api],
+        model: &'a str,
+        quirks: &'a Quirks,
+    ) -> [Option<Self>; 2] {
+        let mut usable =
+            apis.iter().copied().filter(|api| ![*api, request.endpoint.api].contains(&Api::Gemini));
+        let mut ways = [usable.next(), usable.next()];
+        if ways[1] == Some(Api::Responses)
+            && quirks.tools_need_responses.contains(model)
+            && request.declares_tools()
+        {
+            ways.reverse();
+        }
+        ways.map(|api| Some(Self { api: api?, model, quirks }))
     }
 
     pub fn translate(&self, request: &Request) -> Result<Translated, Inexpressible> {
@@ -90,7 +102,7 @@ impl<'a> Target<'a> {
         let mut prompt = Prompt::default();
         match client {
             Api::Chat => chat::read_prompt(root, &mut prompt)?,
-            Api::Responses => responses::read_prompt(root, &mut prompt)?,
+            Api::Responses => responses::read_prompt(root, request.has_lost_tools, &mut prompt)?,
             Api::Messages | Api::Gemini => messages::read_prompt(root, &mut prompt)?,
         }
         let terms = translator::Terms::of(request, &mut prompt);

@@ -1,11 +1,12 @@
 //! A request, in no API's terms.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use super::schema::fits_strict_mode;
 use super::text::{self, Text};
 use super::{Inexpressible, Target};
-use crate::api::Dropped;
 use crate::api::quirks::{IdRule, is_plain, letters};
+use crate::api::{Api, Dropped};
 use crate::wire::json::Value;
 
 #[derive(Debug, Default)]
@@ -18,14 +19,15 @@ pub(super) struct Prompt<'a> {
     pub is_serial: bool,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
-    /// The client's name for the field, and its strings.
-    pub stop: (&'static str, Vec<&'a str>),
+    pub stop: StopStrings<'a>,
     pub effort: Option<Effort>,
     /// Whether the client asked to see the model's reasoning.
     pub shows_reasoning: bool,
-    /// The client's name for the field, and what it asks for.
-    pub format: Option<(&'static str, Format<'a>)>,
+    pub format: Option<Format<'a>>,
     pub dropped: Dropped,
+    /// The names of `tools`, and how many declarations they came from.
+    names: HashSet<Text<'a>>,
+    declarations: usize,
 }
 
 /// One thing that was said. APIs disagree on how these are grouped into messages.
@@ -78,6 +80,8 @@ pub(super) struct Tool<'a> {
     pub description: Text<'a>,
     /// JSON with `"type":"object"`.
     pub schema: Text<'a>,
+    /// The schema as the client wrote it.
+    pub parameters: Value<'a>,
     pub is_strict: bool,
 }
 
@@ -104,22 +108,41 @@ pub(super) enum Effort {
     High,
 }
 
-#[derive(Debug)]
-pub(super) enum Format<'a> {
-    AnyObject,
-    Schema { name: &'a str, schema: &'a str, is_strict: bool },
+#[derive(Debug, Default)]
+pub(super) struct StopStrings<'a> {
+    /// The client's name for it.
+    pub field: &'static str,
+    pub strings: Vec<&'a str>,
+}
+
+/// A request for JSON.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Format<'a> {
+    /// The client's name for it.
+    pub field: &'static str,
+    /// Without one, any object will do.
+    pub schema: Option<Schema<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Schema<'a> {
+    pub name: &'a str,
+    pub value: Value<'a>,
+    pub strictness: Strictness,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Strictness {
+    Loose,
+    /// The client's API has no other mode.
+    Implied,
+    Demanded,
 }
 
 impl<'a> Prompt<'a> {
     /// `definition` has a `name`, and may have a `description` and `strict`.
     pub fn declare_function(&mut self, namespace: &str, definition: Value<'a>, schema: Value<'a>) {
-        let schema: Text<'a> = match schema.json().strip_prefix('{') {
-            _ if !schema.is_filled() => r#"{"type":"object","properties":{}}"#.into(),
-            Some(members) if !schema.get("type").exists() => {
-                format!(r#"{{"type":"object",{members}"#).into()
-            }
-            _ => schema.json().into(),
-        };
+        let schema = object_schema(schema);
         let description = definition.get("description").escaped().into();
         self.declare(namespace, definition, description, schema, false);
     }
@@ -148,8 +171,9 @@ impl<'a> Prompt<'a> {
     ) {
         let name = definition.get("name").escaped();
         let flat = flat_name(namespace, name);
+        self.declarations += 1;
         // A tool that was loaded twice is declared twice.
-        if self.tools.iter().any(|tool| tool.name == flat) {
+        if !self.names.insert(flat.clone()) {
             return self.dropped.add("tools.duplicate");
         }
         if is_custom || flat != name || !namespace.is_empty() {
@@ -157,7 +181,8 @@ impl<'a> Prompt<'a> {
             self.aliases.push(Alias { flat, name, namespace, is_custom });
         }
         let is_strict = definition.get("strict").as_bool() == Some(true);
-        self.tools.push(Tool { name: flat, description, schema, is_strict });
+        let parameters = definition.get("parameters").or(definition.get("input_schema"));
+        self.tools.push(Tool { name: flat, description, schema, parameters, is_strict });
     }
 
     /// Adds what a role that can only write text has said.
@@ -182,13 +207,13 @@ impl<'a> Prompt<'a> {
     }
 
     /// Leaves only the tools that an `allowed_tools` choice names.
-    pub fn allow_only(&mut self, names: &[Text<'_>], mode: Value<'_>) {
-        self.tools.retain(|tool| names.contains(&tool.name));
+    pub fn allow_only(&mut self, names: &HashSet<Text<'_>>, mode: Value<'_>) {
+        self.tools.retain(|tool| names.contains(&*tool.name));
         self.choice = Choice::named(mode);
     }
 
     pub fn check_size(&self) -> Result<(), Inexpressible> {
-        (self.tools.len() < MAX_TOOLS)
+        (self.declarations < MAX_TOOLS)
             .then_some(())
             .ok_or(Inexpressible::new("tools", "is too long a list"))
     }
@@ -202,11 +227,11 @@ impl<'a> Prompt<'a> {
         if !quirks.reasoning_models.contains(model) && self.effort.take().is_some() {
             self.dropped.add("effort");
         }
-        if let Some((field, Format::Schema { .. })) =
-            self.format.as_ref().filter(|_| !quirks.json_schema)
+        if let Some(Format { field, schema: Some(_) }) = self.format.filter(|_| !quirks.json_schema)
         {
             return Err(Inexpressible::new(field, "needs structured output, which it lacks"));
         }
+        self.relax_unfit_schemas(target.api);
         let mut attachments =
             self.items.iter().flat_map(Item::parts).filter(|part| part.text().is_none());
         if let Some(part) = attachments.next().filter(|_| !quirks.attachments) {
@@ -227,6 +252,23 @@ impl<'a> Prompt<'a> {
             run.sort_by_key(|item| !matches!(item, Item::Result { .. }));
         }
         Ok(())
+    }
+
+    /// Strict mode is asked for only where the target would take the schema in it.
+    fn relax_unfit_schemas(&mut self, api: Api) {
+        for tool in self.tools.iter_mut().filter(|tool| tool.is_strict) {
+            if !fits_strict_mode(api, tool.parameters) {
+                tool.is_strict = false;
+                self.dropped.add("tools.strict");
+            }
+        }
+        if let Some(Format { field, schema: Some(schema) }) = &mut self.format
+            && schema.strictness == Strictness::Implied
+            && !fits_strict_mode(api, schema.value)
+        {
+            schema.strictness = Strictness::Loose;
+            self.dropped.add(&format!("{field}.strict"));
+        }
     }
 
     pub fn drop_sampling(&mut self) {
@@ -389,13 +431,17 @@ impl Choice<'_> {
 
 impl Effort {
     /// Every model that takes an effort takes these three, and few agree on the others.
-    pub fn named(name: Value<'_>) -> Option<Self> {
-        match name.contents() {
-            b"" => None,
-            b"none" | b"minimal" | b"low" => Some(Self::Low),
-            b"medium" => Some(Self::Medium),
-            _ => Some(Self::High),
+    pub fn nearest(name: Value<'_>, dropped: &mut Dropped) -> Option<Self> {
+        let effort = match name.contents() {
+            b"" => return None,
+            b"none" | b"minimal" | b"low" => Self::Low,
+            b"medium" => Self::Medium,
+            _ => Self::High,
+        };
+        if !name.is(effort.as_str()) {
+            dropped.add("effort");
         }
+        Some(effort)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -413,21 +459,51 @@ impl<'a> Format<'a> {
         field: &'static str,
         kind: Value<'_>,
         details: Value<'a>,
-    ) -> Result<Option<(&'static str, Self)>, Inexpressible> {
-        let schema = details.get("schema");
-        let format = match kind.contents() {
+        usual: Strictness,
+    ) -> Result<Option<Self>, Inexpressible> {
+        let value = details.get("schema");
+        let schema = match kind.contents() {
             b"" | b"text" => return Ok(None),
-            b"json_object" => Self::AnyObject,
-            b"json_schema" if schema.is_object() => Self::Schema {
+            b"json_object" => None,
+            b"json_schema" if value.is_object() => Some(Schema {
                 name: Some(details.get("name").escaped())
                     .filter(|name| is_plain(name))
                     .unwrap_or("response"),
-                schema: schema.json(),
-                is_strict: details.get("strict").as_bool() == Some(true),
-            },
+                value,
+                strictness: match details.get("strict").as_bool() {
+                    Some(true) => Strictness::Demanded,
+                    _ => usual,
+                },
+            }),
             _ => return Err(Inexpressible::unmatched(field)),
         };
-        Ok(Some((field, format)))
+        Ok(Some(Self { field, schema }))
+    }
+}
+
+/// The members that both of OpenAI's APIs describe it by.
+impl std::fmt::Display for Schema<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (name, schema, is_strict) =
+            (self.name, self.value.json(), self.strictness != Strictness::Loose);
+        write!(f, r#""name":"{name}","schema":{schema},"strict":{is_strict}"#)
+    }
+}
+
+/// A tool's schema, with the `type` that Anthropic requires and the `properties` that OpenAI does.
+fn object_schema(schema: Value<'_>) -> Text<'_> {
+    if !schema.is_filled() {
+        return r#"{"type":"object","properties":{}}"#.into();
+    }
+    let unless_present = |key, member| if schema.get(key).exists() { "" } else { member };
+    let kind = unless_present("type", r#""type":"object","#);
+    let properties = unless_present("properties", r#","properties":{}"#);
+    let json = schema.json();
+    match json.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+        Some(members) if !kind.is_empty() || !properties.is_empty() => {
+            format!("{{{kind}{members}{properties}}}").into()
+        }
+        _ => json.into(),
     }
 }
 

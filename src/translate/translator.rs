@@ -126,6 +126,7 @@ impl Translator {
             self.identify(place);
             self.complete(place)?;
         }
+        self.answer.blocks.retain(|block| !is_withheld(block));
         let mut out = String::with_capacity(self.answer.size + 512);
         self.scribe.whole(&mut out, ending(&self.answer, usage));
         if self.answer.is_garbled { Err(Untranslatable) } else { Ok(out) }
@@ -150,8 +151,7 @@ impl Translator {
         while let Some(block) = self.answer.blocks.get(self.answer.closed) {
             let place = self.answer.closed;
             let is_followed = place + 1 < self.answer.blocks.len();
-            let is_whole =
-                is_last || is_followed && (!block.is_call() || has_whole_arguments(block));
+            let is_whole = is_last || is_followed && !block.may_resume();
             if self.sent.is_none() {
                 if is_whole && is_left_out(self.terms.client, block) {
                     self.answer.blocks.remove(place);
@@ -164,6 +164,10 @@ impl Translator {
             }
             if is_whole {
                 self.complete(place)?;
+            }
+            if is_withheld(&self.answer.blocks[place]) {
+                self.answer.blocks.remove(place);
+                continue;
             }
             self.write(out, place, is_whole);
             if !is_whole {
@@ -178,7 +182,7 @@ impl Translator {
         match block.kind {
             Kind::Call => {
                 let is_custom = self.alias(block).is_some_and(|alias| alias.is_custom);
-                !text::is_blank(&block.text) && !block.call.name.is_empty() && !is_custom
+                block.has_substance && !block.call.name.is_empty() && !is_custom
             }
             _ => !is_left_out(self.terms.client, block),
         }
@@ -231,11 +235,15 @@ impl Translator {
         if !block.is_call() {
             return Ok(());
         }
-        if text::is_blank(&block.text) && !may_be_cut {
+        if !block.has_substance && !may_be_cut {
             block.text.push_str("{}");
         }
         let object = text::object_in(&block.text);
-        block.call.is_cut = object.is_none() && may_be_cut;
+        block.call.is_cut |= object.is_none() && may_be_cut;
+        if is_withheld(block) {
+            self.answer.dropped.add("custom_tool_call");
+            return Ok(());
+        }
         let needs_object = self.terms.client == Api::Messages || block.kind == Kind::CustomCall;
         if (needs_object && object.is_none() && !may_be_cut)
             || (block.call.name.is_empty() && !may_be_cut)
@@ -243,7 +251,6 @@ impl Translator {
             return Err(Untranslatable);
         }
         if block.kind == Kind::CustomCall {
-            // Free text has no syntax by which a client could tell that half of it is missing.
             let object = object.unwrap_or_default();
             let input =
                 self.parser.parse(object.as_bytes()).ok().map(|arguments| arguments.get("input"));
@@ -264,13 +271,14 @@ fn ending(answer: &Answer, usage: Usage) -> Ending<'_> {
     Ending { blocks: &answer.blocks, stop: answer.stop, usage, reasoning_tokens }
 }
 
-fn has_whole_arguments(call: &Block) -> bool {
-    call.text.trim_end().ends_with('}') && text::object_in(&call.text).is_some()
+/// Free text has no syntax by which a client could tell that half of it is missing.
+fn is_withheld(block: &Block) -> bool {
+    block.kind == Kind::CustomCall && block.call.is_cut
 }
 
 /// Anthropic refuses a history with a block of white space alone.
 fn is_left_out(client: Api, block: &Block) -> bool {
-    client == Api::Messages && !block.is_call() && text::is_blank(&block.text)
+    client == Api::Messages && !block.is_call() && !block.has_substance
 }
 
 fn hash(id: &str) -> u64 {

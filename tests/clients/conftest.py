@@ -16,12 +16,15 @@ from harness.clients import VARIANTS, Client, Variant
 from harness.envelopes import Keys
 from harness.gateway import Gateway, Upstream, running
 from harness.provider import Provider
+from harness.run import User
 from harness.simulator import Simulator, simulating
 
 # Read now, because tests run with a cleared environment.
 IN_CI = bool(os.environ.get("CI"))
 NODE = shutil.which("node")
 NODE_PACKAGES = Path(os.environ.get("NODE_PATH", REPOSITORY / "target/node/node_modules"))
+# The package's own `claude` is put in place by an install script, and those are not run.
+CLAUDE = str(next(NODE_PACKAGES.glob("@anthropic-ai/claude-code-*/claude"), "claude"))
 
 
 def missing(what: str) -> NoReturn:
@@ -64,6 +67,19 @@ def fallback() -> Iterator[Provider]:
 def simulator(tmp_path: Path) -> Iterator[Simulator]:
     with simulating(tmp_path) as simulator:
         yield simulator
+
+
+@pytest.fixture
+def provider_url(simulator: Simulator) -> str:
+    """Where the keys of `user` lead. A module may override it."""
+    return simulator.url
+
+
+@pytest.fixture
+def user(tmp_path: Path, provider_url: str) -> User:
+    if NODE is None or not (NODE_PACKAGES / "@openai/codex").is_dir():
+        missing("Node.js or the agents' npm packages")
+    return User(tmp_path, provider_url, [NODE_PACKAGES / ".bin", Path(NODE).parent])
 
 
 @pytest.fixture

@@ -11,13 +11,11 @@ from subprocess import Popen
 
 import pytest
 
-from conftest import NODE, NODE_PACKAGES, missing
+from conftest import CLAUDE, NODE_PACKAGES
 from harness.binary import BINARY
 from harness.run import CODEX_TELEMETRY_OFF, User
 from harness.simulator import Simulator, simulating
 
-# The package's own `claude` is put in place by an install script, and those are not run.
-CLAUDE = str(next(NODE_PACKAGES.glob("@anthropic-ai/claude-code-*/claude"), "claude"))
 CODEX_TASK = ["exec", "--skip-git-repo-check", "Keep notes."]
 APPEND = "echo note >> notes"
 
@@ -51,13 +49,6 @@ AGENTS = {
         f"await tools.exec_command({json.dumps({'cmd': APPEND})})",
     ),
 }
-
-
-@pytest.fixture
-def user(tmp_path: Path, simulator: Simulator) -> User:
-    if NODE is None or not (NODE_PACKAGES / "@openai/codex").is_dir():
-        missing("Node.js or the agents' npm packages")
-    return User(tmp_path, simulator.url, [NODE_PACKAGES / ".bin", Path(NODE).parent])
 
 
 @pytest.mark.parametrize("agent", AGENTS.values(), ids=AGENTS.keys())

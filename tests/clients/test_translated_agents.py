@@ -1,17 +1,13 @@
 """Claude Code and Codex finish a task through a provider that does not speak their API."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from conftest import NODE, NODE_PACKAGES, missing
+from conftest import CLAUDE
 from harness.answer import Answer, ToolCall
-from harness.run import User
 from harness.vendors import ANTHROPIC, DEEPSEEK, MISTRAL, OPENAI_CHAT, Strict
 
-# The package's own `claude` is put in place by an install script, and those are not run.
-CLAUDE = str(next(NODE_PACKAGES.glob("@anthropic-ai/claude-code-*/claude"), "claude"))
 # Codex's own sandbox needs user namespaces, which a container may lack.
 CODEX = ["codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"]
 
@@ -22,10 +18,8 @@ WRITE = 'cat riddle answer > notes && echo "— done" >> notes'
 
 
 @pytest.fixture
-def user(tmp_path, provider):
-    if NODE is None or not (NODE_PACKAGES / "@openai/codex").is_dir():
-        missing("Node.js or the agents' npm packages")
-    return User(tmp_path, provider.url, [NODE_PACKAGES / ".bin", Path(NODE).parent])
+def provider_url(provider):
+    return provider.url
 
 
 def check_the_task(user, target, command, shell):

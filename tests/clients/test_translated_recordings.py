@@ -35,6 +35,8 @@ PAIRS = [
 # The exceptions, which docs/translation.md lists too. All else must be the same.
 # What the other APIs have no place for, as the decision record names it:
 DROPPED = {
+    "chat-google-hidden-reasoning": {"thought_signature"},
+    "responses-openai-cache-read": {"phase"},
     "chat-openai-stream-three-choices": {"choices"},
     "messages-anthropic-advisor-iterations": {"server_tool_use", "advisor_tool_result"},
     "messages-anthropic-cache-read-write": {"server_tool_use", "bash_code_execution_tool_result"},

@@ -172,6 +172,13 @@ async fn responses_comes_back_without_what_translation_made_up() {
     let leaning = asking(Responses, &json!({"previous_response_id": answer["id"]}));
     let response = pair.gateway.send(&leaning.via_either(Responses, Chat)).await;
     assert!(response.assert_error(400, "invalid_request").contains("`previous_response_id`"));
+
+    let reference = json!({"type": "item_reference", "id": answer["output"][1]["id"]});
+    let leaning = asking(Responses, &json!({"input": [reference]}));
+    let response = pair.gateway.send(&leaning.via_either(Responses, Chat)).await;
+    assert!(
+        response.assert_error(400, "invalid_request").contains("`item_reference` names an answer")
+    );
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::Api::{Chat, Messages, Responses};
 use crate::harness::{Answer, Api, Call, Config, Envelope, Gateway, Home, Provider, ToolCall};
+use crate::translated_requests::{asking, only_tool};
 
 const CHAT: &str = "/v1/chat/completions";
 const BEARER: &str = "authorization";
@@ -116,8 +117,8 @@ async fn each_quirk_shapes_a_translated_request() {
         ("groq/x", late.clone(), "/messages/1/role", json!("system")),
         ("vllm/x", late, "/messages/0/content", json!("Go.\n\n<system>\nStop.\n</system>")),
         ("llamacpp/x", forcing.clone(), "/tool_choice", json!("required")),
-        ("llamacpp/x", forcing.clone(), "/tools", Chat.tools(&["seat"])),
-        ("ollama/x", forcing, "/tools", Chat.tools(&["seat"])),
+        ("llamacpp/x", forcing.clone(), "/tools", only_tool("seat")),
+        ("ollama/x", forcing, "/tools", only_tool("seat")),
         ("ollama/x", barring, "/tools", Value::Null),
         ("openai/gpt-5.5", in_a_loop(Messages), "/input/1/type", json!("function_call")),
         ("groq/gpt-5.5", in_a_loop(Messages), "/reasoning_effort", json!("none")),
@@ -169,4 +170,93 @@ async fn config_overrides_some_of_a_preset_and_keeps_the_rest() {
     assert_eq!(request.target(), "/v1/deployments/one/chat/completions");
     assert_eq!(request.header("api-key"), Some("AZURE_OPENAI_API_KEY"));
     assert_eq!(providers.sent(in_a_loop(Messages), "azure/o3").await["temperature"], 0.5);
+}
+
+#[tokio::test]
+async fn an_upstream_is_reached_in_the_api_that_suits_the_request() {
+    let providers = Providers::start("").await;
+    let linked = json!({"type": "document", "source": {"type": "url", "url": "x"}});
+    let linked = asking(Messages, &json!({"messages": [{"role": "user", "content": [linked]}]}));
+    for (call, path) in [
+        (asking(Messages, &json!({})), CHAT),
+        (in_a_loop(Messages), "/v1/responses"),
+        (in_a_loop(Messages).set("/stop_sequences", json!(["END"])), CHAT),
+        (linked, "/v1/responses"),
+    ] {
+        let response = providers.gateway.send(&call.model("openai/gpt-5.5")).await;
+        response.assembled(Messages).assert_says("Hello, 世界 🌍", &[]);
+        assert_eq!(providers.mock.last().target(), path);
+    }
+    let native = in_a_loop(Chat).set("/reasoning_effort", "high");
+    assert_eq!(providers.sent(native, "openai/gpt-5.5").await["reasoning_effort"], "high");
+}
+
+#[tokio::test]
+async fn a_model_is_skipped_for_a_field_that_it_refuses() {
+    let providers = Providers::start(
+        "upstreams.openai.quirks.refuses_forced_tool = ['o3']
+        routes.swapped.targets = [{ upstream = 'openai', model = 'o3' }]",
+    )
+    .await;
+    for (api, field, value) in [
+        (Messages, "stop_sequences", json!(["END"])),
+        (Chat, "stop", json!("END")),
+        (Messages, "tool_choice", json!({"type": "any"})),
+        (Chat, "tool_choice", json!({"type": "function", "function": {"name": "fare"}})),
+    ] {
+        let call = in_a_loop(api).set(&format!("/{field}"), value);
+        let response = providers.gateway.send(&call.clone().model("swapped")).await;
+        assert!(response.assert_error(400, "invalid_request").contains(&format!("`{field}`")));
+        providers.sent(call, "openai/gpt-4.1").await;
+    }
+    providers.sent(in_a_loop(Messages).set("/tool_choice/type", "auto"), "swapped").await;
+    providers.sent(in_a_loop(Chat).set("/stop", "END"), "openai/o3").await;
+}
+
+#[tokio::test]
+async fn mistral_gets_no_user_message_straight_after_a_tools() {
+    let providers = Providers::start(
+        "routes.mixed.targets = [{ upstream = 'mistral' }, { upstream = 'groq' }]",
+    )
+    .await;
+    for api in [Chat, Messages] {
+        let mut turns = in_a_loop(api).text().parse::<Value>().unwrap()["messages"].take();
+        turns.as_array_mut().unwrap().push(json!({"role": "user", "content": "And back?"}));
+        let call = in_a_loop(api).set("/messages", turns);
+        for (model, ending) in
+            [("mixed", &["tool", "assistant", "user"][..]), ("groq/x", &["tool", "user"])]
+        {
+            let sent = providers.sent(call.clone(), model).await;
+            let roles: Vec<_> = sent["messages"].as_array().unwrap()[2..]
+                .iter()
+                .map(|it| it["role"].as_str().unwrap())
+                .collect();
+            assert_eq!(roles, ending, "{api:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn reasoning_is_taken_out_only_for_a_provider_that_refuses_it() {
+    let providers = Providers::start(
+        "routes.to-mistral.targets = [{ upstream = 'mistral' }, { upstream = 'groq' }]
+        routes.to-groq.targets = [{ upstream = 'groq' }, { upstream = 'mistral' }]",
+    )
+    .await;
+    let chat = asking(
+        Chat,
+        &json!({"messages": [{"role": "assistant", "content": "Hm.", "reasoning": "Private."}]}),
+    );
+    let unsigned = json!({"type": "thinking", "thinking": "Private.", "signature": ""});
+    let messages =
+        asking(Messages, &json!({"messages": [{"role": "assistant", "content": [unsigned]}]}));
+    for (call, model, is_kept) in [
+        (&chat, "to-mistral", false),
+        (&chat, "to-groq", true),
+        (&messages, "anthropic/x", false),
+        (&messages, "no-preset", true),
+    ] {
+        let sent = providers.sent(call.clone(), model).await.to_string();
+        assert_eq!(sent.contains("Private."), is_kept, "{model}");
+    }
 }

@@ -106,13 +106,16 @@ async fn an_agent_that_winds_down_to_a_web_search_alone_is_still_answered() {
     let pair = Pair::crossing("tools.read_only = ['web_search']").await;
     let envelope =
         Envelope::new("run").claim("max_iterations", 5).claim("read_only_from", 1).sign();
-    let call = Responses
-        .call_after(&envelope, &[(ToolCall::new("book"), "Booked.".into())])
-        .set("/tools", json!([{"type": "function", "name": "book"}, {"type": "web_search"}]));
+    let call = Call::new(Responses, &envelope)
+        .set("/tools", json!([{"type": "function", "name": "book"}, {"type": "web_search"}]))
+        .via(Chat);
 
-    pair.gateway.send(&call.via(Chat)).await.assert_ok();
-
+    pair.gateway.send(&call).await.assert_ok();
     assert_eq!(pair.primary.last().json().get("tools"), None);
+
+    let response = pair.gateway.send(&call.set("/tool_choice", "required")).await;
+    assert!(response.assert_error(400, "invalid_request").contains("`tool_choice`"));
+    assert_eq!(pair.primary.calls(), 1);
 }
 
 #[tokio::test]

@@ -134,6 +134,13 @@ async fn what_a_reply_loses_is_recorded() {
             "web_search_call",
         ),
         (Chat, r#""choices":["#, r#"{"index":1,"message":{"content":"lost"}},"#, "choices"),
+        (
+            Chat,
+            r#""message":{"#,
+            r#""extra_content":{"google":{"thought_signature":"lost"}},"#,
+            "thought_signature",
+        ),
+        (Responses, r#""output":[{"#, r#""phase":"lost","#, "phase"),
         (Chat, r#""message":{"#, r#""reasoning_content":"lost","#, "reasoning"),
     ];
     for (to, place, extra, name) in rows {
@@ -201,7 +208,7 @@ async fn an_error_keeps_its_status_code_and_message_even_from_inside_a_200() {
             [(Reply::json(400, &body), 400), (Reply::json(422, &body), 422), (inside, 400)]
         {
             pair.primary.once(reply);
-            let response = pair.gateway.send(&call(from, streamed).via_either(to, from)).await;
+            let response = pair.gateway.send(&call(from, streamed).via(to)).await;
             assert_eq!(response.status, status, "{to:?}: {response:#?}");
             assert_eq!(response.header("content-type"), Some("application/json"));
             assert_eq!(response.json()["type"], "error");
@@ -210,7 +217,58 @@ async fn an_error_keeps_its_status_code_and_message_even_from_inside_a_200() {
             }
         }
     }
-    assert_eq!(pair.fallback.calls(), 0);
+}
+
+#[tokio::test]
+async fn a_translation_that_is_turned_down_goes_elsewhere_unless_by_a_content_filter() {
+    let pair = Pair::crossing("").await;
+    for (from, to, streamed) in Api::directions_each_way() {
+        for (code, status) in [("odd", 200), ("content_filter", 400)] {
+            pair.primary.once(Reply::json(400, &json!({"error": {"code": code}})));
+            let response = pair.gateway.send(&call(from, streamed).via_either(to, from)).await;
+            assert_eq!(response.status, status, "{from:?} to {to:?}: {code}");
+        }
+    }
+    assert_eq!(pair.calls(), (24, 12));
+}
+
+#[tokio::test]
+async fn a_last_messages_call_is_cut_if_the_cap_was_reached() {
+    let pair = Pair::crossing("").await;
+    let block = json!({"type": "tool_use", "id": "t", "name": "wipe", "input": {}});
+    let reply = |streamed, stop| {
+        let events = [
+            json!({"type": "message_start", "message": {"usage": {"input_tokens": 1}}}),
+            json!({"type": "content_block_start", "index": 0, "content_block": block}),
+            json!({"type": "content_block_stop", "index": 0}),
+            json!({"type": "message_delta", "delta": {"stop_reason": stop}}),
+            json!({"type": "message_stop"}),
+        ];
+        match streamed {
+            true => Reply::stream().send(events.map(|event| format!("data: {event}\n\n"))),
+            false => Reply::json(
+                200,
+                &json!({"type": "message", "content": [block], "stop_reason": stop}),
+            ),
+        }
+    };
+    for streamed in [false, true] {
+        for (kind, stop, status) in [
+            ("function", "tool_use", Some("completed")),
+            ("function", "max_tokens", Some("incomplete")),
+            ("custom", "max_tokens", None),
+        ] {
+            pair.primary.once(reply(streamed, stop));
+            let call = asking(Responses, &json!({"tools": [{"type": kind, "name": "wipe"}]}));
+            let response = pair.gateway.send(&call.streamed_if(streamed).via(Messages)).await;
+            let last = response.assert_ok().payloads().pop().unwrap();
+            assert_eq!(
+                last.get("response").unwrap_or(&last)["output"][0]["status"].as_str(),
+                status
+            );
+            assert_eq!(response.body.contains("wipe"), status.is_some());
+        }
+    }
 }
 
 #[tokio::test]

@@ -18,7 +18,15 @@ pub fn asking(api: Api, fields: &Value) -> Call {
 }
 
 fn schema() -> Value {
-    json!({"type": "object", "properties": {"to": {"type": "string"}, "class": {"enum": [2, 1]}}})
+    json!({"type": "object", "properties": {"to": {"type": "string"}, "class": {"enum": [2, 1]}},
+        "required": ["to", "class"], "additionalProperties": false})
+}
+
+/// A tool without parameters, as a Chat target is given it.
+pub fn only_tool(name: &str) -> Value {
+    let mut tools = Chat.tools(&[name]);
+    tools[0]["function"]["parameters"]["properties"] = json!({});
+    tools
 }
 
 /// One conversation in each API, in the form that translation writes. Any of them must become any other.
@@ -48,7 +56,7 @@ pub fn rich(api: Api) -> Value {
             ],
             "reasoning_effort": "high",
             "response_format": {"type": "json_schema", "json_schema":
-                {"name": "response", "schema": schema(), "strict": false}},
+                {"name": "response", "schema": schema(), "strict": true}},
             "temperature": 0.5,
             "max_tokens": 300,
         }),
@@ -73,8 +81,8 @@ pub fn rich(api: Api) -> Value {
                 {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "And back?"}]},
             ],
             "store": false,
-            "reasoning": {"effort": "high"},
-            "text": {"format": {"type": "json_schema", "name": "response", "schema": schema(), "strict": false}},
+            "reasoning": {"effort": "high", "summary": "auto"},
+            "text": {"format": {"type": "json_schema", "name": "response", "schema": schema(), "strict": true}},
             "temperature": 0.5,
             "max_output_tokens": 300,
         }),
@@ -122,8 +130,12 @@ async fn a_rich_request_becomes_the_same_bytes_every_time_and_on_every_node() {
     for (from, to) in Api::directions() {
         let model = format!("{}/gpt-oss", to.name());
         let expected = format!(r#"{{"model":"{model}",{}"#, &rich(to).to_string()[1..]);
+        let mut call = asking(from, &rich(from)).model(&model);
+        if from == Messages {
+            call = call.set("/thinking/type", "adaptive");
+        }
         for pair in [&nodes[0], &nodes[0], &nodes[1]] {
-            let (_, dropped) = pair.cross(&asking(from, &rich(from)).model(&model)).await;
+            let (_, dropped) = pair.cross(&call).await;
             assert_eq!(pair.primary.last().body, expected, "{from:?} to {to:?}");
             assert!(dropped.is_empty(), "{from:?} to {to:?} dropped {dropped:?}");
         }
@@ -132,7 +144,7 @@ async fn a_rich_request_becomes_the_same_bytes_every_time_and_on_every_node() {
 
 #[tokio::test]
 async fn a_schema_keeps_its_order_its_numbers_and_its_escapes() {
-    const SCHEMA: &str = r#"{"z":1.50, "type":"object","a":{"y":1e400,"b":"\u00e9\/"}}"#;
+    const SCHEMA: &str = r#"{"z":1.50, "type":"object","properties":{"y":1e400,"b":"\u00e9\/"}}"#;
     let pair = Pair::crossing("").await;
     for (from, to) in Api::directions() {
         let call = asking(from, &json!({"tools": from.tools(&["fare"])})).via(to);
@@ -213,6 +225,8 @@ async fn text_and_attachments_cross() {
             "/messages/2": {"role": "user", "content": [{"type": "image_url", "image_url": {"url": PHOTO}}]},
         }), &[]),
         (Messages, shot, "responses", json!({"/input/1/output/0/text": "Error:", "/input/1/output/2/image_url": PHOTO}), &[]),
+        (Messages, showing(Messages, json!({"type": "document", "context": "Old.", "source": {"type": "text", "data": "Go."}})), "chat", json!({"/messages/0/content": "Go."}), &["context"]),
+        (Responses, json!({"input": [{"role": "assistant", "content": "Hm.", "phase": "commentary"}]}), "chat", json!({"/messages/0/content": "Hm."}), &["phase"]),
         (Responses, linked, "messages", json!({"/messages/0/content/0": {"type": "document", "source": {"type": "url", "url": PHOTO}}}), &[]),
     ])
     .await;
@@ -229,7 +243,7 @@ async fn tools_of_every_form_cross() {
         ],
     });
     let spaced = json!({
-        "tools": [{"type": "namespace", "name": "crm", "tools": [function("find")]}, {"type": "web_search"}, {"type": "tool_search"}],
+        "tools": [{"type": "namespace", "name": "crm", "description": "Customers.", "tools": [function("find")]}, {"type": "web_search"}, {"type": "tool_search"}],
         "input": [{"type": "additional_tools", "tools": [function("late")]}, {"role": "user", "content": "Go."}],
     });
     let deferred = json!({"tools": [
@@ -245,13 +259,66 @@ async fn tools_of_every_form_cross() {
             "/tools/0/function/description": "\n\n`input` must match this lark grammar:\nstart: /.+/",
             "/messages/0/tool_calls/0/function/arguments": r#"{"input":"+ \"x\""}"#,
         }), &["tools.format"]),
-        (Responses, spaced, "messages", json!({"/tools/0/name": "crm__find", "/tools/1/name": "late", "/tools/2": null}), &["tools.tool_search", "tools.web_search"]),
-        (Messages, deferred, "chat", json!({"/tools": Chat.tools(&["rare"])}), &["tools.tool_search"]),
+        (Responses, spaced, "messages", json!({"/tools/0/name": "crm__find", "/tools/1/name": "late", "/tools/2": null}), &["tools.namespace.description", "tools.tool_search", "tools.web_search"]),
+        (Messages, deferred, "chat", json!({"/tools": only_tool("rare")}), &["tools.tool_search"]),
         (Chat, choosing(Chat, "required".into()), "messages", json!({"/tool_choice": {"type": "any"}}), &[]),
         (Chat, choosing(Chat, "none".into()), "messages", json!({"/tool_choice": {"type": "none"}}), &[]),
         (Messages, choosing(Messages, json!({"type": "any"})), "responses", json!({"/tool_choice": "required"}), &[]),
-        (Responses, choosing(Responses, subset), "chat", json!({"/tools": Chat.tools(&["b"]), "/tool_choice": "required"}), &[]),
+        (Responses, choosing(Responses, subset), "chat", json!({"/tools": only_tool("b"), "/tool_choice": "required"}), &[]),
         (Chat, json!({"tools": [], "tool_choice": "auto"}), "messages", json!({"/tools": null, "/tool_choice": null}), &[]),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_schema_is_strict_only_where_it_fits() {
+    let (mut bounded, mut optional) = (schema(), schema());
+    bounded["properties"]["to"]["maxLength"] = 9.into();
+    optional["required"] = json!(["to"]);
+    let tool = |key: &str, schema: &Value| json!({"name": "a", key: schema, "strict": true});
+    let chat_tool =
+        json!({"tools": [{"type": "function", "function": tool("parameters", &bounded)}]});
+    let format = |schema: &Value| json!({"format": {"type": "json_schema", "schema": schema}});
+    let instruction = format!(
+        "Answer with JSON and nothing else: no prose and no code fence. It must match this schema:\n{bounded}"
+    );
+    assert_rows(vec![
+        (Chat, chat_tool.clone(), "responses", json!({"/tools/0/strict": true}), &[]),
+        (
+            Chat,
+            chat_tool,
+            "messages",
+            json!({"/tools/0/strict": null, "/tools/0/input_schema": bounded}),
+            &["tools.strict"],
+        ),
+        (
+            Messages,
+            json!({"tools": [tool("input_schema", &optional)]}),
+            "responses",
+            json!({"/tools/0/strict": false}),
+            &["tools.strict"],
+        ),
+        (
+            Messages,
+            json!({"output_config": format(&optional)}),
+            "chat",
+            json!({"/response_format/json_schema/strict": false}),
+            &["output_config.format.strict"],
+        ),
+        (
+            Responses,
+            json!({"text": format(&optional)}),
+            "messages",
+            json!({"/output_config": format(&optional)}),
+            &[],
+        ),
+        (
+            Responses,
+            json!({"text": format(&bounded)}),
+            "messages",
+            json!({"/output_config": null, "/system": instruction}),
+            &["text.format"],
+        ),
     ])
     .await;
 }
@@ -275,8 +342,10 @@ async fn options_cross_or_are_recorded_as_dropped() {
         (Messages, sampling, "chat/gpt-5", json!({"/temperature": null, "/top_p": null}), &["temperature", "top_p"]),
         (Chat, json!({"temperature": 1.7}), "messages", json!({"/temperature": 1}), &["temperature"]),
         (Messages, thinking(1024), "chat/gpt-5", json!({"/reasoning_effort": "low"}), &[]),
-        (Messages, thinking(8000), "responses/gpt-5", json!({"/reasoning/effort": "medium"}), &[]),
-        (Responses, json!({"reasoning": {"effort": "xhigh"}}), "chat/gpt-5", json!({"/reasoning_effort": "high"}), &[]),
+        (Messages, thinking(8000), "responses/gpt-5", json!({"/reasoning": {"effort": "medium", "summary": "auto"}}), &[]),
+        (Responses, json!({"reasoning": {"effort": "xhigh"}}), "chat/gpt-5", json!({"/reasoning_effort": "high"}), &["effort"]),
+        (Chat, json!({"reasoning_effort": "none"}), "responses/gpt-5", json!({"/reasoning/effort": "low"}), &["effort"]),
+        (Messages, json!({"output_config": {"effort": "low"}}), "responses/gpt-5", json!({"/reasoning": {"effort": "low"}}), &[]),
         (Messages, thinking(8000), "chat", json!({"/reasoning_effort": null}), &["effort"]),
         (Chat, state.clone(), "responses", json!({"/store": false, "/metadata": null, "/novel": null}), names),
         (Responses, state, "messages", json!({"/store": null, "/metadata": null, "/novel": null}), names),
@@ -292,7 +361,13 @@ async fn a_target_that_cannot_express_a_request_is_skipped_or_the_error_names_th
         {"role": "user", "content": "Go."},
     ]});
     let item = |item: Value| json!({"input": [item]});
+    let either =
+        json!({"tools": [{"type": "function", "name": "a", "parameters": {"oneOf": [schema()]}}]});
+    let open = json!({"type": "json_schema", "schema": {"type": "object"}, "strict": true});
     let rows = [
+        (Responses, Messages, either, "tools.oneOf"),
+        (Responses, Messages, json!({"text": {"format": open}}), "text.format"),
+        (Responses, Chat, json!({"tools": Responses.tools(&["same"; 2048])}), "tools"),
         (Chat, Messages, prefill.clone(), "messages"),
         (Messages, Chat, prefill, "messages"),
         (Chat, Responses, showing(Chat, json!({"type": "input_audio"})), "input_audio"),

@@ -1,3 +1,5 @@
+//! Reads a Chat reply, whole or event by event, into an answer.
+
 use crate::translate::answer::{Answer, Kind, Stop};
 use crate::wire::json::Value;
 
@@ -21,6 +23,14 @@ pub(in crate::translate) fn read_answer(reply: Value<'_>, key: &str, answer: &mu
         answer.say(Kind::Refusal, message.get("refusal"));
         for call in message.get("tool_calls").items() {
             read_call(call, key == "message", answer);
+        }
+        if message
+            .get("tool_calls")
+            .items()
+            .chain([message])
+            .any(|it| it.get("extra_content").is_filled())
+        {
+            answer.dropped.add("thought_signature");
         }
         for extra in ["annotations", "audio", "images"]
             .into_iter()

@@ -1,6 +1,9 @@
+//! Reads a Chat request into a prompt.
+
 use crate::translate::Inexpressible;
 use crate::translate::prompt::{
-    Arguments, Choice, Effort, Format, Item, Part, Parts, Prompt, Source, flat_name,
+    Arguments, Choice, Effort, Format, Item, Part, Parts, Prompt, Source, StopStrings, Strictness,
+    flat_name,
 };
 use crate::wire::json::Value;
 
@@ -25,14 +28,22 @@ pub(in crate::translate) fn read_prompt<'a>(
             "top_p" => prompt.top_p = value.as_f64().filter(|number| number.is_finite()),
             "stop" => {
                 let strings = value.items().chain([value]).map(Value::escaped);
-                prompt.stop = ("stop", strings.filter(|text| !text.is_empty()).collect());
+                prompt.stop = StopStrings {
+                    field: "stop",
+                    strings: strings.filter(|text| !text.is_empty()).collect(),
+                };
             }
             "reasoning_effort" => {
-                (prompt.effort, prompt.shows_reasoning) = (Effort::named(value), true)
+                prompt.effort = Effort::nearest(value, &mut prompt.dropped);
+                prompt.shows_reasoning = true;
             }
             "response_format" => {
-                prompt.format =
-                    Format::read("response_format", value.get("type"), value.get("json_schema"))?
+                prompt.format = Format::read(
+                    "response_format",
+                    value.get("type"),
+                    value.get("json_schema"),
+                    Strictness::Loose,
+                )?
             }
             "n" if value.as_u64() <= Some(1) => {}
             "modalities" if value.items().all(|modality| modality.is("text")) => {}
@@ -52,10 +63,7 @@ pub(in crate::translate) fn read_prompt<'a>(
     };
     match choice.get("allowed_tools") {
         subset if subset.is_object() => {
-            prompt.allow_only(
-                &subset.get("tools").items().map(name).collect::<Vec<_>>(),
-                subset.get("mode"),
-            );
+            prompt.allow_only(&subset.get("tools").items().map(name).collect(), subset.get("mode"));
         }
         _ if choice.is_object() => prompt.choice = Some(Choice::Tool(name(choice))),
         _ => prompt.choice = Choice::read_mode(choice)?,

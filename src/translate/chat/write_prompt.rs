@@ -1,6 +1,8 @@
-use crate::api::quirks::{Echo, Quirks, ToolChoices, UNSIGNED_CALL};
+//! Writes a prompt as a Chat request.
+
+use crate::api::quirks::{BRIDGE, Echo, Quirks, ToolChoices, UNSIGNED_CALL};
 use crate::translate::prompt::{
-    Choice, Format, Item, Part, Prompt, Source, Tool, write_result_text,
+    Choice, Item, Part, Prompt, Source, StopStrings, Tool, write_result_text,
 };
 use crate::translate::text::{self, PARAGRAPH};
 use crate::translate::{Inexpressible, Target};
@@ -28,20 +30,18 @@ pub(in crate::translate) fn write_prompt(
     } else if let Some(effort) = prompt.effort {
         add!(out, r#""reasoning_effort":"{}""#, effort.as_str());
     }
-    match &prompt.stop {
-        (_, strings) if strings.is_empty() => {}
-        (field, strings) if strings.len() > 4 => {
-            return Err(Inexpressible::new(field, "has more than four strings"));
-        }
-        (_, strings) => add!(out, r#""stop":["{}"]"#, strings.join(r#"",""#)),
+    let StopStrings { field, strings } = &prompt.stop;
+    match strings.len() {
+        0 => {}
+        1..=4 => add!(out, r#""stop":["{}"]"#, strings.join(r#"",""#)),
+        _ => return Err(Inexpressible::new(field, "has more than four strings")),
     }
-    match &prompt.format {
+    match prompt.format.map(|format| format.schema) {
         None => {}
-        Some((_, Format::AnyObject)) => add!(out, r#""response_format":{{"type":"json_object"}}"#),
-        Some((_, Format::Schema { name, schema, is_strict })) => add!(
-            out,
-            r#""response_format":{{"type":"json_schema","json_schema":{{"name":"{name}","schema":{schema},"strict":{is_strict}}}}}"#
-        ),
+        Some(None) => add!(out, r#""response_format":{{"type":"json_object"}}"#),
+        Some(Some(schema)) => {
+            add!(out, r#""response_format":{{"type":"json_schema","json_schema":{{{schema}}}}}"#)
+        }
     }
     Ok(())
 }
@@ -64,7 +64,7 @@ fn write_tools(out: &mut String, prompt: &mut Prompt<'_>, quirks: &Quirks) {
     }
 
     add!(out, r#""tools":["#);
-    for Tool { name, description, schema, is_strict } in &prompt.tools {
+    for Tool { name, description, schema, is_strict, .. } in &prompt.tools {
         add!(out, r#"{{"type":"function","function":{{"name":"{name}""#);
         if !description.is_empty() {
             add!(out, r#""description":"{description}""#);
@@ -108,7 +108,7 @@ fn write_messages(
             text::join(out, run.iter().filter_map(Item::text), PARAGRAPH);
             out.push('}');
         } else {
-            write_user(out, run)?;
+            write_user(out, run, quirks)?;
         }
     }
     out.push(']');
@@ -163,7 +163,7 @@ fn write_assistant(out: &mut String, run: &[Item<'_>], quirks: &Quirks) {
 }
 
 /// A tool's message holds only text, so its attachments go into the user's message after it.
-fn write_user(out: &mut String, run: &[Item<'_>]) -> Result<(), Inexpressible> {
+fn write_user(out: &mut String, run: &[Item<'_>], quirks: &Quirks) -> Result<(), Inexpressible> {
     let mut shown = Vec::new();
     for item in run {
         if let Item::Result { id, parts, is_error } = item {
@@ -179,6 +179,9 @@ fn write_user(out: &mut String, run: &[Item<'_>]) -> Result<(), Inexpressible> {
     }
     if shown.is_empty() {
         return Ok(());
+    }
+    if !quirks.user_after_tool && matches!(run[0], Item::Result { .. }) {
+        add!(out, "{BRIDGE}");
     }
     add!(out, r#"{{"role":"user","content":"#);
     // Every server takes a string, and some nothing else.

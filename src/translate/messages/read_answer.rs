@@ -1,3 +1,5 @@
+//! Reads a Messages reply, whole or event by event, into an answer.
+
 use crate::translate::answer::{Answer, Kind, Stop};
 use crate::wire::json::Value;
 
@@ -17,12 +19,9 @@ pub(in crate::translate) fn read_event(kind: &[u8], event: Value<'_>, answer: &m
             }
             _ => {}
         },
-        // A call without arguments streams none.
         b"content_block_stop" => {
-            if let Some(place) =
-                answer.find_call(index).filter(|place| answer.blocks[*place].text.is_empty())
-            {
-                answer.argue_nothing(place);
+            if let Some(place) = answer.find_call(index) {
+                answer.blocks[place].call.has_ended = true;
             }
         }
         b"message_delta" => read_ending(delta, event.get("usage"), answer),
@@ -33,6 +32,12 @@ pub(in crate::translate) fn read_event(kind: &[u8], event: Value<'_>, answer: &m
 pub(in crate::translate) fn read_reply(message: Value<'_>, answer: &mut Answer) {
     message.get("content").items().for_each(|block| read_block(None, block, answer));
     read_ending(message, message.get("usage"), answer);
+    // An unstreamed call that was cut off is still an object, with only the members that were whole.
+    let ends_in_call =
+        message.get("content").items().last().is_some_and(|block| block.get("type").is("tool_use"));
+    if let Some(last) = answer.blocks.last_mut().filter(|_| ends_in_call) {
+        last.call.is_cut = answer.stop != Stop::Done;
+    }
 }
 
 fn read_block(index: Option<u64>, block: Value<'_>, answer: &mut Answer) {

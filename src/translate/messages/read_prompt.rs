@@ -1,6 +1,9 @@
+//! Reads a Messages request into a prompt.
+
 use crate::translate::Inexpressible;
 use crate::translate::prompt::{
-    Arguments, Choice, Effort, Format, Item, Part, Parts, Prompt, Source, flat_name,
+    Arguments, Choice, Effort, Format, Item, Part, Parts, Prompt, Source, StopStrings, Strictness,
+    flat_name,
 };
 use crate::wire::json::Value;
 
@@ -30,17 +33,27 @@ pub(in crate::translate) fn read_prompt<'a>(
             }
             "top_p" => prompt.top_p = value.as_f64().filter(|number| number.is_finite()),
             "stop_sequences" => {
-                prompt.stop = ("stop_sequences", value.items().map(Value::escaped).collect())
+                prompt.stop = StopStrings {
+                    field: "stop_sequences",
+                    strings: value.items().map(Value::escaped).collect(),
+                }
             }
             "thinking" => read_thinking(value, prompt),
             "output_format" => {
-                prompt.format = Format::read("output_format", value.get("type"), value)?
+                prompt.format =
+                    Format::read("output_format", value.get("type"), value, Strictness::Implied)?
             }
             "output_config" => {
                 let format = value.get("format");
-                prompt.format = Format::read("output_config.format", format.get("type"), format)?
-                    .or(prompt.format.take());
-                prompt.effort = Effort::named(value.get("effort")).or(prompt.effort);
+                prompt.format = Format::read(
+                    "output_config.format",
+                    format.get("type"),
+                    format,
+                    Strictness::Implied,
+                )?
+                .or(prompt.format.take());
+                prompt.effort =
+                    Effort::nearest(value.get("effort"), &mut prompt.dropped).or(prompt.effort);
             }
             "mcp_servers" if value.is_filled() => {
                 return Err(Inexpressible::unmatched("mcp_servers"));
@@ -178,7 +191,9 @@ fn read_block<'a>(
 }
 
 fn note_extras(block: Value<'_>, prompt: &mut Prompt<'_>) {
-    for extra in ["cache_control", "citations"].into_iter().filter(|key| block.get(key).is_filled())
+    for extra in ["cache_control", "citations", "context"]
+        .into_iter()
+        .filter(|key| block.get(key).is_filled())
     {
         prompt.dropped.add(extra);
     }

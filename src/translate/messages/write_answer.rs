@@ -1,3 +1,5 @@
+//! Writes an answer as a Messages reply, whole or event by event.
+
 use std::fmt::Display;
 
 use crate::translate::answer::{Block, Ending, Kind, Scribe, Stop};

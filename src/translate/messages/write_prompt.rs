@@ -1,4 +1,8 @@
-use crate::translate::prompt::{Choice, Format, Item, Part, Prompt, Source, Tool};
+//! Writes a prompt as a Messages request.
+
+use crate::api::Api;
+use crate::translate::prompt::{Choice, Format, Item, Part, Prompt, Source, Strictness, Tool};
+use crate::translate::schema::fits_strict_mode;
 use crate::translate::text::{self, PARAGRAPH};
 use crate::translate::{Inexpressible, Target};
 
@@ -14,12 +18,13 @@ pub(in crate::translate) fn write_prompt(
     if target.quirks.cache_control && !prompt.tools.is_empty() {
         add!(out, r#""cache_control":{{"type":"ephemeral"}}"#);
     }
-    if !prompt.stop.1.is_empty() {
-        add!(out, r#""stop_sequences":["{}"]"#, prompt.stop.1.join(r#"",""#));
+    if !prompt.stop.strings.is_empty() {
+        add!(out, r#""stop_sequences":["{}"]"#, prompt.stop.strings.join(r#"",""#));
     }
 
     let mut config = String::from("{");
-    if let Some((_, Format::Schema { schema, .. })) = prompt.format {
+    if let Some(Format { schema: Some(schema), .. }) = prompt.format {
+        let schema = schema.value.json();
         add!(&mut config, r#""format":{{"type":"json_schema","schema":{schema}}}"#);
     }
     // Whether to think is left to the model: thinking that is asked for needs a signed history.
@@ -46,13 +51,7 @@ fn adapt(prompt: &mut Prompt<'_>) -> Result<(), Inexpressible> {
             "must end with a user's or a tool's turn in its API",
         ));
     }
-    if let Some((field, Format::AnyObject)) = prompt.format {
-        const INSTRUCTION: &str =
-            "Answer with one JSON object and nothing else: no prose and no code fence.";
-        let opening = prompt.split().0.count();
-        prompt.items.insert(opening, Item::System(INSTRUCTION.into()));
-        prompt.dropped.add(field);
-    }
+    adapt_format(prompt)?;
     if prompt.temperature > Some(1.0) {
         prompt.temperature = Some(1.0);
         prompt.dropped.add("temperature");
@@ -65,6 +64,38 @@ fn adapt(prompt: &mut Prompt<'_>) -> Result<(), Inexpressible> {
         prompt.tools.iter_mut().for_each(|tool| tool.is_strict = false);
         prompt.dropped.add("tools.strict");
     }
+    let mut keywords = prompt
+        .tools
+        .iter()
+        .flat_map(|tool| tool.parameters.members())
+        .map(|(key, _)| key.escaped());
+    match keywords.find(|key| ["anyOf", "oneOf", "allOf"].contains(key)) {
+        Some(key) => Err(Inexpressible::new(
+            &format!("tools.{key}"),
+            "cannot be at the top of a tool's schema in its API",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// This API has only a strict mode. What does not fit it is asked for in words.
+fn adapt_format(prompt: &mut Prompt<'_>) -> Result<(), Inexpressible> {
+    let Some(Format { field, schema }) = prompt.format else { return Ok(()) };
+    let instruction = match schema {
+        None => "Answer with one JSON object and nothing else: no prose and no code fence.".into(),
+        Some(schema) if fits_strict_mode(Api::Messages, schema.value) => return Ok(()),
+        Some(schema) if schema.strictness == Strictness::Demanded => {
+            return Err(Inexpressible::new(field, "has a strict schema that its API cannot enforce"));
+        }
+        Some(schema) => format!(
+            r"Answer with JSON and nothing else: no prose and no code fence. It must match this schema:\n{}",
+            text::escape(schema.value.json())
+        ).into(),
+    };
+    let opening = prompt.split().0.count();
+    prompt.items.insert(opening, Item::System(instruction));
+    prompt.format = None;
+    prompt.dropped.add(field);
     Ok(())
 }
 
@@ -73,7 +104,7 @@ fn write_tools(out: &mut String, prompt: &Prompt<'_>) {
         return;
     }
     add!(out, r#""tools":["#);
-    for Tool { name, description, schema, is_strict } in &prompt.tools {
+    for Tool { name, description, schema, is_strict, .. } in &prompt.tools {
         add!(out, r#"{{"name":"{name}""#);
         if !description.is_empty() {
             add!(out, r#""description":"{description}""#);

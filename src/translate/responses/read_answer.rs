@@ -1,3 +1,5 @@
+//! Reads a Responses reply, whole or event by event, into an answer.
+
 use crate::translate::answer::{Answer, Kind, Stop};
 use crate::translate::text::PARAGRAPH;
 use crate::wire::json::Value;
@@ -66,6 +68,9 @@ impl Items {
         self.has_any = true;
         match item.get("type").escaped() {
             "message" => {
+                if item.get("phase").is_filled() {
+                    answer.dropped.add("phase");
+                }
                 let was_streamed = std::mem::take(&mut self.has_text);
                 for part in item.get("content").items() {
                     if !was_streamed {

@@ -1,13 +1,16 @@
+//! Reads a Responses request into a prompt.
+
 use crate::api::is_translated_id;
 use crate::translate::Inexpressible;
 use crate::translate::prompt::{
-    Arguments, Choice, Effort, Format, Item, Part, Parts, Prompt, Source, flat_name,
+    Arguments, Choice, Effort, Format, Item, Part, Parts, Prompt, Source, Strictness, flat_name,
 };
 use crate::translate::text::Text;
 use crate::wire::json::Value;
 
 pub(in crate::translate) fn read_prompt<'a>(
     root: Value<'a>,
+    has_lost_tools: bool,
     prompt: &mut Prompt<'a>,
 ) -> Result<(), Inexpressible> {
     prompt.extend_with_text(read_content(root.get("instructions"))?, Item::System)?;
@@ -28,11 +31,13 @@ pub(in crate::translate) fn read_prompt<'a>(
             }
             "top_p" => prompt.top_p = value.as_f64().filter(|number| number.is_finite()),
             "reasoning" => {
-                (prompt.effort, prompt.shows_reasoning) = (Effort::named(value.get("effort")), true)
+                prompt.effort = Effort::nearest(value.get("effort"), &mut prompt.dropped);
+                prompt.shows_reasoning = true;
             }
             "text" => {
                 let format = value.get("format");
-                prompt.format = Format::read("text.format", format.get("type"), format)?;
+                prompt.format =
+                    Format::read("text.format", format.get("type"), format, Strictness::Loose)?;
                 if value.get("verbosity").is_set() {
                     prompt.dropped.add("text.verbosity");
                 }
@@ -48,9 +53,8 @@ pub(in crate::translate) fn read_prompt<'a>(
         }
     }
     // Codex offers a search beside its own tools, and does without. Offered alone, it is the request's point,
-    // unless the history shows an agent whose own tools have since been masked.
-    let has_called = prompt.items.iter().any(|item| matches!(item, Item::Call { .. }));
-    if prompt.tools.is_empty() && declared.is_filled() && !has_called {
+    // unless it is a mask that left it alone.
+    if prompt.tools.is_empty() && declared.is_filled() && !has_lost_tools {
         return Err(Inexpressible::unmatched(&format!(
             "tools.{}",
             declared.first().get("type").escaped()
@@ -61,10 +65,9 @@ pub(in crate::translate) fn read_prompt<'a>(
     match choice.get("type").escaped() {
         "" => prompt.choice = Choice::read_mode(choice)?,
         "function" | "custom" => prompt.choice = Some(Choice::Tool(name(choice))),
-        "allowed_tools" => prompt.allow_only(
-            &choice.get("tools").items().map(name).collect::<Vec<_>>(),
-            choice.get("mode"),
-        ),
+        "allowed_tools" => {
+            prompt.allow_only(&choice.get("tools").items().map(name).collect(), choice.get("mode"))
+        }
         _ => return Err(Inexpressible::unmatched("tool_choice")),
     }
     Ok(())
@@ -78,10 +81,13 @@ fn read_tool<'a>(
     match tool.get("type").escaped() {
         "function" => prompt.declare_function(namespace, tool, tool.get("parameters")),
         "custom" => prompt.declare_custom(namespace, tool),
-        "namespace" => tool
-            .get("tools")
-            .items()
-            .try_for_each(|inner| read_tool(inner, tool.get("name").escaped(), prompt))?,
+        "namespace" => {
+            if tool.get("description").is_filled() {
+                prompt.dropped.add("tools.namespace.description");
+            }
+            let name = tool.get("name").escaped();
+            tool.get("tools").items().try_for_each(|inner| read_tool(inner, name, prompt))?
+        }
         kind @ ("web_search" | "web_search_preview" | "tool_search") => {
             prompt.dropped.add(&format!("tools.{kind}"))
         }
@@ -94,6 +100,9 @@ fn read_item<'a>(item: Value<'a>, prompt: &mut Prompt<'a>) -> Result<(), Inexpre
     let id = || item.get("call_id").escaped().into();
     match item.get("type").escaped() {
         "" | "message" => {
+            if item.get("phase").is_filled() {
+                prompt.dropped.add("phase");
+            }
             let parts = read_content(item.get("content"))?;
             match item.get("role").contents() {
                 b"user" => prompt.items.extend(parts.into_iter().map(Item::User)),

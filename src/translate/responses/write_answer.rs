@@ -1,3 +1,5 @@
+//! Writes an answer as a Responses reply, whole or event by event.
+
 use std::fmt::Display;
 
 use crate::api::TRANSLATED;

@@ -1,3 +1,5 @@
+//! Writes a prompt as a Responses request.
+
 use crate::translate::Inexpressible;
 use crate::translate::prompt::{
     Choice, Format, Item, Part, Prompt, Source, Tool, failure_label, write_result_text,
@@ -8,8 +10,8 @@ pub(in crate::translate) fn write_prompt(
     out: &mut String,
     prompt: &mut Prompt<'_>,
 ) -> Result<(), Inexpressible> {
-    if !prompt.stop.1.is_empty() {
-        return Err(Inexpressible::unmatched(prompt.stop.0));
+    if !prompt.stop.strings.is_empty() {
+        return Err(Inexpressible::unmatched(prompt.stop.field));
     }
     if prompt.items.iter().any(|item| matches!(item, Item::Reasoning(_))) {
         prompt.dropped.add("reasoning");
@@ -19,19 +21,14 @@ pub(in crate::translate) fn write_prompt(
     // Unlike the other APIs, this one keeps a request unless it is told not to.
     add!(out, r#""store":false"#);
     if let Some(effort) = prompt.effort {
-        add!(out, r#""reasoning":{{"effort":"{}"}}"#, effort.as_str());
+        // Unasked, this API shows none of its reasoning.
+        let summary = if prompt.shows_reasoning { r#","summary":"auto""# } else { "" };
+        add!(out, r#""reasoning":{{"effort":"{}"{summary}}}"#, effort.as_str());
     }
-    match &prompt.format {
+    match prompt.format.map(|format| format.schema) {
         None => {}
-        Some((_, Format::AnyObject)) => {
-            add!(out, r#""text":{{"format":{{"type":"json_object"}}}}"#)
-        }
-        Some((_, Format::Schema { name, schema, is_strict })) => {
-            add!(
-                out,
-                r#""text":{{"format":{{"type":"json_schema","name":"{name}","schema":{schema},"strict":{is_strict}}}}}"#
-            );
-        }
+        Some(None) => add!(out, r#""text":{{"format":{{"type":"json_object"}}}}"#),
+        Some(Some(schema)) => add!(out, r#""text":{{"format":{{"type":"json_schema",{schema}}}}}"#),
     }
     Ok(())
 }
@@ -41,7 +38,7 @@ fn write_tools(out: &mut String, prompt: &Prompt<'_>) {
         return;
     }
     add!(out, r#""tools":["#);
-    for Tool { name, description, schema, is_strict } in &prompt.tools {
+    for Tool { name, description, schema, is_strict, .. } in &prompt.tools {
         add!(out, r#"{{"type":"function","name":"{name}""#);
         if !description.is_empty() {
             add!(out, r#""description":"{description}""#);
@@ -67,7 +64,7 @@ fn write_tools(out: &mut String, prompt: &Prompt<'_>) {
 fn write_input(out: &mut String, prompt: &Prompt<'_>) {
     let (system, mut items) = prompt.split();
     // The input cannot be empty, and in JSON mode it is the input that must ask for JSON.
-    if items.is_empty() || matches!(prompt.format, Some((_, Format::AnyObject))) {
+    if items.is_empty() || matches!(prompt.format, Some(Format { schema: None, .. })) {
         items = &prompt.items;
     } else if system.clone().next().is_some() {
         add!(out, r#""instructions":"#);

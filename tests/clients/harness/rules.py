@@ -5,8 +5,8 @@ official SDKs.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from itertools import zip_longest
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
@@ -27,6 +27,10 @@ class Rejected(Exception):  # noqa: N818
 
 def check_openai_chat(body: Json, _: Signed) -> None:
     _check_chat(body, call_id=r".{1,40}")
+    for tool in body.get("tools", []):
+        _check_openai_function(tool["function"])
+    _check_openai_strict(body.get("response_format", {}).get("json_schema", {}), "schema")
+    _require(not (body["model"] in ("o3", "o4-mini") and "stop" in body), "stop is unsupported")
     reasons = "reasoning_effort" in body
     _require(not (reasons and "max_tokens" in body), "max_tokens is unsupported with reasoning")
     _require(not (reasons and "temperature" in body), "temperature is unsupported with reasoning")
@@ -43,6 +47,8 @@ def check_deepseek(body: Json, _: Signed) -> None:
 def check_mistral(body: Json, _: Signed) -> None:
     _check_chat(body, call_id=r"[A-Za-z0-9]{9}")
     _require("max_completion_tokens" not in body, "max_completion_tokens is not permitted")
+    roles = [message["role"] for message in body["messages"]]
+    _require(("tool", "user") not in pairwise(roles), "unexpected role user after role tool")
 
 
 def _check_chat(body: Json, call_id: str, message_extras: Collection[str] = ()) -> None:
@@ -88,6 +94,8 @@ def check_responses(body: Json, signed: Signed) -> None:
     _require(not {"reasoning", "temperature"} <= body.keys(), "temperature is unsupported")
     for tool in body.get("tools", []):
         _known(tool, {"type", "name", "description", "parameters", "strict"})
+        _check_openai_function(tool)
+    _check_openai_strict(body.get("text", {}).get("format", {}), "schema")
     _check_tools(body, [tool["name"] for tool in body.get("tools", [])])
 
     items: list[Json] = [] if isinstance(body["input"], str) else body["input"]
@@ -123,6 +131,10 @@ def check_messages(body: Json, signed: Signed) -> None:
     for tool in body.get("tools", []):
         _known(tool, {"type", "name", "description", "input_schema", "strict", "cache_control"})
         _require(tool["input_schema"].get("type") == "object", "input_schema is not an object")
+        _require(not {"anyOf", "oneOf", "allOf"} & tool["input_schema"].keys(), "a union on top")
+        if tool.get("strict"):
+            _check_anthropic_strict(tool["input_schema"])
+    _check_anthropic_strict(body.get("output_config", {}).get("format", {}).get("schema", {}))
     _check_tools(body, [tool["name"] for tool in body.get("tools", [])])
 
     last_turn: list[Json] = []
@@ -171,6 +183,38 @@ def _check_blocks(content: str | list[Json], kinds: Collection[str], signed: Sig
                 genuine = signed.get(block.get("signature", "")) == block["thinking"]
                 _require(genuine, "invalid signature")
     return blocks
+
+
+def _check_openai_function(function: Json) -> None:
+    if "parameters" in function:
+        _require("properties" in function["parameters"], "object schema missing properties")
+        _check_openai_strict(function, "parameters")
+
+
+def _check_openai_strict(holder: Json, key: str) -> None:
+    for schema in _subschemas(holder[key]) if holder.get("strict") else []:
+        _check_closed(schema)
+        optional = schema.get("properties", {}).keys() - set(schema.get("required", []))
+        _require(not optional, "a strict schema has an optional property")
+
+
+def _check_anthropic_strict(root: Json) -> None:
+    bounds = {"minimum", "maximum", "multipleOf", "minLength", "maxLength", "maxItems"}
+    for schema in _subschemas(root):
+        _check_closed(schema)
+        _require(not bounds & schema.keys(), "a strict schema has a bound")
+
+
+def _check_closed(schema: Json) -> None:
+    if schema.get("type") == "object":
+        _require(schema.get("additionalProperties") is False, "a strict schema is open")
+
+
+def _subschemas(schema: Json) -> Iterator[Json]:
+    yield schema
+    named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    for inner in filter(None, [*named, *schema.get("anyOf", []), schema.get("items")]):
+        yield from _subschemas(inner)
 
 
 def _check_tools(body: Json, names: list[str]) -> None:
