@@ -157,6 +157,12 @@ impl Claim {
     }
 }
 
+/// Frees a key whose failure was kept for a caller who is about to hear of it.
+pub(super) async fn forget_failure(store: &Store, key: &Key) -> Result<(), StoreError> {
+    let failed = entry(key, State::Failed, KEPT, false).value;
+    store.swap(&key.place, Expect::Exactly(Some(failed)), None).await.map(drop)
+}
+
 pub(in crate::proxy) fn outcome_unknown(cause: &str) -> Refusal {
     let message = format!(
         "The outcome is unknown: {cause}, and the service may or may not have acted on it. It has not been sent again. Check with the service."

@@ -154,6 +154,13 @@ impl Flight {
         {
             tracing::warn!(%error, "the end of a call with an Idempotency-Key could not be stored");
         }
+        if is_awaited && fate == Fate::NotDone {
+            // Whoever has come back by now gets the error from the tape, so must not find it stored too.
+            self.leave();
+            if self.is_followed() {
+                let _ = claim::forget_failure(&self.gateway.store, &self.key).await;
+            }
+        }
         self.end(if is_whole { Stage::Ended } else { Stage::Broken }, Some(reply));
     }
 
@@ -198,6 +205,11 @@ impl Flight {
         // Out of the map first: whoever has seen the end and asks again must not join this flight.
         self.leave();
         tape.send_modify(|tape| (tape.stage, tape.reply) = (stage, reply));
+    }
+
+    /// Once the flight has left the map, every other handle on its tape is a caller's.
+    fn is_followed(&self) -> bool {
+        self.tape.sender_count() > 1 || self.tape.receiver_count() > 0
     }
 
     fn leave(&self) {
