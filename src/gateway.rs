@@ -26,7 +26,6 @@ pub struct Gateway {
     pub flights: Flights,
     /// Calls in flight watch this, and look again at whether they may go on when it is marked.
     pub phase: watch::Sender<Phase>,
-    folder: StateFolder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,16 +54,21 @@ pub struct Snapshot {
 
 impl Gateway {
     pub fn new(config: Config, on_damage: OnDamage) -> anyhow::Result<Arc<Self>> {
-        let folder = StateFolder::open(&config.server.state_dir)?;
         let metrics = Metrics::new()?;
         Ok(Arc::new(Self {
-            store: Store::open(&folder, config.store, on_damage)?,
+            store: match &config.redis {
+                Some(target) => Store::shared(target.clone(), config.store),
+                None => Store::embedded(
+                    &StateFolder::open(&config.server.state_dir)?,
+                    config.store,
+                    on_damage,
+                )?,
+            },
             buffers: Buffers::new(config.limits.buffered_total),
-            snapshot: ArcSwap::from_pointee(Snapshot::new(config, None, &folder, &metrics)?),
+            snapshot: ArcSwap::from_pointee(Snapshot::new(config, None, &metrics)?),
             phase: watch::Sender::new(Phase::Serving),
             flights: Flights::default(),
             metrics,
-            folder,
         }))
     }
 
@@ -112,7 +116,7 @@ impl Gateway {
     /// Puts `config` in force for new requests. On an error nothing changes.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
         let old = self.snapshot();
-        let new = Snapshot::new(config, Some(&old), &self.folder, &self.metrics)?;
+        let new = Snapshot::new(config, Some(&old), &self.metrics)?;
         for route in old.config.routes.iter() {
             if !new.config.routes.iter().any(|kept| kept.pattern == route.pattern) {
                 self.metrics.forget_route(route.pattern.as_str());
@@ -132,13 +136,10 @@ impl Gateway {
 }
 
 impl Snapshot {
-    fn new(
-        config: Config,
-        earlier: Option<&Self>,
-        folder: &StateFolder,
-        metrics: &Metrics,
-    ) -> anyhow::Result<Self> {
-        let keyring = keyring(&config, || Ok(folder.clone()))?;
+    fn new(config: Config, earlier: Option<&Self>, metrics: &Metrics) -> anyhow::Result<Self> {
+        // With Redis and configured secrets, the folder is never touched.
+        let folder = || StateFolder::open(&config.server.state_dir);
+        let keyring = keyring(&config, folder)?;
         let upstreams = config.destinations().enumerate().map(|(index, settings)| {
             let earlier = earlier.and_then(|snapshot| snapshot.upstream(&settings.name));
             Upstream::new(settings, &config.routes.models_named_at(index), earlier, metrics)
@@ -153,7 +154,7 @@ impl Snapshot {
         Ok(Self {
             webhooks: config.webhooks.iter().map(webhook).collect(),
             keyring,
-            admin_token: config.admin_token.clone().map_or_else(|| folder.admin_token(), Ok)?,
+            admin_token: config.admin_token.clone().map_or_else(|| folder()?.admin_token(), Ok)?,
             upstreams: upstreams.collect(),
             routes: config
                 .routes

@@ -12,6 +12,7 @@ mod budget;
 mod buffers;
 mod cli;
 mod clock;
+mod cluster;
 mod config;
 mod envelope;
 mod escalation;

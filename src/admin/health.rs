@@ -38,6 +38,7 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
     readings.config_info.with_label_values(&[snapshot.config.fingerprint.to_string()]).set(1);
     readings.buffered_bytes.set(gateway.buffers.held() as i64);
     readings.workflows.set(gateway.store.workflows() as i64);
+    readings.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);
     readings.store_up.set(gateway.store.is_available().into());
     gateway.metrics.render()
 }

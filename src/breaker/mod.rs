@@ -110,6 +110,15 @@ impl Breaker {
         }
     }
 
+    /// Takes in that another node's breaker opened or closed at `at`. Older news than its own is ignored.
+    pub fn hear(&mut self, is_open: bool, at: Instant) {
+        match self.state {
+            State::Open { since } if since > at => {}
+            State::Closed if !is_open => {}
+            _ => self.enter(if is_open { State::Open { since: at } } else { State::Closed }),
+        }
+    }
+
     /// Counts a failure, and says whether it is one too many.
     fn trips(&mut self, policy: &Policy, now: Instant) -> bool {
         while self.run.front().is_some_and(|at| now.duration_since(*at) > policy.window) {

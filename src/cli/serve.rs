@@ -9,11 +9,11 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use crate::clock;
 use crate::config::{Address, Config};
 use crate::server::{self, Server, reload};
 use crate::store::OnDamage;
 use crate::telemetry::log;
+use crate::{clock, cluster};
 
 #[derive(Default, clap::Args)]
 pub struct Args {
@@ -46,6 +46,11 @@ async fn serve(config: Config, path: &Path, on_damage: OnDamage) -> anyhow::Resu
     }
     let hash = config.fingerprint.to_string();
     let server = Server::start(config, on_damage)?;
+    if server.gateway.store.peers().is_some() {
+        // Once before the ports are announced, so that `/readyz` and the breakers start out right.
+        cluster::exchange(&server.gateway).await;
+        tokio::spawn(cluster::keep_in_step(Arc::downgrade(&server.gateway)));
+    }
     tokio::spawn(reload::watch(Arc::clone(&server.gateway), path.to_owned(), hangups));
     super::print(banner(&server))?;
     let (listen, admin_listen) = (server.address(), server.admin_address());

@@ -228,6 +228,10 @@ pub(super) struct TargetTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct StoreTable {
+    pub redis_url_env: Option<Spanned<String>>,
+    pub redis_url_file: Option<Spanned<PathBuf>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
+    pub lease: Option<Wait>,
     pub on_outage: OnOutage,
     pub retention: Option<Span>,
     pub max_workflows: Option<NonZeroUsize>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use toml::Spanned;
 
 use super::error::{Problem, is_plain_word};
-use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, TargetTable};
+use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, StoreTable, TargetTable};
 use super::service::Service;
 use super::sources::{Lookup, Sources};
 use super::{
@@ -124,12 +124,8 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         upstreams,
         routes,
         prices: Prices::new(&file.prices),
-        store: store::Policy {
-            retention: file.store.retention.map_or(Duration::from_hours(7 * 24), |span| span.0),
-            max_workflows: file.store.max_workflows.map_or(1_000_000, Into::into),
-            decision_log: file.store.decision_log.map_or(1 << 30, |size| size.0),
-            replies: file.store.replies.map_or(1 << 30, |size| size.0),
-        },
+        store: store_policy(&file.store),
+        redis: redis(&file, sources)?,
         on_outage: file.store.on_outage,
         secrets: Secrets::default(),
         warnings,
@@ -150,6 +146,38 @@ fn server(table: &ServerTable, sources: &Sources) -> Server {
         drain: table.drain.map_or(Duration::from_secs(30), |span| span.0),
         drain_notice: table.drain_notice.map_or(Duration::from_millis(500), |span| span.0),
     }
+}
+
+fn store_policy(table: &StoreTable) -> store::Policy {
+    let usual = store::Policy::default();
+    store::Policy {
+        retention: table.retention.map_or(usual.retention, |span| span.0),
+        lease: table.lease.map_or(usual.lease, |wait| wait.0.max(SHORTEST_LEASE)),
+        max_workflows: table.max_workflows.map_or(usual.max_workflows, Into::into),
+        decision_log: table.decision_log.map_or(usual.decision_log, |size| size.0),
+        replies: table.replies.map_or(usual.replies, |size| size.0),
+    }
+}
+
+/// An unset variable is an error here: a node that quietly counted alone would multiply every ceiling.
+fn redis(file: &File, sources: &mut Sources) -> Result<Option<store::redis::Target>, Problem> {
+    let StoreTable { redis_url_env, redis_url_file, ca_file, .. } = &file.store;
+    let span =
+        redis_url_env.as_ref().map(Spanned::span).or(redis_url_file.as_ref().map(Spanned::span));
+    let wrong = |cause: &str| Problem::within(span.clone().unwrap_or_default(), cause);
+    let url = match sources.secret("redis_url", redis_url_env.as_ref(), redis_url_file.as_ref())? {
+        Lookup::NotConfigured => return Ok(None),
+        Lookup::Unset(why) => return Err(wrong(&format!("the store has no URL: {why}"))),
+        Lookup::Found(url) => url,
+    };
+    if file.envelope.keys.is_empty() {
+        return Err(wrong(
+            "nodes that share a store need the same keys; add an [[envelope.keys]] table",
+        ));
+    }
+    ca_file.as_ref().map(|path| tls::authorities(path, sources)).transpose()?;
+    let authorities = ca_file.as_ref().map(|path| sources.file("ca_file", path)).transpose()?;
+    store::redis::Target::parse(url.expose(), authorities).map(Some).map_err(wrong)
 }
 
 fn route(
@@ -251,3 +279,6 @@ pub fn doubts(config: &Config) -> Vec<String> {
     }
     warnings
 }
+
+/// A node shows that it is alive ten times a second.
+const SHORTEST_LEASE: Duration = Duration::from_millis(500);

@@ -59,6 +59,8 @@ pub struct Config {
     pub due: crate::escalation::Due,
     pub prices: Prices,
     pub store: store::Policy,
+    /// `None` for the embedded store.
+    pub redis: Option<store::redis::Target>,
     pub on_outage: OnOutage,
     pub secrets: Secrets,
     /// Things that work, but probably not as meant.
@@ -137,6 +139,7 @@ impl Config {
             ("server.state_dir", keep(&mut new.state_dir, &old.state_dir)),
             ("server.workers", keep(&mut new.workers, &old.workers)),
             ("server.tls", switches_tls),
+            ("store.redis_url_env", keep(&mut self.redis, &running.redis)),
         ];
         changes.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect()
     }

@@ -15,11 +15,11 @@ use super::targets::{self, Asked, Candidate, Needs, Setback};
 use crate::api::estimate::Estimate;
 use crate::api::{Api, Operation};
 use crate::budget::Ask;
-use crate::clock;
 use crate::gateway::Snapshot;
 use crate::refusal::{Reason, Refusal};
 use crate::route::{Plan, Standing, Step};
 use crate::telemetry::{CallOutcome, Decision, Details};
+use crate::{clock, cluster};
 
 pub(super) struct Dispatch<'a> {
     call: &'a mut Call,
@@ -121,7 +121,8 @@ impl<'a> Dispatch<'a> {
         else {
             return Ok(None);
         };
-        let Some(permit) = upstream.circuits.find(model).admit(settings.breaker, now) else {
+        let (store, circuit) = (&self.call.trail.gateway.store, upstream.circuits.find(model));
+        let Some(permit) = cluster::admit(store, circuit, settings.breaker, now).await else {
             return Ok(None);
         };
 

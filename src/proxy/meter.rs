@@ -11,7 +11,7 @@ use crate::config::OnOutage;
 use crate::escalation::{Desk, Matter, Priority, State};
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
-use crate::store::{Reservation, StoreError};
+use crate::store::{Reservation, StoreError, Tab};
 use crate::telemetry::{Decision, Details};
 
 /// If it is dropped before [`Meter::end`], the call was abandoned and keeps its iteration.
@@ -19,6 +19,7 @@ pub(super) struct Meter {
     gateway: Arc<Gateway>,
     /// Empty if the call is not metered.
     chain: Chain,
+    tab: Tab,
     iteration: Iteration,
     /// The call's first grant.
     admission: Option<Grant>,
@@ -71,6 +72,7 @@ impl Meter {
         Self {
             gateway: Arc::clone(&trail.gateway),
             chain: trail.chain(),
+            tab: Tab::default(),
             iteration: if takes_iteration { Iteration::Due } else { Iteration::Free },
             admission: None,
             held_for: None,
@@ -113,7 +115,7 @@ impl Meter {
         let asking = trail.claims.as_ref().filter(|claims| claims.asks);
         let decided = asking.map(|claims| self.gateway.store.announcement(claims.own.id.clone()));
         let asked_at = clock::wall();
-        let reservation = self.gateway.store.reserve(&self.chain, &ask).await;
+        let reservation = self.gateway.store.reserve(&mut self.tab, &self.chain, &ask).await;
         if !matches!(reservation, Ok(Reservation::Denied(_))) {
             self.held_for = None;
         }
@@ -125,7 +127,7 @@ impl Meter {
                 if !std::mem::replace(&mut self.has_waited, true) {
                     trail.record(Decision::Held, "budget_held", Details::default());
                 }
-                Ok(Reserved::Busy(Box::pin(released)))
+                Ok(Reserved::Busy(released))
             }
             Ok(Reservation::Denied(denial)) => {
                 let recheck = Box::pin(self.escalate(denial, asked_at, trail)).await?;
@@ -163,7 +165,7 @@ impl Meter {
             self.iteration = Iteration::Settled;
         }
         if !self.chain.is_empty() && settlement != (Settlement { model, ..Settlement::default() }) {
-            self.gateway.store.settle(&self.chain, &settlement);
+            self.gateway.store.settle(&mut self.tab, &self.chain, &settlement);
         }
     }
 

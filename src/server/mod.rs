@@ -70,7 +70,7 @@ impl Server {
             tokio::join!(self.agents.close(), self.admin.close(), self.gateway.flights.landed())
         };
         clock::before(clock::now() + LAST_WORDS, closed).await;
-        let _ = tokio::task::spawn_blocking(move || self.gateway.store.flush()).await;
+        self.gateway.store.flush().await;
     }
 }
 

@@ -1,50 +1,59 @@
 //! The state that calls share, behind one interface.
 //!
 //! Each operation is atomic over a whole chain of accounts. Those that a call waits for are async,
-//! so that a store can be remote. Settling is not, because it must be possible from a `Drop`.
+//! since a store can be remote. Settling is not, because it must be possible from a `Drop`.
 
 mod embedded;
 pub mod folder;
+mod news;
+pub mod redis;
 pub mod shelf;
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
 use tokio::sync::broadcast;
-use tokio::sync::futures::OwnedNotified;
 
+use self::embedded::Embedded;
 pub use self::embedded::OnDamage;
-use self::embedded::{DecisionLog, Ledger, Rack};
 use self::folder::StateFolder;
+pub use self::news::News;
+use self::news::Notice;
+use self::redis::{Lease, Redis};
 pub use self::shelf::{Entry, Expect, Place, Section};
 use crate::budget::{Account, AccountId, Ask, Denial, Grant, Link, Raise, Settlement};
 use crate::clock;
 
 pub struct Store {
-    ledger: Arc<Ledger>,
-    decisions: Arc<DecisionLog>,
-    /// Indexed by [`Section`].
-    racks: Arc<[Rack]>,
+    backend: Backend,
     notices: broadcast::Sender<Notice>,
     node: u64,
 }
 
-pub struct News(broadcast::Receiver<Notice>);
+enum Backend {
+    Embedded(Embedded),
+    Redis(Arc<Redis>),
+}
 
-/// News of a workflow, for the calls in flight.
-#[derive(Clone, Debug)]
-enum Notice {
-    Killed(AccountId),
-    /// A person has granted something, or decided a ticket.
-    Changed(AccountId),
+/// Calls the method of the same name in whichever store there is.
+macro_rules! either {
+    ($store:expr, $backend:ident => $call:expr) => {
+        match &$store.backend {
+            Backend::Embedded($backend) => $call,
+            Backend::Redis($backend) => $call,
+        }
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// How long an account outlives the latest `exp` seen for it.
     pub retention: Duration,
+    /// How long a node may be silent before what it holds is charged.
+    pub lease: Duration,
     pub max_workflows: usize,
     /// The most bytes of decision records that are kept.
     pub decision_log: usize,
@@ -60,10 +69,14 @@ pub struct Listing {
     pub limit: usize,
 }
 
+/// What a store remembers of one call, from one of its operations to the next.
+#[derive(Default)]
+pub struct Tab(Option<Box<Lease>>);
+
 pub enum Reservation {
     Granted(Grant),
-    /// Resolves when something is released. Ask again then.
-    Busy(OwnedNotified),
+    /// Resolves when it is worth asking again.
+    Busy(Pin<Box<dyn Future<Output = ()> + Send>>),
     Denied(Denial),
 }
 
@@ -83,107 +96,81 @@ pub enum StoreError {
 const MAX_DESCENDANTS: u32 = 10_000;
 
 impl Store {
-    pub fn open(folder: &StateFolder, policy: Policy, on_damage: OnDamage) -> anyhow::Result<Self> {
-        let rack = |section: Section| Rack::open(section, folder.subfolder(section.name())?);
-        let store = Self {
-            ledger: Ledger::open(folder, policy, on_damage)?,
-            decisions: DecisionLog::open(folder.subfolder("decisions")?, policy.decision_log)?,
-            racks: Section::ALL.into_iter().map(rack).collect::<Result<_, _>>()?,
-            notices: broadcast::Sender::new(256),
-            node: fastrand::u64(..),
-        };
-        store.set_policy(policy);
-        Ok(store)
+    pub fn embedded(
+        folder: &StateFolder,
+        policy: Policy,
+        on_damage: OnDamage,
+    ) -> anyhow::Result<Self> {
+        let backend = Backend::Embedded(Embedded::open(folder, policy, on_damage)?);
+        Ok(Self { backend, notices: broadcast::Sender::new(MAX_NOTICES), node: fastrand::u64(..) })
+    }
+
+    /// It connects in the background, and again whenever it has to.
+    pub fn shared(target: redis::Target, policy: Policy) -> Self {
+        let (notices, node) = (broadcast::Sender::new(MAX_NOTICES), fastrand::u64(..));
+        Self {
+            backend: Backend::Redis(Redis::start(target, policy, node, notices.clone())),
+            notices,
+            node,
+        }
     }
 
     /// Holds what `ask` needs in every account of `chain`, or in none. A granted reservation has
     /// been recorded, and survives the death of this process.
-    pub async fn reserve(&self, chain: &[Link], ask: &Ask) -> Result<Reservation, StoreError> {
-        self.ledger.reserve(chain, ask, clock::wall())
+    pub async fn reserve(
+        &self,
+        tab: &mut Tab,
+        chain: &[Link],
+        ask: &Ask,
+    ) -> Result<Reservation, StoreError> {
+        match &self.backend {
+            Backend::Embedded(store) => store.ledger.reserve(chain, ask, clock::wall()),
+            // Boxed, so that no call to the embedded store is sized for it.
+            Backend::Redis(store) => {
+                Box::pin(tab.lease(store, chain).reserve(ask, clock::wall())).await
+            }
+        }
     }
 
-    pub fn settle(&self, chain: &[Link], settlement: &Settlement<'_>) {
-        self.ledger.settle(chain, settlement, clock::wall());
+    /// It never waits, and the next operation from this node sees its effect.
+    pub fn settle(&self, tab: &mut Tab, chain: &[Link], settlement: &Settlement<'_>) {
+        match &self.backend {
+            Backend::Embedded(store) => store.ledger.settle(chain, settlement, clock::wall()),
+            Backend::Redis(store) => tab.lease(store, chain).settle(settlement, clock::wall()),
+        }
     }
 
     /// Makes a workflow known before it has spent anything, so that it can be shown and killed.
     pub async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
-        self.ledger.enrol(chain)
+        either!(self, store => store.enrol(chain).await)
     }
 
     /// The accounts from the root of a workflow's tree down to its own. `None` if it has none.
     pub async fn lineage(&self, id: &AccountId) -> Result<Vec<Option<Account>>, StoreError> {
-        Ok(id.lineage().map(|id| self.ledger.account(&id)).collect())
+        either!(self, store => store.lineage(id).await)
     }
 
     pub async fn list(&self, listing: Listing) -> Result<Vec<AccountId>, StoreError> {
-        let ledger = Arc::clone(&self.ledger);
-        blocking(move || Ok(ledger.list(&listing))).await
+        either!(self, store => store.list(listing).await)
     }
 
     /// Says whether there is such a workflow.
     pub async fn raise(&self, id: &AccountId, by: Raise) -> Result<bool, StoreError> {
-        Ok(self.ledger.amend(id, |account| account.raise(by)))
+        either!(self, store => store.raise(id, by).await)
     }
 
     /// Says whether there is such a workflow. A child that has yet to call needs only a parent.
     pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
-        self.ledger.adopt(id)?;
-        let exists = self.ledger.amend(id, |account| account.killed = true);
+        self.adopt(id).await?;
+        let exists = either!(self, store => store.kill(id).await)?;
         if exists {
-            let _ = self.notices.send(Notice::Killed(id.clone()));
+            self.tell(Notice::Killed(id.clone()));
         }
         Ok(exists)
     }
 
-    /// Starts to gather news, for [`Self::killing`] to go through.
-    pub fn listen(&self) -> News {
-        News(self.notices.subscribe())
-    }
-
-    /// Resolves when this workflow or an ancestor is killed.
-    pub async fn killing(&self, News(mut notices): News, id: &AccountId) {
-        loop {
-            let is_killed = match notices.recv().await {
-                Ok(Notice::Killed(killed)) => id.is_within(&killed),
-                Ok(Notice::Changed(_)) => false,
-                // Some were missed.
-                Err(_) => {
-                    Box::pin(self.lineage(id)).await.iter().flatten().flatten().any(|it| it.killed)
-                }
-            };
-            if is_killed {
-                return;
-            }
-        }
-    }
-
-    /// Wakes the calls of this workflow and its descendants that wait for a person.
-    pub fn announce(&self, id: &AccountId) {
-        let _ = self.notices.send(Notice::Changed(id.clone()));
-    }
-
-    /// Resolves at the next such announcement, from the time of this call on. It may resolve without one.
-    pub fn announcement(&self, id: AccountId) -> impl Future<Output = ()> + use<> {
-        let mut notices = self.notices.subscribe();
-        async move {
-            while notices
-                .recv()
-                .await
-                .is_ok_and(|it| !matches!(it, Notice::Changed(changed) if id.is_within(&changed)))
-            {
-            }
-        }
-    }
-
     pub async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
-        let (racks, owned) = (Arc::clone(&self.racks), place.clone());
-        let read = move || racks[owned.section as usize].get(owned.key(), clock::wall());
-        if place.section == Section::Replies {
-            blocking(read).await
-        } else {
-            read().map_err(|_| StoreError::Unavailable)
-        }
+        either!(self, store => store.get(place).await)
     }
 
     /// Puts `new` in the place, or empties it, if it holds what is expected. Says whether it did.
@@ -193,24 +180,16 @@ impl Store {
         expect: Expect,
         new: Option<Entry>,
     ) -> Result<bool, StoreError> {
-        let (racks, place) = (Arc::clone(&self.racks), place.clone());
-        blocking(move || {
-            Ok(racks[place.section as usize].swap(place.key(), &expect, new, clock::wall()))
-        })
-        .await?
+        either!(self, store => store.swap(place, expect, new).await)
     }
 
     pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
-        Ok(self.racks[Section::Tickets as usize].all(clock::wall()))
+        either!(self, store => store.tickets().await)
     }
 
     /// Frees what has expired.
     pub async fn sweep(&self) {
-        let racks = Arc::clone(&self.racks);
-        let _ = tokio::task::spawn_blocking(move || {
-            racks.iter().for_each(|rack| rack.sweep(clock::wall()))
-        })
-        .await;
+        either!(self, store => store.sweep().await)
     }
 
     /// Tells this process from every other that uses or has used the store.
@@ -220,49 +199,85 @@ impl Store {
 
     /// Whether work that `node` took on can still be going on.
     pub async fn is_alive(&self, node: u64) -> Result<bool, StoreError> {
-        Ok(node == self.node)
+        match self.peers() {
+            Some(store) => store.is_alive(node).await,
+            None => Ok(node == self.node),
+        }
+    }
+
+    /// The way to the other nodes, if there can be any.
+    pub fn peers(&self) -> Option<&Arc<Redis>> {
+        match &self.backend {
+            Backend::Embedded(_) => None,
+            Backend::Redis(store) => Some(store),
+        }
     }
 
     /// Keeps one line of JSON among a workflow's latest. It never waits.
     pub fn record(&self, id: &AccountId, line: &[u8]) {
-        self.decisions.append(id, line, clock::wall());
+        either!(self, store => store.record(id, line))
     }
 
     /// Waits until a workflow's records so far would survive the death of this process.
     pub async fn save_decisions(&self, id: &AccountId) -> Result<(), StoreError> {
-        let (decisions, id) = (Arc::clone(&self.decisions), id.clone());
-        blocking(move || decisions.flush_for(&id)).await
+        either!(self, store => store.save_decisions(id).await)
     }
 
     /// A workflow's latest records, oldest first. Each has a `seq` above that of the one before.
     pub async fn decisions(&self, id: &AccountId) -> Result<Vec<Value>, StoreError> {
-        let (decisions, id) = (Arc::clone(&self.decisions), id.clone());
-        blocking(move || decisions.read(&id)).await
+        either!(self, store => store.decisions(id).await)
     }
 
     pub fn set_policy(&self, policy: Policy) {
-        self.ledger.set_policy(policy);
-        self.decisions.set_capacity(policy.decision_log);
-        self.racks[Section::Replies as usize].set_max_bytes(policy.replies);
+        either!(self, store => store.set_policy(policy))
     }
 
     pub fn is_available(&self) -> bool {
-        self.ledger.is_available()
+        either!(self, store => store.is_available())
     }
 
     pub fn workflows(&self) -> usize {
-        self.ledger.len()
+        either!(self, store => store.workflows())
     }
 
-    /// Puts everything on disk. It blocks, and is for shutdown.
-    pub fn flush(&self) {
-        self.ledger.sync();
-        self.decisions.flush();
+    /// Stores whatever is still only in memory, before the process ends.
+    pub async fn flush(&self) {
+        either!(self, store => store.flush().await)
+    }
+
+    /// Opens an account for a child that has none, on its parent's terms, if the parent has one.
+    async fn adopt(&self, id: &AccountId) -> Result<(), StoreError> {
+        let known = |(id, account): (AccountId, Option<Account>)| {
+            account.map(|it| Link { id, limits: it.limits, expires: it.expires })
+        };
+        let mut chain: Vec<_> =
+            id.lineage().zip(self.lineage(id).await?).map_while(known).collect();
+        let lacks_only_its_own = chain.len() + 1 == id.lineage().count();
+        let Some(parent) = chain.last().filter(|_| lacks_only_its_own) else { return Ok(()) };
+        chain.push(Link { id: id.clone(), ..*parent });
+        // On a full disk the account stands in memory. Any other outage shows in what follows.
+        self.enrol(&chain)
+            .await
+            .or_else(|error| if error == StoreError::Unavailable { Ok(()) } else { Err(error) })
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
-) -> Result<T, StoreError> {
-    tokio::task::spawn_blocking(work).await.ok().and_then(Result::ok).ok_or(StoreError::Unavailable)
+impl Tab {
+    fn lease(&mut self, store: &Arc<Redis>, chain: &[Link]) -> &mut Lease {
+        self.0.get_or_insert_with(|| Box::new(Lease::new(store, chain)))
+    }
 }
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            retention: Duration::from_hours(7 * 24),
+            lease: Duration::from_secs(30),
+            max_workflows: 1_000_000,
+            decision_log: 1 << 30,
+            replies: 1 << 30,
+        }
+    }
+}
+
+const MAX_NOTICES: usize = 256;

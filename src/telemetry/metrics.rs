@@ -45,6 +45,7 @@ pub struct Readings {
     pub buffered_bytes: IntGauge,
     pub workflows: IntGauge,
     pub store_up: IntGauge,
+    pub unsettled: IntGauge,
 }
 
 impl Metrics {
@@ -129,6 +130,8 @@ impl Metrics {
                 config_info: add.gauges("config_info", "The config in force.", &["hash"])?,
                 buffered_bytes: add.gauge("buffered_bytes", "Request and reply bytes held.")?,
                 workflows: add.gauge("workflows", "Accounts in the store.")?,
+                unsettled: add
+                    .gauge("unsettled_calls", "Settlements that Redis has not confirmed.")?,
                 store_up: add.gauge("store_up", "1 while the store can record spending.")?,
             }),
             registry,

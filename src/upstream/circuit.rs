@@ -73,7 +73,7 @@ impl Circuits {
 }
 
 pub struct Circuit {
-    upstream: String,
+    pub upstream: String,
     pub model: String,
     health: Mutex<Health>,
 }
@@ -83,6 +83,12 @@ struct Health {
     breaker: Breaker,
     /// The end of a pause that the provider asked for.
     paused_until: Option<Instant>,
+    /// Whether it has opened or closed since the other nodes were last told.
+    untold: Option<bool>,
+    /// Until when another node is taken to be probing.
+    yields_until: Option<Instant>,
+    /// Whether this node has the cluster's right to probe.
+    has_right: bool,
 }
 
 impl Circuit {
@@ -103,21 +109,48 @@ impl Circuit {
         match (health.breaker.state(policy, now), health.paused_until) {
             (State::Open { since }, _) => Standing::Open { until: since + policy.cooldown },
             (State::HalfOpen { probing: true }, _) => Standing::Open { until: now },
+            (State::HalfOpen { .. }, _) if health.yields_until > Some(now) => {
+                Standing::Open { until: now }
+            }
             (_, Some(until)) if now < until => Standing::Paused { until },
             _ => Standing::Ready,
         }
     }
 
     pub fn admit(self: Arc<Self>, policy: Policy, now: Instant) -> Option<Permit> {
-        let ticket = self.change(&policy, now, |breaker| breaker.admit(&policy, now))?;
-        Some(Permit { circuit: self, ticket: Some(ticket), policy })
+        let (ticket, is_probe) = self.change(&policy, now, |breaker| {
+            Some((breaker.admit(&policy, now)?, breaker.state(&policy, now) != State::Closed))
+        })?;
+        Some(Permit { circuit: self, ticket: Some(ticket), policy, is_probe })
+    }
+
+    pub fn hear(&self, is_open: bool, at: Instant) {
+        self.health.lock().breaker.hear(is_open, at);
+    }
+
+    /// Whether it has opened or closed, if it has since this was last asked.
+    pub fn take_untold(&self) -> Option<bool> {
+        self.health.lock().untold.take()
+    }
+
+    pub fn yield_until(&self, until: Instant) {
+        self.health.lock().yields_until = Some(until);
+    }
+
+    /// Notes whether this node has the right to probe, and says whether it had.
+    pub fn set_right(&self, has_right: bool) -> bool {
+        std::mem::replace(&mut self.health.lock().has_right, has_right)
     }
 
     fn change<T>(&self, policy: &Policy, now: Instant, apply: impl FnOnce(&mut Breaker) -> T) -> T {
         let mut health = self.health.lock();
         let before = health.breaker.state(policy, now).as_str();
         let result = apply(&mut health.breaker);
-        let state = health.breaker.state(policy, now).as_str();
+        let after = health.breaker.state(policy, now);
+        let state = after.as_str();
+        if state != before && !matches!(after, State::HalfOpen { .. }) {
+            health.untold = Some(after != State::Closed);
+        }
         drop(health);
         if state != before {
             tracing::warn!(
@@ -136,6 +169,7 @@ pub struct Permit {
     circuit: Arc<Circuit>,
     ticket: Option<Ticket>,
     policy: Policy,
+    pub is_probe: bool,
 }
 
 impl Permit {

@@ -23,6 +23,8 @@ struct Levels {
     requests: Bucket,
     tokens: Bucket,
     retries: Bucket,
+    /// The requests and tokens that the other nodes have not yet been told of.
+    untold: (f64, f64),
 }
 
 impl Load {
@@ -47,6 +49,18 @@ impl Load {
 
     pub fn in_flight(&self) -> u32 {
         self.levels.lock().in_flight
+    }
+
+    pub fn take_untold(&self) -> (f64, f64) {
+        std::mem::take(&mut self.levels.lock().untold)
+    }
+
+    /// Takes in what another node has drawn.
+    pub fn hear(&self, capacity: Capacity, requests: f64, tokens: f64, now: Instant) {
+        let mut levels = self.levels.lock();
+        let untold = levels.untold;
+        levels.draw(capacity, requests, tokens, now);
+        levels.untold = untold;
     }
 
     pub fn may_retry(&self, now: Instant) -> bool {
@@ -76,9 +90,11 @@ impl Levels {
     fn draw(&mut self, capacity: Capacity, requests: f64, tokens: f64, now: Instant) {
         if let Some(rpm) = capacity.rpm {
             self.requests.draw(requests, Rate::per_minute(rpm.get()), now);
+            self.untold.0 += requests;
         }
         if let Some(tpm) = capacity.tpm {
             self.tokens.draw(tokens, Rate::per_minute(tpm.get()), now);
+            self.untold.1 += tokens;
         }
     }
 }

@@ -11,7 +11,7 @@ mod pool;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use self::circuit::{Circuits, Permit};
+pub use self::circuit::{Circuit, Circuits, Permit};
 pub use self::connect::ConnectError;
 pub use self::load::{Load, Slot};
 pub use self::pool::{Payload, Pool, Reply, SendError};

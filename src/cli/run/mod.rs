@@ -123,6 +123,7 @@ fn private(mut config: Config, folder: &Path) -> anyhow::Result<Config> {
     config.server.listen = any_port;
     config.server.admin_listen = any_port;
     config.server.state_dir = folder.join("state");
+    config.redis = None;
     config.tls = None;
     config.keys = vec![Key::hs256("run", generate_secret().as_bytes())?];
     // A generated token would lie in the state folder, and let the command grant itself more.

@@ -11,7 +11,6 @@ use crate::api::{Api, ProviderError};
 use crate::breaker::Outcome;
 use crate::budget::Latitude;
 use crate::buffers::{Overflow, Purpose};
-use crate::clock;
 use crate::config::ServiceKind;
 use crate::proxy::admit::TIMEOUT;
 use crate::proxy::failure::Failure;
@@ -26,6 +25,7 @@ use crate::route::{Plan, Step};
 use crate::telemetry::{CallOutcome, Decision, Details};
 use crate::upstream::{ConnectError, Payload, Reply, SendError, Upstream};
 use crate::wire::sse::{self, Event, Framer};
+use crate::{clock, cluster};
 
 pub(super) struct Exchange {
     trail: Trail,
@@ -82,7 +82,9 @@ impl Exchange {
                 }
                 _ => break,
             };
-            let Some(mut permit) = upstream.circuits.find("*").admit(settings.breaker, now) else {
+            let (store, circuit) = (&self.trail.gateway.store, upstream.circuits.find("*"));
+            let Some(mut permit) = cluster::admit(store, circuit, settings.breaker, now).await
+            else {
                 continue;
             };
             let _slot = upstream.load.occupy(settings.capacity, 0, now);

@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::budget::{Account, AccountId};
 
-pub(super) struct Journal {
+pub(in crate::store) struct Journal {
     folder: PathBuf,
     tail: Mutex<Tail>,
     /// Held for the whole of a compaction.

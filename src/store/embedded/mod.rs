@@ -1,333 +1,139 @@
-//! The embedded store: balances in memory, with every change journalled before it takes effect.
-//!
-//! A change reaches the kernel before its call is sent, so it survives `kill -9`. A background
-//! thread syncs once a second, which is therefore the most that a power cut can lose.
-//!
-//! Locks are taken in one order: a chain's accounts from the outermost in, and then the journal
-//! or the map.
+//! The store that needs nothing else: one process, and its state folder.
 
 mod decisions;
 mod journal;
+mod ledger;
 mod rack;
 mod upkeep;
 
-use std::collections::BinaryHeap;
-use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use anyhow::Context as _;
-use dashmap::{DashMap, Entry};
-use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
-use tokio::sync::Notify;
+use bytes::Bytes;
+use serde_json::Value;
 
-pub(super) use self::decisions::DecisionLog;
-use self::journal::Journal;
+use self::decisions::DecisionLog;
 pub use self::journal::OnDamage;
-pub(super) use self::rack::Rack;
+use self::ledger::Ledger;
+use self::rack::Rack;
 use super::folder::StateFolder;
-use super::{Listing, MAX_DESCENDANTS, Policy, Reservation, StoreError};
-use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Verdict};
-use crate::clock::Timestamp;
+use super::{Entry, Expect, Listing, Place, Policy, Section, StoreError};
+use crate::budget::{Account, AccountId, Link, Raise};
+use crate::clock;
 
-pub(super) struct Ledger {
-    accounts: DashMap<AccountId, Arc<Mutex<Slot>>>,
-    /// Counted apart, because the map's own count visits every shard.
-    len: AtomicUsize,
-    journal: Journal,
-    /// Set from a failed write until memory and disk agree again.
-    behind: AtomicBool,
-    policy: Mutex<Policy>,
-    _lock: File,
+pub(super) struct Embedded {
+    pub ledger: Arc<Ledger>,
+    decisions: Arc<DecisionLog>,
+    /// Indexed by [`Section`].
+    racks: Arc<[Rack]>,
 }
 
-#[derive(Default)]
-struct Slot {
-    account: Account,
-    /// Whether the account has a change that the journal lacks.
-    unwritten: bool,
-    waiters: Option<Arc<Notify>>,
-}
-
-type Chain<T> = SmallVec<[T; 3]>;
-
-impl Ledger {
-    pub fn open(
-        folder: &StateFolder,
-        policy: Policy,
-        on_damage: OnDamage,
-    ) -> anyhow::Result<Arc<Self>> {
-        let lock = folder.lock()?;
-        let accounts = DashMap::new();
-        let restore = |id, mut account: Account| {
-            account.forfeit_holds();
-            accounts.insert(id, Arc::new(Mutex::new(Slot { account, ..Slot::default() })));
+impl Embedded {
+    pub fn open(folder: &StateFolder, policy: Policy, on_damage: OnDamage) -> anyhow::Result<Self> {
+        let rack = |section: Section| Rack::open(section, folder.subfolder(section.name())?);
+        let store = Self {
+            ledger: Ledger::open(folder, policy, on_damage)?,
+            decisions: DecisionLog::open(folder.subfolder("decisions")?, policy.decision_log)?,
+            racks: Section::ALL.into_iter().map(rack).collect::<Result<_, _>>()?,
         };
-        let journal = Journal::open(folder.subfolder("ledger")?, on_damage, restore)
-            .context("cannot open the ledger")?;
-        let ledger = Arc::new(Self {
-            len: accounts.len().into(),
-            accounts,
-            journal,
-            behind: false.into(),
-            policy: policy.into(),
-            _lock: lock,
-        });
-        upkeep::start(Arc::downgrade(&ledger))?;
-        Ok(ledger)
+        store.set_policy(policy);
+        Ok(store)
     }
 
-    pub fn reserve(
+    pub async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
+        self.ledger.enrol(chain)
+    }
+
+    pub async fn lineage(&self, id: &AccountId) -> Result<Vec<Option<Account>>, StoreError> {
+        Ok(id.lineage().map(|id| self.ledger.account(&id)).collect())
+    }
+
+    pub async fn list(&self, listing: Listing) -> Result<Vec<AccountId>, StoreError> {
+        let ledger = Arc::clone(&self.ledger);
+        blocking(move || Ok(ledger.list(&listing))).await
+    }
+
+    pub async fn raise(&self, id: &AccountId, by: Raise) -> Result<bool, StoreError> {
+        Ok(self.ledger.amend(id, |account| account.raise(by)))
+    }
+
+    pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
+        Ok(self.ledger.amend(id, |account| account.killed = true))
+    }
+
+    pub async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
+        let (racks, owned) = (Arc::clone(&self.racks), place.clone());
+        let read = move || racks[owned.section as usize].get(owned.key(), clock::wall());
+        match place.section {
+            Section::Replies => blocking(read).await,
+            _ => read().map_err(|_| StoreError::Unavailable),
+        }
+    }
+
+    pub async fn swap(
         &self,
-        chain: &[Link],
-        ask: &Ask,
-        now: Timestamp,
-    ) -> Result<Reservation, StoreError> {
-        let slots = self.slots(chain)?;
-        let mut slots = present(&slots, chain);
-
-        let levels = slots.iter().zip(chain);
-        let levels: Chain<_> =
-            levels.map(|(slot, link)| Level::new(&slot.account, &link.limits)).collect();
-        let verdict = budget::decide(&levels, ask, now);
-        drop(levels);
-        for (level, slot) in slots.iter_mut().enumerate() {
-            slot.unwritten |= slot.account.remember(&verdict, ask, level, level + 1 == chain.len());
-        }
-
-        match verdict {
-            Verdict::Grant(grant) => {
-                for slot in &mut slots {
-                    slot.account.hold(&grant, ask, now);
-                }
-                self.write(chain, &mut slots).inspect_err(|_| {
-                    let undo = Settlement { release: grant.hold, ..Settlement::default() };
-                    slots.iter_mut().for_each(|slot| slot.account.settle(&undo, now));
-                })?;
-                Ok(Reservation::Granted(grant))
-            }
-            // Subscribing under the lock means that no release can slip by unnoticed.
-            Verdict::Wait { level } => {
-                let waiters = Arc::clone(slots[level].waiters.get_or_insert_default());
-                Ok(Reservation::Busy(waiters.notified_owned()))
-            }
-            Verdict::Deny(denial) => {
-                if slots.iter().any(|slot| slot.unwritten) {
-                    // A later `exp` keeps the account alive. If this write fails, upkeep repeats it.
-                    let _ = self.write(chain, &mut slots);
-                }
-                Ok(Reservation::Denied(denial))
-            }
-        }
+        place: &Place,
+        expect: Expect,
+        new: Option<Entry>,
+    ) -> Result<bool, StoreError> {
+        let (racks, place) = (Arc::clone(&self.racks), place.clone());
+        blocking(move || {
+            Ok(racks[place.section as usize].swap(place.key(), &expect, new, clock::wall()))
+        })
+        .await?
     }
 
-    pub fn settle(&self, chain: &[Link], settlement: &Settlement<'_>, now: Timestamp) {
-        // An account that holds a reservation is never swept, so these exist.
-        let Some(slots) =
-            chain.iter().map(|link| self.find(&link.id)).collect::<Option<Chain<_>>>()
-        else {
-            return;
-        };
-        let mut slots: Chain<_> = slots.iter().map(|slot| slot.lock()).collect();
-        for slot in &mut slots {
-            slot.account.settle(settlement, now);
-            slot.wake();
-        }
-        // The charge stands in memory either way, and upkeep writes it once the disk allows.
-        let _ = self.write(chain, &mut slots);
+    pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
+        Ok(self.racks[Section::Tickets as usize].all(clock::wall()))
     }
 
-    pub fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
-        let slots = self.slots(chain)?;
-        let mut slots = present(&slots, chain);
-        if slots.iter().any(|slot| slot.unwritten) { self.write(chain, &mut slots) } else { Ok(()) }
+    pub async fn sweep(&self) {
+        let racks = Arc::clone(&self.racks);
+        let _ = tokio::task::spawn_blocking(move || {
+            racks.iter().for_each(|rack| rack.sweep(clock::wall()))
+        })
+        .await;
     }
 
-    /// Opens an account for a child that has none, on its parent's terms, if the parent has one.
-    pub fn adopt(&self, id: &AccountId) -> Result<(), StoreError> {
-        let known = |id| {
-            let Account { limits, expires, .. } = self.account(&id)?;
-            Some(Link { id, limits, expires })
-        };
-        let mut chain: Vec<_> = id.lineage().map_while(known).collect();
-        let lacks_only_its_own = chain.len() + 1 == id.lineage().count();
-        let Some(parent) = chain.last().filter(|_| lacks_only_its_own) else { return Ok(()) };
-        chain.push(Link { id: id.clone(), ..*parent });
-        match self.enrol(&chain) {
-            // The account stands in memory, and upkeep writes it once the disk allows.
-            Err(StoreError::Unavailable) => Ok(()),
-            enrolled => enrolled,
-        }
+    pub fn record(&self, id: &AccountId, line: &[u8]) {
+        self.decisions.append(id, line, clock::wall());
     }
 
-    /// Changes an account if it exists. As with a charge, the change stands whether or not the disk
-    /// takes it at once.
-    pub fn amend(&self, id: &AccountId, change: impl FnOnce(&mut Account)) -> bool {
-        let Some(slot) = self.find(id) else { return false };
-        let mut slot = slot.lock();
-        change(&mut slot.account);
-        slot.wake();
-        let written = self.journal.append([(id, &slot.account)]);
-        slot.unwritten = written.map_err(|error| self.fell_behind(&error)).is_err();
-        true
+    pub async fn save_decisions(&self, id: &AccountId) -> Result<(), StoreError> {
+        let (decisions, id) = (Arc::clone(&self.decisions), id.clone());
+        blocking(move || decisions.flush_for(&id)).await
     }
 
-    /// It visits every account, and holds only one page.
-    pub fn list(&self, listing: &Listing) -> Vec<AccountId> {
-        let mut page = BinaryHeap::new();
-        for entry in &self.accounts {
-            let id = entry.key();
-            let is_wanted = listing.after.as_ref().is_none_or(|after| id.as_str() > after.as_str())
-                && (page.len() < listing.limit || page.peek().is_some_and(|last| id < last))
-                && listing.tenant.as_ref().is_none_or(|tenant| id.tenant() == tenant)
-                && !id.is_tenants();
-            if is_wanted {
-                page.push(id.clone());
-                if page.len() > listing.limit {
-                    page.pop();
-                }
-            }
-        }
-        page.into_sorted_vec()
-    }
-
-    pub fn account(&self, id: &AccountId) -> Option<Account> {
-        Some(self.find(id)?.lock().account.clone())
+    pub async fn decisions(&self, id: &AccountId) -> Result<Vec<Value>, StoreError> {
+        let (decisions, id) = (Arc::clone(&self.decisions), id.clone());
+        blocking(move || decisions.read(&id)).await
     }
 
     pub fn set_policy(&self, policy: Policy) {
-        *self.policy.lock() = policy;
+        self.ledger.set_policy(policy);
+        self.decisions.set_capacity(policy.decision_log);
+        self.racks[Section::Replies as usize].set_max_bytes(policy.replies);
     }
 
     pub fn is_available(&self) -> bool {
-        !self.behind.load(Ordering::Relaxed)
+        self.ledger.is_available()
     }
 
-    pub fn len(&self) -> usize {
-        self.len.load(Ordering::Relaxed)
+    pub fn workflows(&self) -> usize {
+        self.ledger.len()
     }
 
-    fn find(&self, id: &AccountId) -> Option<Arc<Mutex<Slot>>> {
-        self.accounts.get(id).map(|slot| Arc::clone(&slot))
-    }
-
-    /// A chain's accounts, with those that were missing opened.
-    fn slots(&self, chain: &[Link]) -> Result<Chain<Arc<Mutex<Slot>>>, StoreError> {
-        let root = chain.iter().take_while(|link| link.id.is_tenants()).count();
-        let mut slots = Chain::new();
-        for link in chain {
-            let slot = match self.find(&link.id) {
-                Some(slot) => slot,
-                None => self.open_slot(&link.id, slots.get(root))?,
-            };
-            slots.push(slot);
-        }
-        Ok(slots)
-    }
-
-    /// `root` is that of the account's tree, if it is a descendant.
-    fn open_slot(
-        &self,
-        id: &AccountId,
-        root: Option<&Arc<Mutex<Slot>>>,
-    ) -> Result<Arc<Mutex<Slot>>, StoreError> {
-        let max = self.policy.lock().max_workflows;
-        let mut root = root.map(|root| root.lock());
-        let vacancy = match self.accounts.entry(id.clone()) {
-            Entry::Occupied(raced) => return Ok(Arc::clone(raced.get())),
-            Entry::Vacant(vacancy) => vacancy,
-        };
-        if root.as_ref().is_some_and(|root| root.account.descendants >= MAX_DESCENDANTS) {
-            return Err(StoreError::TreeFull);
-        }
-        let grow = |len| (len < max).then_some(len + 1);
-        self.len
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow)
-            .map_err(|_| StoreError::Full)?;
-        if let Some(root) = &mut root {
-            root.account.descendants += 1;
-            root.unwritten = true;
-        }
-        Ok(Arc::clone(&vacancy.insert(Arc::default())))
-    }
-
-    /// Journals a chain's accounts as one record.
-    fn write(&self, chain: &[Link], slots: &mut [MutexGuard<'_, Slot>]) -> Result<(), StoreError> {
-        let images = chain.iter().zip(&*slots).map(|(link, slot)| (&link.id, &slot.account));
-        let written = self.journal.append(images);
-        for slot in slots {
-            slot.unwritten = written.is_err();
-        }
-        written.map_err(|error| self.fell_behind(&error))
-    }
-
-    fn fell_behind(&self, error: &std::io::Error) -> StoreError {
-        if !self.behind.swap(true, Ordering::Relaxed) {
-            tracing::error!(%error, "the ledger cannot be written; charges are kept in memory");
-        }
-        StoreError::Unavailable
+    pub async fn flush(&self) {
+        let (ledger, decisions) = (Arc::clone(&self.ledger), Arc::clone(&self.decisions));
+        let _ = tokio::task::spawn_blocking(move || {
+            ledger.sync();
+            decisions.flush();
+        })
+        .await;
     }
 }
 
-impl Slot {
-    fn wake(&mut self) {
-        if let Some(waiters) = self.waiters.take() {
-            waiters.notify_waiters();
-        }
-    }
-}
-
-/// Locks a chain's accounts, and notes in each the terms that are presented for it.
-fn present<'a>(slots: &'a [Arc<Mutex<Slot>>], chain: &[Link]) -> Chain<MutexGuard<'a, Slot>> {
-    let lock = |(slot, link): (&'a Arc<Mutex<Slot>>, &Link)| {
-        let mut slot = slot.lock();
-        slot.unwritten |= slot.account.present(&link.limits, link.expires);
-        slot
-    };
-    slots.iter().zip(chain).map(lock).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::budget::Limits;
-
-    /// The chain of a workflow whose tenant has ceilings.
-    fn chain(workflow: &str) -> Vec<Link> {
-        let own = AccountId::new("acme", workflow);
-        let expires = Timestamp::from_millis(Timestamp::MAX_SECONDS);
-        let ids = std::iter::once(AccountId::of_tenant("acme", "today")).chain(own.lineage());
-        ids.map(|id| Link { id, limits: Limits::default(), expires }).collect()
-    }
-
-    #[test]
-    fn one_tree_cannot_fill_the_store_even_across_a_restart() {
-        let home = tempfile::tempdir().unwrap();
-        let folder = StateFolder::open(home.path()).unwrap();
-        let max_workflows = MAX_DESCENDANTS as usize + 4;
-        let policy =
-            Policy { retention: Duration::ZERO, max_workflows, decision_log: 0, replies: 0 };
-        let mut ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
-        for child in 0..MAX_DESCENDANTS / 2 {
-            ledger.enrol(&chain(&format!("run~{child}~grandchild"))).unwrap();
-        }
-        // The upkeep thread may hold the ledger, and with it the folder's lock, for a moment.
-        while let Err(shared) = Arc::try_unwrap(ledger) {
-            ledger = shared;
-            std::thread::yield_now();
-        }
-
-        let ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
-
-        for extra in ["run~extra", "run~0~extra"] {
-            assert_eq!(ledger.enrol(&chain(extra)), Err(StoreError::TreeFull));
-            assert_eq!(ledger.adopt(&AccountId::new("acme", extra)), Err(StoreError::TreeFull));
-        }
-        for served in ["run", "run~0~grandchild", "other~child"] {
-            assert_eq!(ledger.enrol(&chain(served)), Ok(()));
-        }
-    }
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work).await.ok().and_then(Result::ok).ok_or(StoreError::Unavailable)
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use super::Ledger;
+use super::ledger::Ledger;
 use crate::clock::{self, Timestamp};
 
 /// The thread ends when the ledger is dropped.

@@ -1,0 +1,77 @@
+//! What calls in flight, and other nodes, must hear of without asking.
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use super::Store;
+use crate::budget::AccountId;
+
+/// News of a workflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    Killed(AccountId),
+    /// A person has granted something, or decided a ticket.
+    Changed(AccountId),
+    /// Some notices may not have arrived.
+    Missed,
+}
+
+/// What one node tells the others. It travels as JSON, and a node skips what it does not know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum News {
+    Notice(Notice),
+    Breaker {
+        upstream: String,
+        model: String,
+        is_open: bool,
+    },
+    /// What it has drawn on an upstream's `rpm` and `tpm`, less what it gave back.
+    Drawn {
+        upstream: String,
+        requests: f64,
+        tokens: f64,
+    },
+}
+
+pub struct Listener(broadcast::Receiver<Notice>);
+
+impl Store {
+    /// Starts to gather notices, for [`Self::killing`] to go through.
+    pub fn listen(&self) -> Listener {
+        Listener(self.notices.subscribe())
+    }
+
+    /// Resolves when this workflow or an ancestor is killed.
+    pub async fn killing(&self, Listener(mut notices): Listener, id: &AccountId) {
+        loop {
+            let is_killed = match notices.recv().await {
+                Ok(Notice::Killed(killed)) => id.is_within(&killed),
+                Ok(Notice::Changed(_)) => false,
+                Ok(Notice::Missed) | Err(_) => {
+                    Box::pin(self.lineage(id)).await.iter().flatten().flatten().any(|it| it.killed)
+                }
+            };
+            if is_killed {
+                return;
+            }
+        }
+    }
+
+    /// Wakes the calls of this workflow and its descendants that wait for a person.
+    pub fn announce(&self, id: &AccountId) {
+        self.tell(Notice::Changed(id.clone()));
+    }
+
+    /// Resolves at the next such announcement, from the time of this call on. It may resolve without one.
+    pub fn announcement(&self, id: AccountId) -> impl Future<Output = ()> + use<> {
+        let mut notices = self.notices.subscribe();
+        let is_ours =
+            move |notice| matches!(notice, Notice::Changed(changed) if id.is_within(&changed));
+        async move { while notices.recv().await.is_ok_and(|notice| !is_ours(notice)) {} }
+    }
+
+    pub(super) fn tell(&self, notice: Notice) {
+        self.peers().inspect(|peers| peers.publish(News::Notice(notice.clone())));
+        let _ = self.notices.send(notice);
+    }
+}

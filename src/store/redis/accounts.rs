@@ -1,0 +1,149 @@
+//! What is done to accounts outside of a call.
+
+use std::sync::atomic::Ordering;
+
+use redis::{Script, ScriptInvocation};
+
+use super::codec::{self, MANAGE, NODES, Numbers, Reply, millis};
+use super::{Redis, keys};
+use crate::budget::{Account, AccountId, Link, Raise};
+use crate::clock::{self, Timestamp};
+use crate::store::{Listing, MAX_DESCENDANTS, StoreError};
+
+impl Redis {
+    pub(in crate::store) async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
+        let Some(first) = chain.first() else { return Ok(()) };
+        let mut call = self.manage("enrol", first.id.tenant(), Numbers::default());
+        for link in chain {
+            call.key(keys::account(&link.id)).arg(codec::terms(link));
+        }
+        self.note_opening(chain, Reply::new(self.link.run(&call).await?).opening()?);
+        Ok(())
+    }
+
+    pub(in crate::store) async fn lineage(
+        &self,
+        id: &AccountId,
+    ) -> Result<Vec<Option<Account>>, StoreError> {
+        let mut call = self.manage("read", id.tenant(), Numbers::default());
+        for id in id.lineage() {
+            call.key(keys::account(&id));
+        }
+        let accounts: Vec<(Vec<i64>, Vec<String>)> = self.link.run(&call).await?;
+        let read = |(numbers, models): (Vec<i64>, _)| {
+            (!numbers.is_empty()).then(|| Reply::new(numbers).account(models))
+        };
+        Ok(accounts.into_iter().map(read).collect())
+    }
+
+    pub(in crate::store) async fn raise(
+        &self,
+        id: &AccountId,
+        by: Raise,
+    ) -> Result<bool, StoreError> {
+        let numbers = Numbers::default().add([by.iterations, by.tokens, by.usd.nanos()]);
+        self.link.run(self.manage("raise", id.tenant(), numbers).key(keys::account(id))).await
+    }
+
+    pub(in crate::store) async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
+        self.link
+            .run(self.manage("kill", id.tenant(), Numbers::default()).key(keys::account(id)))
+            .await
+    }
+
+    pub(in crate::store) async fn list(
+        &self,
+        listing: Listing,
+    ) -> Result<Vec<AccountId>, StoreError> {
+        let mut tenants = match listing.tenant {
+            Some(tenant) => Vec::from_iter(crate::envelope::is_name(&tenant).then_some(tenant)),
+            None => self.tenants().await?,
+        };
+        tenants.sort_by_cached_key(|tenant| format!("{tenant}/"));
+        let (after, mut page) = (listing.after.unwrap_or_default(), Vec::new());
+        for tenant in tenants {
+            let start = format!("{tenant}/");
+            let within = after.strip_prefix(&start);
+            if page.len() < listing.limit && (within.is_some() || start > after) {
+                let mut call = self.manage(
+                    "list",
+                    &tenant,
+                    Numbers::default().add([(listing.limit - page.len()) as u64]),
+                );
+                call.key(keys::account(&AccountId::new(&tenant, within.unwrap_or_default())));
+                let names: Vec<String> = self.link.run(&call).await?;
+                page.extend(
+                    names.iter().map(|key| AccountId::new(&tenant, keys::workflow_of(key))),
+                );
+            }
+        }
+        Ok(page)
+    }
+
+    /// Forfeits a tenant's lapsed leases, and returns how many workflows it has.
+    pub(super) async fn tidy(&self, tenant: &str) -> Result<usize, StoreError> {
+        let count = self.link.run(&self.manage("tidy", tenant, Numbers::default())).await?;
+        if count == 0 {
+            self.link
+                .run::<()>(NODES.key(keys::common("tenants")).arg("forget").arg(tenant))
+                .await?;
+        }
+        Ok(count)
+    }
+
+    pub(super) async fn renew(&self, tenant: &str, leases: &[String]) -> Result<(), StoreError> {
+        self.link.probe(self.manage("renew", tenant, Numbers::default()).arg(leases)).await
+    }
+
+    pub(super) async fn tenants(&self) -> Result<Vec<String>, StoreError> {
+        self.register_tenants().await?;
+        self.link.run(NODES.key(keys::common("tenants")).arg("tenants")).await
+    }
+
+    /// The list is in another slot than the accounts, so it cannot be kept by their scripts.
+    pub(super) async fn register_tenants(&self) -> Result<(), StoreError> {
+        let tenants = Vec::from_iter(std::mem::take(&mut *self.new_tenants.lock()));
+        if tenants.is_empty() {
+            return Ok(());
+        }
+        let registered =
+            self.link.run(NODES.key(keys::common("tenants")).arg("register").arg(&tenants)).await;
+        registered.inspect_err(|_| self.new_tenants.lock().extend(tenants))
+    }
+
+    pub(super) fn note_opening(&self, chain: &[Link], has_opened: bool) {
+        if has_opened {
+            self.workflows.fetch_add(1, Ordering::Relaxed);
+            self.new_tenants.lock().insert(chain[0].id.tenant().to_owned());
+        }
+    }
+
+    /// A call with what `accounts.lua` expects first.
+    pub(super) fn about_accounts(
+        &self,
+        script: &'static Script,
+        tenant: &str,
+        now: Timestamp,
+    ) -> ScriptInvocation<'static> {
+        let policy = *self.policy.lock();
+        let may_open = self.workflows() < policy.max_workflows;
+        let settings = [
+            now.millis(),
+            millis(policy.lease),
+            millis(policy.retention),
+            may_open.into(),
+            MAX_DESCENDANTS.into(),
+        ];
+        let mut call = script.key(&keys::indexes(tenant));
+        call.arg(Numbers::default().add(settings).0);
+        call
+    }
+
+    fn manage(&self, operation: &str, tenant: &str, numbers: Numbers) -> ScriptInvocation<'static> {
+        let mut call = self.about_accounts(&MANAGE, tenant, clock::wall());
+        call.key(keys::of_tenant(tenant, format_args!("done:{:032x}", self.unique())))
+            .arg(numbers.0)
+            .arg(operation);
+        call
+    }
+}

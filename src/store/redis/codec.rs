@@ -1,0 +1,193 @@
+//! The scripts, and how values travel to and from them. No I/O and no clock.
+//!
+//! Numbers go in as packed doubles, which Lua reads in one step, and come out as integers. They are
+//! exact up to 2^53, which in billionths of a dollar is nine million dollars. Minus one is "none".
+
+use std::num::NonZeroU32;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use redis::Script;
+
+use crate::budget::{
+    Account, Denial, Grant, Latitude, Limit, Limits, Link, Raise, Spend, Trip, Usd, Verdict,
+};
+use crate::clock::Timestamp;
+use crate::store::StoreError;
+
+macro_rules! scripts {
+    ($($name:ident = $($file:literal)+;)*) => {
+        $(pub(super) static $name: LazyLock<Script> =
+            LazyLock::new(|| Script::new(concat!($(include_str!(concat!("lua/", $file, ".lua"))),+)));)*
+    };
+}
+
+scripts! {
+    RESERVE = "common" "accounts" "decide" "reserve";
+    SETTLE = "common" "accounts" "settle";
+    MANAGE = "common" "accounts" "manage";
+    DECISIONS = "common" "decisions";
+    SHELF = "common" "shelf";
+    NODES = "common" "nodes";
+}
+
+/// One argument's worth of numbers.
+#[derive(Default)]
+pub(super) struct Numbers(pub Vec<u8>);
+
+impl Numbers {
+    pub fn add(mut self, numbers: impl IntoIterator<Item = u64>) -> Self {
+        self.0.extend(numbers.into_iter().flat_map(|number| (number as f64).to_le_bytes()));
+        self
+    }
+
+    pub fn maybe(mut self, numbers: impl IntoIterator<Item = Option<u64>>) -> Self {
+        self.0.extend(
+            numbers
+                .into_iter()
+                .flat_map(|number| number.map_or(-1.0, |it| it as f64).to_le_bytes()),
+        );
+        self
+    }
+
+    pub fn spend(self, spend: Spend) -> Self {
+        self.add([spend.iterations, spend.input_tokens, spend.output_tokens, spend.usd.nanos()])
+    }
+}
+
+pub(super) fn millis(span: Duration) -> u64 {
+    span.as_millis() as u64
+}
+
+/// In the order of `read_terms` in `accounts.lua`.
+pub(super) fn terms(link: &Link) -> Vec<u8> {
+    let limits = &link.limits;
+    let rate = |rate: Option<NonZeroU32>| rate.map(|rate| rate.get().into());
+    Numbers::default()
+        .maybe([
+            limits.max_iterations,
+            limits.max_tokens,
+            limits.max_input_tokens,
+            limits.max_output_tokens,
+        ])
+        .maybe([limits.max_usd.map(Usd::nanos), limits.max_failures, limits.read_only_from])
+        .maybe([
+            limits.final_answer.then_some(1),
+            rate(limits.rpm),
+            rate(limits.tpm),
+            Some(link.expires.millis()),
+        ])
+        .0
+}
+
+/// A script's reply, read from the front.
+pub(super) struct Reply(std::vec::IntoIter<i64>);
+
+impl Reply {
+    pub fn new(numbers: Vec<i64>) -> Self {
+        Self(numbers.into_iter())
+    }
+
+    /// The first number of a script that may open accounts. Says whether the indexes changed.
+    pub fn opening(&mut self) -> Result<bool, StoreError> {
+        match self.number() {
+            opened @ (0 | 1) => Ok(opened == 1),
+            2 => Err(StoreError::Full),
+            _ => Err(StoreError::TreeFull),
+        }
+    }
+
+    pub fn verdict(&mut self) -> Verdict {
+        match self.number() {
+            0 => Verdict::Wait { level: self.number() as usize },
+            1 => Verdict::Deny(self.denial()),
+            _ => Verdict::Grant(Grant {
+                hold: self.spend(),
+                output_cap: self.maybe(),
+                iteration: self.number(),
+                latitude: [Latitude::Full, Latitude::ReadOnly, Latitude::Final]
+                    [self.number().min(2) as usize],
+                follows_wind_down: self.flag(),
+                waived: self.flag().then(|| self.denial()),
+            }),
+        }
+    }
+
+    /// In the order of `describe` in `manage.lua`.
+    pub fn account(&mut self, models: Vec<String>) -> Account {
+        let rate = |rate: Option<u64>| NonZeroU32::new(rate?.try_into().ok()?);
+        Account {
+            used: self.spend(),
+            held: self.spend(),
+            granted: Raise {
+                iterations: self.number(),
+                tokens: self.number(),
+                usd: Usd::from_nanos(self.number()),
+            },
+            failures: self.number(),
+            next_trial: Timestamp::from_millis(self.number()),
+            expires: Timestamp::from_millis(self.number()),
+            killed: self.flag(),
+            looped: self.flag(),
+            wound_down: self.flag(),
+            pardoned_at: self.maybe(),
+            tripped: self
+                .maybe()
+                .zip(self.maybe())
+                .map(|(code, height)| Trip { limit: limit(code), height: height as u8 }),
+            descendants: self.number() as u32,
+            limits: Limits {
+                max_iterations: self.maybe(),
+                max_tokens: self.maybe(),
+                max_input_tokens: self.maybe(),
+                max_output_tokens: self.maybe(),
+                max_usd: self.maybe().map(Usd::from_nanos),
+                max_failures: self.maybe(),
+                read_only_from: self.maybe(),
+                final_answer: self.flag(),
+                rpm: rate(self.maybe()),
+                tpm: rate(self.maybe()),
+            },
+            by_model: models.into_iter().map(|model| (model.into(), self.spend())).collect(),
+            ..Account::default()
+        }
+    }
+
+    fn denial(&mut self) -> Denial {
+        Denial {
+            level: self.number() as usize,
+            limit: limit(self.number()),
+            ceiling: self.number(),
+            spent: self.number(),
+            wait: self.maybe().map(Duration::from_micros),
+        }
+    }
+
+    fn spend(&mut self) -> Spend {
+        Spend {
+            iterations: self.number(),
+            input_tokens: self.number(),
+            output_tokens: self.number(),
+            usd: Usd::from_nanos(self.number()),
+        }
+    }
+
+    fn flag(&mut self) -> bool {
+        self.number() > 0
+    }
+
+    fn number(&mut self) -> u64 {
+        self.maybe().unwrap_or(0)
+    }
+
+    fn maybe(&mut self) -> Option<u64> {
+        self.0.next()?.try_into().ok()
+    }
+}
+
+/// The codes are those of `accounts.lua`.
+fn limit(code: u64) -> Limit {
+    use Limit::*;
+    let all = [Iterations, Failures, Tokens, InputTokens, OutputTokens, Usd, Kill, Loop, Rpm, Tpm];
+    all.get(code as usize).copied().unwrap_or(Kill)
+}

@@ -1,0 +1,100 @@
+//! Decision records, gathered here and written in batches to a stream for each workflow.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::codec::{DECISIONS, millis};
+use super::{Redis, keys};
+use crate::budget::AccountId;
+use crate::store::StoreError;
+use crate::telemetry::log;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    waiting: Mutex<Waiting>,
+    /// Batches that Redis has not confirmed. Holding this lock is the right to write.
+    unconfirmed: tokio::sync::Mutex<Vec<Batch>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    records: Vec<(AccountId, Vec<u8>)>,
+    bytes: usize,
+}
+
+/// Records of one tenant. A node's batches are numbered upward, so Redis can tell a repeat.
+struct Batch {
+    number: u64,
+    records: Vec<(AccountId, Vec<u8>)>,
+}
+
+impl Redis {
+    pub(in crate::store) fn record(&self, id: &AccountId, line: &[u8]) {
+        let mut waiting = self.decisions.waiting.lock();
+        if waiting.bytes > MAX_WAITING {
+            return log::count_dropped(1);
+        }
+        waiting.bytes += line.len();
+        waiting.records.push((id.clone(), line.into()));
+    }
+
+    pub(in crate::store) async fn save_decisions(&self, _: &AccountId) -> Result<(), StoreError> {
+        self.write_decisions().await
+    }
+
+    pub(in crate::store) async fn decisions(
+        &self,
+        id: &AccountId,
+    ) -> Result<Vec<Value>, StoreError> {
+        self.write_decisions().await?;
+        let entries: Vec<(String, (String, Vec<u8>))> =
+            self.link.run(DECISIONS.key(keys::decisions(id)).arg("read")).await?;
+        let read = |(entry, (_, line)): (String, (_, Vec<u8>))| {
+            let (time, count) = entry.split_once('-')?;
+            let mut record: serde_json::Map<_, _> = serde_json::from_slice(&line).ok()?;
+            record.insert(
+                "seq".into(),
+                (time.parse::<u64>().ok()? * 1000 + count.parse::<u64>().ok()?.min(999)).into(),
+            );
+            Some(record.into())
+        };
+        Ok(entries.into_iter().rev().filter_map(read).collect())
+    }
+
+    pub(super) async fn write_decisions(&self) -> Result<(), StoreError> {
+        let mut unconfirmed = self.decisions.unconfirmed.lock().await;
+        self.confirm(&mut unconfirmed).await?;
+        let mut by_tenant = HashMap::<_, Vec<_>>::new();
+        for record in std::mem::take(&mut *self.decisions.waiting.lock()).records {
+            by_tenant.entry(record.0.tenant().to_owned()).or_default().push(record);
+        }
+        // Redis does nothing else while a script runs, so a batch is kept short.
+        let batches = by_tenant.values().flat_map(|records| records.chunks(MAX_BATCH));
+        unconfirmed.extend(
+            batches.map(|records| Batch { number: self.unique() as u64, records: records.into() }),
+        );
+        unconfirmed.reverse();
+        self.confirm(&mut unconfirmed).await
+    }
+
+    /// Writes batches from the last to the first.
+    async fn confirm(&self, batches: &mut Vec<Batch>) -> Result<(), StoreError> {
+        while let Some(Batch { number, records }) = batches.last() {
+            let marker =
+                keys::of_tenant(records[0].0.tenant(), format_args!("batch:{:016x}", self.node));
+            let mut call = DECISIONS.key(marker);
+            call.arg("append").arg(number).arg(millis(self.policy.lock().retention));
+            for (id, line) in records {
+                call.key(keys::account(id)).key(keys::decisions(id)).arg(line);
+            }
+            self.link.run::<()>(&call).await?;
+            batches.pop();
+        }
+        Ok(())
+    }
+}
+
+const MAX_WAITING: usize = 16 << 20;
+const MAX_BATCH: usize = 64;

@@ -1,0 +1,31 @@
+-- What every script starts with.
+
+local call, floor, ceil, min, max = redis.call, math.floor, math.ceil, math.min, math.max
+
+-- An index is deleted when it is empty. This is only for one that nobody comes back to.
+local A_YEAR = 365 * 24 * 3600 * 1000
+
+-- Returns a function that yields the packed doubles one by one, and nil for minus one.
+local function numbers(packed)
+  local all, at = { struct.unpack('<' .. string.rep('d', #packed / 8), packed) }, 0
+  return function()
+    at = at + 1
+    if all[at] >= 0 then return all[at] end
+  end
+end
+
+-- Lua would write a large number with an exponent.
+local function whole(number)
+  return string.format('%d', number)
+end
+
+-- Leases go by this one clock, so that no node's own can end them early.
+local function server_time()
+  local time = call('TIME')
+  return time[1] * 1000 + floor(time[2] / 1000)
+end
+
+local function outlive(key, span)
+  if call('PTTL', key) < span then call('PEXPIRE', key, whole(span)) end
+end
+

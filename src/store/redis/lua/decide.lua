@@ -1,0 +1,113 @@
+-- Whether an attempt fits: src/budget/decide.rs, which says why. It is repeated here so that a
+-- reservation takes one round trip however many nodes want the same account.
+--
+-- A denial is a list of its level, limit, ceiling, amount spent and wait.
+
+local FLOOR, MINIMUM, NO_ROOM, UNBOUNDED = 2048, 16, -1, math.huge
+
+local function raise_limits(level)
+  local terms, granted = level.terms, level.account.granted
+  if not granted then return terms end
+  local function raised(limit, by) return limit and limit + granted[by] end
+  return setmetatable({
+    iterations = raised(terms.iterations, 1), read_only_from = raised(terms.read_only_from, 1),
+    tokens = raised(terms.tokens, 2), input = raised(terms.input, 2), output = raised(terms.output, 2),
+    usd = raised(terms.usd, 3),
+  }, { __index = terms })
+end
+
+local function has_spent_failures(account, limits)
+  return limits.failures and (account.failures or 0) >= max(limits.failures, 1)
+end
+
+local function stop(chain, ask)
+  for at, level in ipairs(chain) do
+    local account, limits = level.account, level.limits
+    if ask.opens and account.looped then return { at - 1, LOOP, 0, 0, -1 } end
+    if ask.iteration and limits.iterations and iterations(account) >= limits.iterations then
+      return { at - 1, ITERATIONS, limits.iterations, iterations(account), -1 }
+    end
+    if ask.iteration and has_spent_failures(account, limits) and now < (account.next_trial or 0) then
+      return { at - 1, FAILURES, limits.failures, account.failures, -1 }
+    end
+  end
+  local own = chain[#chain].account
+  if ask.opens and ask.loop_length and not (own.pardoned_at and iterations(own) < own.pardoned_at + ask.loop_length) then
+    return { #chain - 1, LOOP, 0, 0, -1 }
+  end
+end
+
+local function cost(ask, output)
+  return min(MOST, ceil((ask.input * ask.input_rate + output * ask.output_rate) / 1e6))
+end
+
+-- The least room that any ceiling leaves, and that ceiling. `holds` is 1 if what is held counts.
+local function tightest(chain, ask, holds)
+  local least, denial
+  local function consider(at, limit, ceiling, spent, input)
+    if not ceiling then return end
+    local left, room = max(0, ceiling - spent) - input, UNBOUNDED
+    if left < 0 then
+      room = NO_ROOM
+    elseif limit ~= INPUT_TOKENS then
+      if limit == USD then left = ask.output_rate > 0 and floor(left * 1e6 / ask.output_rate) or MOST end
+      room = floor(left / max(ask.choices, 1))
+    end
+    if not least or room < least then least, denial = room, { at - 1, limit, ceiling, spent, -1 } end
+  end
+  for at, level in ipairs(chain) do
+    local used, held, limits = level.account.used, level.account.held, level.limits
+    local input, output = used[2] + holds * held[2], used[3] + holds * held[3]
+    consider(at, TOKENS, limits.tokens, input + output, ask.input)
+    consider(at, INPUT_TOKENS, limits.input, input, ask.input)
+    consider(at, OUTPUT_TOKENS, limits.output, output, 0)
+    consider(at, USD, limits.usd, used[4] + holds * held[4], cost(ask, 0))
+  end
+  return least, denial
+end
+
+local function throttle(chain, ask)
+  for at, level in ipairs(chain) do
+    local denial
+    local function consider(limit, rate, pace, amount)
+      local wait = rate and max(0, (pace or 0) - now * 1000) + min(worth(amount, rate), MINUTE) - MINUTE or 0
+      if wait > 0 and wait >= (denial and denial[5] or 0) then denial = { at - 1, limit, rate, 0, wait } end
+    end
+    consider(RPM, level.limits.rpm, level.account.requests, 1)
+    consider(TPM, level.limits.tpm, level.account.tokens, ask.input)
+    if denial then return denial end
+  end
+end
+
+-- Returns the output cap, or else a denial, or else the level to wait at.
+local function fit(chain, ask)
+  local denial = stop(chain, ask)
+  if denial then return nil, denial end
+
+  local cap
+  local free, ceiling = tightest(chain, ask, 1)
+  local least = min(ask.output, FLOOR)
+  if free and free < least then
+    local at_best, barrier = tightest(chain, ask, 0)
+    if at_best < min(ask.output, MINIMUM) then return nil, barrier end
+    if at_best ~= free then return nil, nil, ceiling[1] end
+    cap = free
+  elseif free and free ~= UNBOUNDED then
+    cap = max(least, min(floor(free / 2), ask.output))
+  end
+
+  denial = ask.opens and throttle(chain, ask)
+  if denial then return nil, denial end
+  return cap
+end
+
+local function latitude(chain)
+  local narrowest = 0
+  for _, level in ipairs(chain) do
+    local number, limits = iterations(level.account) + 1, level.limits
+    if limits.final_answer and limits.iterations and number >= limits.iterations then return 2 end
+    if limits.read_only_from and number >= limits.read_only_from then narrowest = 1 end
+  end
+  return narrowest
+end
+

@@ -1,0 +1,59 @@
+-- What concerns every node. ARGV[1] names the operation.
+
+local operations = {}
+
+-- KEYS: the node's own, and the stream. ARGV: its lease, the last entry that it read, and the number
+-- and text of a message. Returns the last entry now, and the age and text of the others' messages.
+function operations.exchange()
+  local node, stream, last, number, message = KEYS[1], KEYS[2], ARGV[3], ARGV[4], ARGV[5]
+  local sent = call('GET', node) or '-1'
+  if message ~= '' and tonumber(number) > tonumber(sent) then
+    call('XADD', stream, 'MAXLEN', '~', 10000, '*', node, message)
+    call('PEXPIRE', stream, 3600000)
+    sent = number
+  end
+  call('SET', node, sent, 'PX', ARGV[2])
+
+  -- A new node catches up on the last five minutes. A new master's clock may be behind the old one's.
+  local time, messages = server_time(), {}
+  local last_time = tonumber(string.match(last, '%d+'))
+  if not last_time or last_time > time + 1000 then last = whole(time - 300000) .. '-0' end
+  for _, entry in ipairs(call('XRANGE', stream, '(' .. last, '+', 'COUNT', 2000)) do
+    last = entry[1]
+    if entry[2][1] ~= node then messages[#messages + 1] = { max(0, time - string.match(last, '%d+')), entry[2][2] } end
+  end
+  return { last, messages }
+end
+
+function operations.alive()
+  return call('EXISTS', KEYS[1])
+end
+
+function operations.leave()
+  call('DEL', KEYS[1])
+end
+
+-- ARGV: the node, and for how long it wants the right. Returns whether it had it or could take it.
+function operations.probe()
+  if (call('GET', KEYS[1]) or ARGV[2]) ~= ARGV[2] then return 0 end
+  if ARGV[3] == '0' then call('DEL', KEYS[1]) else call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
+  return 1
+end
+
+function operations.register()
+  local time = whole(server_time())
+  for i = 2, #ARGV do call('ZADD', KEYS[1], time, ARGV[i]) end
+  call('PEXPIRE', KEYS[1], whole(A_YEAR))
+end
+
+function operations.tenants()
+  call('PEXPIRE', KEYS[1], whole(A_YEAR))
+  return call('ZRANGE', KEYS[1], 0, -1)
+end
+
+-- One that was registered just now may have gained an account since it was found empty.
+function operations.forget()
+  if tonumber(call('ZSCORE', KEYS[1], ARGV[2]) or 0) < server_time() - 60000 then call('ZREM', KEYS[1], ARGV[2]) end
+end
+
+return operations[ARGV[1]]()

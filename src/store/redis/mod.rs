@@ -1,0 +1,150 @@
+//! The store that nodes share, in Redis or Valkey: one server, a master under Sentinel, or a cluster.
+//!
+//! Every operation is one Lua script, so it is atomic and takes one round trip, and every one is safe
+//! to repeat, so a reply that was lost is simply asked for again.
+
+mod accounts;
+mod codec;
+mod decisions;
+mod keys;
+mod lease;
+mod link;
+mod peers;
+mod shelf;
+mod target;
+mod upkeep;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use redis::ScriptInvocation;
+use tokio::sync::{Semaphore, broadcast};
+
+use self::codec::Reply;
+pub(super) use self::lease::Lease;
+use self::link::Link;
+pub use self::peers::Probe;
+pub use self::target::Target;
+use super::Policy;
+use super::news::Notice;
+use crate::budget::AccountId;
+use crate::clock;
+
+pub struct Redis {
+    link: Link,
+    policy: Mutex<Policy>,
+    node: u64,
+    counter: AtomicU64,
+    /// The keys of this node's live leases, each with an account of its tenant.
+    leases: DashMap<String, AccountId>,
+    /// A permit for each settlement that may be on its way.
+    settling: Arc<Semaphore>,
+    /// As of the last count, and with those that this node has opened since.
+    workflows: AtomicUsize,
+    /// Tenants whose accounts changed, and that the list of tenants may lack.
+    new_tenants: Mutex<HashSet<String>>,
+    decisions: decisions::Queue,
+    mail: peers::Mail,
+    notices: broadcast::Sender<Notice>,
+}
+
+impl Redis {
+    pub(super) fn start(
+        target: Target,
+        policy: Policy,
+        node: u64,
+        notices: broadcast::Sender<Notice>,
+    ) -> Arc<Self> {
+        let store = Arc::new(Self {
+            link: Link::new(target),
+            policy: policy.into(),
+            node,
+            counter: 0.into(),
+            leases: DashMap::new(),
+            settling: Semaphore::new(MAX_SETTLING).into(),
+            workflows: 0.into(),
+            new_tenants: Mutex::default(),
+            decisions: decisions::Queue::default(),
+            mail: peers::Mail::default(),
+            notices,
+        });
+        upkeep::start(&store);
+        store
+    }
+
+    pub(super) fn set_policy(&self, policy: Policy) {
+        *self.policy.lock() = policy;
+    }
+
+    pub(super) fn is_available(&self) -> bool {
+        self.link.is_up()
+    }
+
+    pub(super) fn workflows(&self) -> usize {
+        self.workflows.load(Ordering::Relaxed)
+    }
+
+    /// Settlements that Redis has not yet confirmed.
+    pub fn unsettled(&self) -> usize {
+        MAX_SETTLING - self.settling.available_permits()
+    }
+
+    /// Keys expire by themselves.
+    pub(super) async fn sweep(&self) {}
+
+    pub(super) async fn flush(&self) {
+        let stored = async {
+            drop(self.settling.acquire_many(MAX_SETTLING as u32).await);
+            let _ = (
+                self.register_tenants().await,
+                self.write_decisions().await,
+                self.exchange().await,
+            );
+            self.leave().await;
+        };
+        if clock::before(clock::now() + Duration::from_secs(3), stored).await.is_none() {
+            tracing::error!(
+                "some settlements did not reach Redis; what they held will be charged in full"
+            );
+        }
+    }
+
+    /// Sends a settlement, and goes on sending it until Redis has it.
+    fn deliver(self: &Arc<Self>, script: ScriptInvocation<'static>, account: AccountId) {
+        let (Ok(permit), Ok(runtime)) =
+            (Arc::clone(&self.settling).try_acquire_owned(), tokio::runtime::Handle::try_current())
+        else {
+            return tracing::error!(%account, "a settlement was dropped; what it held will be charged in full");
+        };
+        let store = Arc::clone(self);
+        let mut delivery = Box::pin(async move {
+            let reply = loop {
+                match store.link.run(&script).await {
+                    Ok(reply) => break reply,
+                    Err(_) => store.link.restored().await,
+                }
+            };
+            if Reply::new(reply).opening() == Ok(true) {
+                store.new_tenants.lock().insert(account.tenant().to_owned());
+            }
+            drop(permit);
+        });
+        // Polled once here, which queues it on the connection ahead of whatever its client asks next.
+        let mut first_step = std::pin::pin!(tokio::task::coop::unconstrained(delivery.as_mut()));
+        if first_step.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            runtime.spawn(delivery);
+        }
+    }
+
+    /// A number that no node has used or will use.
+    fn unique(&self) -> u128 {
+        u128::from(self.node) << 64 | u128::from(self.counter.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+const MAX_SETTLING: usize = 100_000;

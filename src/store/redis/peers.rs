@@ -1,0 +1,127 @@
+//! What nodes tell each other, through one stream that each of them polls.
+//!
+//! Polling rather than pub/sub works the same on every layout, loses nothing across a reconnection,
+//! and is also how a node shows that it is alive and learns that an outage is over.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::codec::{NODES, millis};
+use super::{Redis, keys};
+use crate::store::StoreError;
+use crate::store::news::{News, Notice};
+use crate::store::shelf::{digest, hex};
+
+#[derive(Default)]
+pub(super) struct Mail {
+    outgoing: Mutex<Vec<News>>,
+    /// Holding this lock is the right to exchange.
+    post: tokio::sync::Mutex<Post>,
+}
+
+#[derive(Default)]
+struct Post {
+    /// The id of the last entry that was read. Empty before the first exchange.
+    read: String,
+    /// The message that Redis has not confirmed, and its number.
+    unconfirmed: Option<(u64, String)>,
+}
+
+/// What a node does about the right to probe one breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    /// Takes it or keeps it.
+    Hold,
+    /// Keeps it only until the others have heard how the probe ended.
+    Conclude,
+    Release,
+}
+
+impl Redis {
+    /// It goes out with the next exchange.
+    pub fn publish(&self, news: News) {
+        let mut outgoing = self.mail.outgoing.lock();
+        if outgoing.len() < MAX_OUTGOING {
+            outgoing.push(news);
+        }
+    }
+
+    /// Sends what was published, and returns what other nodes have, each item with its age. Notices
+    /// are passed straight to the calls in flight.
+    pub async fn exchange(&self) -> Result<Vec<(News, Duration)>, StoreError> {
+        let mut post = self.mail.post.lock().await;
+        if post.unconfirmed.is_none() {
+            let outgoing = std::mem::take(&mut *self.mail.outgoing.lock());
+            post.unconfirmed = (!outgoing.is_empty())
+                .then(|| (self.unique() as u64, serde_json::json!(outgoing).to_string()));
+        }
+        let (number, message) = post.unconfirmed.clone().unwrap_or_default();
+        let mut call = NODES.key(self.node_key(self.node));
+        call.key(keys::common("news"))
+            .arg("exchange")
+            .arg(millis(self.policy.lock().lease))
+            .arg(&post.read)
+            .arg(number)
+            .arg(message);
+        let (read, messages): (String, Vec<(u64, String)>) = self.link.probe(&call).await?;
+        (post.read, post.unconfirmed) = (read, None);
+
+        if !self.link.is_up() {
+            // Before any call can find them lapsed.
+            self.renew_leases().await?;
+            self.link.restore();
+            let _ = self.notices.send(Notice::Missed);
+        }
+        let mut heard = Vec::new();
+        for (age, message) in messages {
+            let items: Vec<serde_json::Value> = serde_json::from_str(&message).unwrap_or_default();
+            for news in items.into_iter().filter_map(|item| serde_json::from_value(item).ok()) {
+                match news {
+                    News::Notice(notice) => drop(self.notices.send(notice)),
+                    news => heard.push((news, Duration::from_millis(age))),
+                }
+            }
+        }
+        Ok(heard)
+    }
+
+    /// Says whether this node has the right to probe.
+    pub async fn probe(
+        &self,
+        upstream: &str,
+        model: &str,
+        action: Probe,
+    ) -> Result<bool, StoreError> {
+        let span = match action {
+            Probe::Hold => self.policy.lock().lease,
+            Probe::Conclude => Duration::from_millis(400),
+            Probe::Release => Duration::ZERO,
+        };
+        let name = hex(&digest(&[upstream.as_bytes(), model.as_bytes()])[..16]);
+        self.link
+            .run(
+                NODES
+                    .key(keys::common(format!("probe:{name}")))
+                    .arg("probe")
+                    .arg(self.node)
+                    .arg(millis(span)),
+            )
+            .await
+    }
+
+    pub(in crate::store) async fn is_alive(&self, node: u64) -> Result<bool, StoreError> {
+        self.link.run(NODES.key(self.node_key(node)).arg("alive")).await
+    }
+
+    /// Spares the others the wait for this node's lease.
+    pub(super) async fn leave(&self) {
+        let _ = self.link.run::<()>(NODES.key(self.node_key(self.node)).arg("leave")).await;
+    }
+
+    fn node_key(&self, node: u64) -> String {
+        keys::common(format_args!("node:{node:016x}"))
+    }
+}
+
+const MAX_OUTGOING: usize = 4096;

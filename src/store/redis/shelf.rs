@@ -1,0 +1,58 @@
+//! The shelf. A value starts with the id of the swap that wrote it, by which that swap knows its own
+//! work if it is repeated.
+
+use bytes::Bytes;
+
+use super::codec::{Numbers, SHELF};
+use super::{Redis, keys};
+use crate::clock;
+use crate::store::{Entry, Expect, Place, Section, StoreError};
+
+impl Redis {
+    pub(in crate::store) async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
+        let mut call = SHELF.key(keys::rack(place.section, Some(place)));
+        let value: Option<Vec<u8>> = self.link.run(call.arg("get").arg(place.key())).await?;
+        Ok(value.map(Bytes::from))
+    }
+
+    pub(in crate::store) async fn swap(
+        &self,
+        place: &Place,
+        expect: Expect,
+        new: Option<Entry>,
+    ) -> Result<bool, StoreError> {
+        let (section, now) = (place.section, clock::wall().millis());
+        let max_bytes =
+            if section == Section::Replies { self.policy.lock().replies } else { usize::MAX };
+        let (expectation, expected) = match expect {
+            Expect::Anything => (0, Bytes::new()),
+            Expect::Exactly(None) => (1, Bytes::new()),
+            Expect::Exactly(Some(value)) => (2, value),
+        };
+        let numbers = Numbers::default()
+            .add([now, expectation, new.as_ref().is_some_and(|entry| entry.is_evictable).into()])
+            .add(
+                [section.max_entries(), max_bytes]
+                    .map(|limit| (limit / keys::parts_of(section)) as u64),
+            )
+            .maybe([new.as_ref().map(|entry| entry.expires.millis())]);
+        let value =
+            [&self.unique().to_le_bytes()[..], new.as_ref().map_or(&[], |entry| &entry.value)]
+                .concat();
+        let mut call = SHELF.key(keys::rack(section, Some(place)));
+        match self
+            .link
+            .run(call.arg("swap").arg(place.key()).arg(numbers.0).arg(&expected[..]).arg(value))
+            .await?
+        {
+            -1 => Err(StoreError::Crowded),
+            swapped => Ok(swapped == 1),
+        }
+    }
+
+    pub(in crate::store) async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
+        let values: Vec<Vec<u8>> =
+            self.link.run(SHELF.key(keys::rack(Section::Tickets, None)).arg("all")).await?;
+        Ok(values.into_iter().map(Bytes::from).collect())
+    }
+}
