@@ -22,8 +22,9 @@ pub async fn admit(
 ) -> Option<Permit> {
     let permit = Arc::clone(&circuit).admit(policy, now)?;
     let Some(peers) = store.peers().filter(|_| permit.is_probe) else { return Some(permit) };
+    // Noted before asking: if the caller leaves or the reply is lost, the right must still be given back.
+    circuit.set_right(true);
     let right = Box::pin(peers.probe(&circuit.upstream, &circuit.model, Probe::Hold)).await;
-    circuit.set_right(right == Ok(true));
     if right == Ok(false) {
         circuit.yield_until(clock::now() + INTERVAL);
         return None;

@@ -87,7 +87,7 @@ struct Health {
     untold: Option<bool>,
     /// Until when another node is taken to be probing.
     yields_until: Option<Instant>,
-    /// Whether this node has the cluster's right to probe.
+    /// Whether this node may have the cluster's right to probe.
     has_right: bool,
 }
 
@@ -137,7 +137,7 @@ impl Circuit {
         self.health.lock().yields_until = Some(until);
     }
 
-    /// Notes whether this node has the right to probe, and says whether it had.
+    /// Notes whether this node may have the right to probe, and returns the earlier note.
     pub fn set_right(&self, has_right: bool) -> bool {
         std::mem::replace(&mut self.health.lock().has_right, has_right)
     }

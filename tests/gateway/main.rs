@@ -11,6 +11,7 @@ mod budget_edges;
 mod children;
 mod clamping;
 mod classification;
+mod cluster;
 mod commands;
 mod decisions;
 mod demo;

@@ -25,6 +25,7 @@ mod metrics;
 mod pair;
 mod provider;
 mod recording;
+mod redis;
 mod response;
 mod status;
 mod tickets;
@@ -33,6 +34,7 @@ mod tools;
 mod wait;
 mod wire;
 
+pub use self::redis::Redis;
 pub use answer::Answer;
 pub use api::Api;
 pub use call::{Call, MODEL};

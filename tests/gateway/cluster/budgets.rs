@@ -1,0 +1,166 @@
+//! A ceiling, a rate and an idempotency key each count once, however many nodes are asked.
+
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::{ONE_CHARGE, Site, chat, settled, spread};
+use crate::harness::{Answer, Api, Envelope, Gate, Response};
+
+/// An answer of 1,000 tokens costs a dime.
+const PRICES: &str = "prices.'*' = { input = 0, output = 100 }";
+
+#[tokio::test]
+async fn three_hundred_calls_through_three_nodes_share_ten_iterations() {
+    let Some(site) = Site::new("") else { return };
+    let nodes = site.nodes::<3>().await;
+    let envelope = Envelope::new("run").claim("max_iterations", 10).sign();
+
+    let served = served(&site, [spread(&nodes, 100, &chat(&envelope))], "iterations_spent").await;
+
+    assert_eq!((served, site.primary.calls(), site.fallback.calls()), (10, 10, 0));
+    for node in &nodes {
+        assert_eq!(settled(node, &envelope).await.counts(), (10, 10, 10_000));
+    }
+}
+
+#[tokio::test]
+async fn token_dollar_and_tenant_ceilings_hold_likewise() {
+    let Some(site) = Site::new(&format!("{PRICES}\ntenants.acme.max_usd = 1")) else { return };
+    let nodes = site.nodes::<3>().await;
+
+    for (claim, value, reason) in [
+        ("max_output_tokens", json!(10_000), "tokens_spent"),
+        ("max_usd", json!(1), "usd_spent"),
+        ("tenant", json!("acme"), "tenant_budget_spent"),
+    ] {
+        let envelope =
+            Envelope::new(claim).claim("max_iterations", 1000).claim(claim, value).sign();
+        let before = site.primary.calls();
+
+        let calls = spread(&nodes, 100, &chat(&envelope).output_cap(1000));
+
+        assert_eq!(served(&site, [calls], reason).await, 10, "{claim}");
+        assert_eq!(site.primary.calls() - before, 10, "{claim}");
+        let used = settled(&nodes[0], &envelope).await;
+        assert_eq!((used.output_tokens, used.usd), (10_000, 1.0), "{claim}");
+    }
+}
+
+#[tokio::test]
+async fn children_on_every_node_share_their_parents_ceiling() {
+    let Some(site) = Site::new("") else { return };
+    let nodes = site.nodes::<3>().await;
+    let parent = Envelope::new("run").claim("max_iterations", 10).sign();
+    let mut family = vec![parent.clone()];
+    for node in &nodes {
+        family.push(node.child(&parent, json!({})).await);
+    }
+
+    let calls: Vec<_> = family.iter().map(|member| spread(&nodes, 25, &chat(member))).collect();
+
+    assert_eq!((served(&site, calls, "iterations_spent").await, site.primary.calls()), (10, 10));
+    assert_eq!(settled(&nodes[0], &parent).await.iterations, 10);
+}
+
+/// Holds the primary's answers until it has ten calls. Those not served must be refused for `reason`.
+///
+/// The calls must be new: on a test's one thread, none is sent before this first waits.
+async fn served(
+    site: &Site,
+    calls: impl IntoIterator<Item = JoinSet<Response>>,
+    reason: &str,
+) -> usize {
+    let gate = Gate::default();
+    site.primary.always(Answer::new(Api::Chat).usage(1, 1000).reply(false).held(&gate));
+    site.primary.called(site.primary.calls() + 10).await;
+    gate.open();
+
+    let mut served = 0;
+    for calls in calls {
+        for response in calls.join_all().await {
+            if response.status == 200 {
+                served += 1;
+            } else {
+                response.assert_error(400, reason);
+            }
+        }
+    }
+    served
+}
+
+#[tokio::test]
+async fn a_budget_for_three_worst_cases_is_never_overspent_with_a_cap_or_without() {
+    let Some(site) = Site::new("envelope.default_output_cap = 1000") else { return };
+    let nodes = site.nodes::<2>().await;
+
+    for (workflow, cap) in [("capped", Some(1000)), ("uncapped", None)] {
+        let (gate, before) = (Gate::default(), site.primary.calls());
+        let held = gate.clone();
+        site.primary.answer_with(move |request| {
+            request.answer().usage(1, request.output_cap().unwrap()).reply(false).held(&held)
+        });
+        let envelope = Envelope::new(workflow).claim("max_tokens", 3500).sign();
+        let call = cap.into_iter().fold(chat(&envelope), |call, cap| call.output_cap(cap));
+
+        let calls = spread(&nodes, 25, &call);
+        site.primary.called(before + 3).await;
+        nodes[0].operator().sees_held(&format!("default/{workflow}")).await;
+        assert_eq!(nodes[1].status(&envelope).await.held.output_tokens, 3000);
+        assert_eq!(site.primary.calls() - before, 3);
+        gate.open();
+
+        for response in calls.join_all().await.iter().filter(|it| it.status != 200) {
+            response.assert_error(400, "tokens_spent");
+        }
+        let used = settled(&nodes[0], &envelope).await;
+        assert!((3400..=3500).contains(&used.tokens()), "{used:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_tenants_rate_is_shared() {
+    let Some(site) = Site::new("tenants.acme.rpm = 1") else { return };
+    let [one, other] = site.nodes().await;
+    let call = |workflow| chat(&Envelope::new(workflow).claim("tenant", "acme").sign());
+
+    one.send(&call("first")).await.assert_ok();
+    other.send(&call("second")).await.assert_error(429, "rate_limited");
+}
+
+#[tokio::test]
+async fn one_idempotency_key_through_three_nodes_executes_once() {
+    let Some(site) = Site::new("") else { return };
+    let nodes = site.nodes::<3>().await;
+
+    for (number, streamed) in [(1, false), (2, true)] {
+        let (gate, envelope) = (Gate::default(), Envelope::ample(&format!("run-{number}")));
+        let answer = Answer::new(Api::Chat);
+        site.primary.once(answer.reply(streamed).held(&gate));
+        let call =
+            chat(&envelope).streamed_if(streamed).with_usage().header("idempotency-key", "a");
+        let changed = call.clone().set("/temperature", 1);
+
+        let overlapping = spread(&nodes, 5, &call);
+        site.primary.called(number).await;
+        for node in &nodes {
+            assert_eq!(
+                node.send(&call.clone().header("prefer", "respond-async")).await.status,
+                202
+            );
+        }
+        gate.open();
+        let mut responses = overlapping.join_all().await;
+        responses.extend(spread(&nodes, 1, &call).join_all().await);
+
+        for response in &responses {
+            assert_eq!(response.assert_ok().body, answer.wire(streamed));
+        }
+        let replays = responses.iter().filter_map(|it| it.header("x-fuseline-replayed"));
+        assert_eq!(replays.count(), responses.len() - 1);
+        for node in &nodes {
+            node.send(&changed).await.assert_error(422, "idempotency_conflict");
+            assert_eq!(settled(node, &envelope).await.counts(), ONE_CHARGE);
+        }
+        assert_eq!(site.primary.calls(), number);
+    }
+}

@@ -1,0 +1,91 @@
+//! With Redis frozen or gone, calls follow `on_outage`, and service resumes without a restart.
+
+use super::{ONE_CHARGE, Site, chat, paused_stream, settled, spread};
+use crate::harness::{Answer, Call, Envelope, Gate, Gateway, eventually};
+
+#[tokio::test]
+async fn a_frozen_redis_refuses_new_calls_and_settles_old_ones_once_thawed() {
+    let Some(site) = Site::new("") else { return };
+    let nodes @ [node] = &site.nodes().await;
+    let (gate, envelope) = (Gate::default(), Envelope::ample("run"));
+    site.primary.once(paused_stream(&gate));
+    let stream = node.open(&chat(&envelope).streamed()).await;
+    assert_eq!(health(node).await, (200, 1.0));
+
+    site.redis.freeze();
+
+    for response in spread(nodes, 10, &chat(&envelope)).join_all().await {
+        response.assert_error(503, "store_unavailable");
+        assert!(response.header("retry-after").is_some());
+    }
+    assert_eq!(health(node).await, (503, 0.0));
+    node.admin(&Call::get("/healthz")).await.assert_ok();
+    gate.open();
+    stream.finish().await.assert_ok();
+    let metrics = node.metrics().await;
+    assert_eq!(metrics.sum("refusals_total", &[("reason", "store_unavailable")]), 10.0);
+    assert!(metrics.value("unsettled_calls", &[]) >= 1.0);
+
+    site.redis.thaw();
+
+    recovered(node).await;
+    assert_eq!(settled(node, &envelope).await.counts(), ONE_CHARGE);
+    assert_eq!(site.primary.calls(), 1);
+    node.send(&chat(&envelope)).await.assert_ok();
+}
+
+#[tokio::test]
+async fn a_redis_that_restarts_empty_serves_old_nodes_and_one_that_started_without_it() {
+    let Some(mut site) = Site::new("") else { return };
+    let old = site.node().await;
+    let envelope = Envelope::new("run").claim("max_iterations", 2).sign();
+    old.send(&chat(&envelope)).await.assert_ok();
+    settled(&old, &envelope).await;
+
+    site.redis.stop();
+    let nodes = [old, site.node().await];
+    for node in &nodes {
+        node.send(&chat(&envelope)).await.assert_error(503, "store_unavailable");
+        assert_eq!(health(node).await, (503, 0.0));
+    }
+
+    site.redis.restart();
+    for node in &nodes {
+        recovered(node).await;
+        node.send(&chat(&envelope)).await.assert_ok();
+    }
+    nodes[0].send(&chat(&envelope)).await.assert_error(400, "iterations_spent");
+}
+
+#[tokio::test]
+async fn allow_serves_past_the_ceiling_and_charges_the_tokens_afterwards() {
+    let Some(site) = Site::new("store.on_outage = 'allow'") else { return };
+    let node = site.node().await;
+    let envelope = Envelope::new("run").claim("max_iterations", 1).sign();
+    node.send(&chat(&envelope)).await.assert_ok();
+    settled(&node, &envelope).await;
+
+    site.redis.freeze();
+    for _ in 0..3 {
+        node.send(&chat(&envelope)).await.assert_ok();
+    }
+    assert_eq!(health(&node).await, (200, 0.0));
+    assert_eq!(node.metrics().await.sum("unmetered_calls_total", &[]), 3.0);
+
+    site.redis.thaw();
+    recovered(&node).await;
+    let used = settled(&node, &envelope).await;
+    assert_eq!(used.counts(), (1, 4 * Answer::INPUT_TOKENS, 4 * Answer::OUTPUT_TOKENS));
+    node.send(&chat(&envelope)).await.assert_error(400, "iterations_spent");
+}
+
+/// The status of `/readyz`, and `store_up`.
+async fn health(node: &Gateway) -> (u16, f64) {
+    (node.admin(&Call::get("/readyz")).await.status, node.metrics().await.value("store_up", &[]))
+}
+
+async fn recovered(node: &Gateway) {
+    eventually("the store is back", async || health(node).await == (200, 1.0)).await;
+    let unsettled = async || node.metrics().await.value("unsettled_calls", &[]);
+    eventually("every settlement is applied", async || unsettled().await == 0.0).await;
+}
