@@ -42,6 +42,11 @@ impl Buffers {
         Claim { buffers: Arc::clone(self), purpose, size: 0 }
     }
 
+    /// Counts reply bytes that were built elsewhere, for as long as anything refers to them.
+    pub fn adopt_reply(self: &Arc<Self>, bytes: Vec<u8>) -> Result<Bytes, Overflow> {
+        self.buffer(Purpose::Reply, usize::MAX).adopt(bytes).map_err(|_| Overflow::Total)
+    }
+
     /// An empty buffer that may grow to `limit`.
     pub fn buffer(self: &Arc<Self>, purpose: Purpose, limit: usize) -> Buffer {
         Buffer { bytes: Vec::new(), claim: self.claim(purpose), limit }

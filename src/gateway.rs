@@ -106,8 +106,9 @@ impl Gateway {
                 .as_str()
                 .map_or(id.clone(), |owner| AccountId::new(id.tenant(), owner));
             if let Some(ticket) = Desk(self).open_ticket(&owner, reason).await? {
+                status["state"] =
+                    if ticket.holds(clock::wall()) { "waiting" } else { "stopped" }.into();
                 status["ticket"] = ticket.id.into();
-                status["state"] = if ticket.matter.holds { "waiting" } else { "stopped" }.into();
             }
         }
         Ok(status)

@@ -18,6 +18,7 @@ mod envelope;
 mod escalation;
 mod gateway;
 mod glob;
+mod persist;
 mod policy;
 #[cfg(test)]
 mod properties;

@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use self::page::Query;
 use crate::api::Api;
+use crate::escalation::Ruling;
 use crate::gateway::Gateway;
 use crate::proxy::Intake;
 use crate::proxy::respond::{self, Response};
@@ -47,7 +48,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: Request<Incoming>) -> Respon
     }
 }
 
-async fn api(gateway: &Gateway, head: &Parts, body: &mut Intake) -> Result<Value, Refusal> {
+async fn api(gateway: &Arc<Gateway>, head: &Parts, body: &mut Intake) -> Result<Value, Refusal> {
     let no_route = || Refusal::new(Reason::NotFound, "The admin port has no such route.");
     let path = head.uri.path().strip_prefix("/admin/v1/").ok_or_else(no_route)?;
     authorize(gateway, head)?;
@@ -62,9 +63,13 @@ async fn api(gateway: &Gateway, head: &Parts, body: &mut Intake) -> Result<Value
         }
         ("GET", ["tickets"]) => tickets::list(gateway, &query).await,
         ("POST", ["tickets", id, "approve"]) => {
-            tickets::decide(gateway, id, Some(&body.read_object(gateway).await?)).await
+            let raise = workflows::read_grant(&body.read_object(gateway).await?)?;
+            to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Ruling::Approve(raise)))
+                .await
         }
-        ("POST", ["tickets", id, "deny"]) => tickets::decide(gateway, id, None).await,
+        ("POST", ["tickets", id, "deny"]) => {
+            to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Ruling::Deny)).await
+        }
         ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
         ("GET", ["workflows"]) => workflows::list(gateway, &query).await,
         (method, ["workflows", tenant, workflow, action @ ..]) => {
@@ -72,15 +77,28 @@ async fn api(gateway: &Gateway, head: &Parts, body: &mut Intake) -> Result<Value
             match (method, action) {
                 ("GET", []) => workflows::status(gateway, &id).await,
                 ("GET", ["decisions"]) => workflows::decisions(gateway, &id, &query).await,
-                ("POST", ["kill"]) => workflows::kill(gateway, &id).await,
+                ("POST", ["kill"]) => to_its_end(workflows::kill(Arc::clone(gateway), id)).await,
                 ("POST", ["grant"]) => {
-                    workflows::grant(gateway, &id, &body.read_object(gateway).await?).await
+                    let raise = workflows::read_grant(&body.read_object(gateway).await?)?;
+                    to_its_end(workflows::grant(Arc::clone(gateway), id, raise)).await
                 }
                 _ => Err(no_route()),
             }
         }
         _ => Err(no_route()),
     }
+}
+
+/// An operator's act takes several steps, and must not stop between them because its client has left.
+async fn to_its_end(
+    act: impl Future<Output = Result<Value, Refusal>> + Send + 'static,
+) -> Result<Value, Refusal> {
+    tokio::spawn(act).await.unwrap_or_else(|_| {
+        Err(Refusal::new(
+            Reason::Overloaded,
+            "The request was cut short. Check whether it took effect.",
+        ))
+    })
 }
 
 fn authorize(gateway: &Gateway, head: &Parts) -> Result<(), Refusal> {

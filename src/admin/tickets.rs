@@ -1,11 +1,13 @@
 //! Listing and deciding tickets.
 
-use serde_json::{Map, Value};
+use std::sync::Arc;
+
+use serde_json::Value;
 
 use super::page::{Query, USUAL_PAGE, page};
 use super::workflows;
 use crate::clock;
-use crate::escalation::Desk;
+use crate::escalation::{self, Desk, Ruling};
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
 use crate::telemetry::{Decision, Details};
@@ -33,17 +35,16 @@ pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refu
     Ok(page("tickets", items, limit, |_| ranks[limit - 1].clone()))
 }
 
-/// `grant` is the body of an approval, and `None` for a denial.
 pub(super) async fn decide(
-    gateway: &Gateway,
-    id: &str,
-    grant: Option<&Map<String, Value>>,
+    gateway: Arc<Gateway>,
+    id: String,
+    ruling: Ruling,
 ) -> Result<Value, Refusal> {
-    let ticket = Desk(gateway).decide(id, grant.map(workflows::read_grant).transpose()?).await?;
+    let ticket = escalation::decide(&gateway, &id, ruling).await?;
     if let Some((account, raise)) = ticket.granted() {
         let details =
             Details { grant: Some(raise), ticket: Some(&ticket.id), ..Details::default() };
-        workflows::record(gateway, account, Decision::Granted, details).await;
+        workflows::record(&gateway, account, Decision::Granted, details).await;
     }
     Ok(ticket.describe(clock::wall()))
 }

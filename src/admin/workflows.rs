@@ -1,12 +1,14 @@
 //! Minting, showing, killing and granting.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::page::{LARGEST_PAGE, Query, USUAL_PAGE, page, text};
 use crate::budget::{AccountId, Raise};
 use crate::clock;
 use crate::envelope::{self, Invalid, is_name};
-use crate::escalation::Desk;
+use crate::escalation::{Desk, Ruling};
 use crate::gateway::Gateway;
 use crate::refusal::{Reason, Refusal};
 use crate::store::Listing;
@@ -59,26 +61,25 @@ pub(super) async fn decisions(
     Ok(page("decisions", records, limit, |last| last["seq"].to_string()))
 }
 
-pub(super) async fn kill(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
-    if gateway.store.kill(id).await? {
-        record(gateway, id, Decision::Killed, Details::default()).await;
-        let _ = Desk(gateway).follow(id, None).await;
+pub(super) async fn kill(gateway: Arc<Gateway>, id: AccountId) -> Result<Value, Refusal> {
+    if gateway.store.kill(&id).await? {
+        record(&gateway, &id, Decision::Killed, Details::default()).await;
+        let _ = Desk(&gateway).follow(&id, Ruling::Deny).await;
     }
-    status(gateway, id).await
+    status(&gateway, &id).await
 }
 
 pub(super) async fn grant(
-    gateway: &Gateway,
-    id: &AccountId,
-    body: &Map<String, Value>,
+    gateway: Arc<Gateway>,
+    id: AccountId,
+    raise: Raise,
 ) -> Result<Value, Refusal> {
-    let raise = read_grant(body)?;
-    if gateway.store.raise(id, raise).await? {
+    if gateway.store.raise(&id, raise).await? {
         let details = Details { grant: Some(raise), ..Details::default() };
-        record(gateway, id, Decision::Granted, details).await;
-        let _ = Desk(gateway).follow(id, Some(raise)).await;
+        record(&gateway, &id, Decision::Granted, details).await;
+        let _ = Desk(&gateway).follow(&id, Ruling::Approve(raise)).await;
     }
-    status(gateway, id).await
+    status(&gateway, &id).await
 }
 
 pub(super) fn read_grant(body: &Map<String, Value>) -> Result<Raise, Refusal> {

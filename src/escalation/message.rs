@@ -104,7 +104,7 @@ fn summary(event: Event, ticket: &Ticket) -> String {
 }
 
 fn advice(event: Event, ticket: &Ticket) -> String {
-    let waiting = if ticket.matter.holds { " A call is waiting." } else { "" };
+    let waiting = if ticket.matter.holds_until.is_some() { " A call is waiting." } else { "" };
     match event {
         Event::Approved | Event::Denied => String::new(),
         _ => format!(

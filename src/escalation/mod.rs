@@ -3,24 +3,25 @@
 //! The latest ticket of a workflow and a reason is kept in a place that follows from those two. One
 //! swap there is what lets only one be open, and lets it be decided only once, on any number of nodes.
 
+mod decision;
 mod message;
 mod ticket;
 mod webhook;
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+pub use self::decision::decide;
 use self::message::Event;
 pub use self::message::Format;
-pub use self::ticket::{Due, Matter, Priority, State, Ticket};
+pub use self::ticket::{Due, Matter, Priority, Ruling, State, Ticket};
 pub use self::webhook::Webhook;
-use crate::budget::{AccountId, Raise};
+use crate::budget::AccountId;
 use crate::clock::{self, Timestamp};
 use crate::envelope::Claims;
 use crate::gateway::Gateway;
-use crate::refusal::{Reason, Refusal};
 use crate::store::{Entry, Expect, Place, Section, StoreError};
 
 pub struct Desk<'a>(pub &'a Gateway);
@@ -42,8 +43,15 @@ impl Matter {
             limit: None,
             upstream: None,
             impact: impact.map(Into::into),
-            holds: false,
+            holds_until: None,
         }
+    }
+
+    /// Says that a call waits for the decision until `deadline`. That is rounded up to a second, so
+    /// that a burst of calls changes the ticket once.
+    pub fn hold_until(&mut self, deadline: Instant) {
+        let millis = clock::wall().plus(deadline.duration_since(clock::now())).millis();
+        self.holds_until = Some(Timestamp::from_millis(millis.next_multiple_of(1000)));
     }
 
     /// Reports it without making anything wait.
@@ -62,13 +70,26 @@ impl Desk<'_> {
     /// Returns the ticket that answers for a matter that arose at `arose`: an open one, or one whose
     /// decision covers it.
     pub async fn report(&self, matter: Matter, arose: Timestamp) -> Result<Ticket, StoreError> {
+        self.file(&matter, arose).await.inspect_err(|error| {
+            let Matter { account, reason, priority, upstream, .. } = &matter;
+            let workflow = account.as_ref().map(AccountId::as_str);
+            tracing::error!(%error, reason, ?priority, workflow, upstream, "a ticket could not be opened");
+        })
+    }
+
+    async fn file(&self, matter: &Matter, arose: Timestamp) -> Result<Ticket, StoreError> {
         let (place, due) = (matter.place(), self.0.snapshot().config.due);
         loop {
             let (current, now) = (self.read(&place).await?, clock::wall());
             let (ticket, event) = match current.as_ref().map(|stored| &stored.ticket) {
                 Some(ticket) if ticket.state == State::Open => {
-                    match ticket.raised_by(&matter, due, now) {
-                        Some(raised) => (raised, Event::Raised),
+                    match ticket.raised_by(matter, due, now) {
+                        Some(raised) => {
+                            // A hold that only lasts longer is no news.
+                            let is_news = raised.matter.priority > ticket.matter.priority
+                                || (raised.holds(now) && !ticket.holds(now));
+                            (raised, is_news.then_some(Event::Raised))
+                        }
                         None => return Ok(ticket.clone()),
                     }
                 }
@@ -79,78 +100,16 @@ impl Desk<'_> {
                     }
                     let id =
                         format!("{}-{:06x}", &place.key()[..ID_PREFIX], fastrand::u32(..1 << 24));
-                    (Ticket::open(id, matter.clone(), due, now), Event::Opened)
+                    (Ticket::open(id, matter.clone(), due, now), Some(Event::Opened))
                 }
             };
             if self.write(&place, Expect::Exactly(current.map(|it| it.bytes)), &ticket).await? {
-                self.announce(event, &ticket);
+                if let Some(event) = event {
+                    self.announce(event, &ticket);
+                }
                 return Ok(ticket);
             }
         }
-    }
-
-    /// Approves with a grant, or without one denies.
-    pub async fn decide(&self, id: &str, grant: Option<Raise>) -> Result<Ticket, Refusal> {
-        let unknown = || Refusal::new(Reason::NotFound, "No ticket has that id.");
-        let place =
-            id.split_once('-').and_then(|(prefix, _)| padded(prefix)).ok_or_else(unknown)?;
-        loop {
-            let stored = match self.read(&place).await?.filter(|stored| stored.ticket.id == id) {
-                Some(stored) => stored,
-                None => self.read(&archive_of(id)).await?.ok_or_else(unknown)?,
-            };
-            if stored.ticket.state != State::Open {
-                let state =
-                    if stored.ticket.state == State::Approved { "approved" } else { "denied" };
-                return Err(Refusal::new(
-                    Reason::TicketClosed,
-                    format!("That ticket has been {state} already."),
-                ));
-            }
-            let Some(ticket) = self.close(&place, stored, grant).await? else { continue };
-            if let Some((account, raise)) = ticket.granted() {
-                self.0.store.raise(account, raise).await?;
-            }
-            self.conclude(&place, &ticket).await?;
-            return Ok(ticket);
-        }
-    }
-
-    /// Decides the tickets that a direct grant has answered, or without one those of a killed workflow.
-    pub async fn follow(
-        &self,
-        account: &AccountId,
-        grant: Option<Raise>,
-    ) -> Result<(), StoreError> {
-        let Raise { iterations, tokens, usd } = grant.unwrap_or_default();
-        let answered = [
-            (Reason::IterationsSpent, iterations > 0),
-            (Reason::TokensSpent, tokens > 0),
-            (Reason::UsdSpent, usd.nanos() > 0),
-            (Reason::FailuresSpent, true),
-            (Reason::LoopDetected, true),
-            (Reason::TenantBudgetSpent, false),
-        ];
-        for (reason, _) in
-            answered.into_iter().filter(|(_, is_answered)| *is_answered || grant.is_none())
-        {
-            let place = place_of(account.as_str(), reason.as_str());
-            let decided = match self.read(&place).await? {
-                Some(stored) if stored.ticket.state == State::Open => {
-                    self.close(&place, stored, grant).await?
-                }
-                // A grant after a denial is a change of mind, so the workflow may ask again.
-                Some(stored) if grant.is_some() => {
-                    self.end_quiet(&place, &stored.ticket).await.map(|()| None)?
-                }
-                _ => None,
-            };
-            if let Some(ticket) = decided {
-                self.conclude(&place, &ticket).await?;
-            }
-        }
-        self.0.store.announce(account);
-        Ok(())
     }
 
     pub async fn open_ticket(
@@ -171,49 +130,23 @@ impl Desk<'_> {
         Ok(tickets)
     }
 
-    /// Announces those that are overdue. Returns how many tickets it looked at.
+    /// Announces those that are overdue, and ends holds that have run out. Returns how many tickets it looked at.
     async fn remind(&self) -> Result<usize, StoreError> {
         let (due, mut counts, mut seen) = (self.0.snapshot().config.due, [0; 4], 0);
         for Stored { ticket, bytes } in self.stored().await? {
             seen += 1;
             counts[ticket.matter.priority as usize] += i64::from(ticket.state == State::Open);
-            if let Some(reminded) = ticket.reminded(due, clock::wall())
-                && self
-                    .write(&ticket.matter.place(), Expect::Exactly(Some(bytes)), &reminded)
-                    .await?
+            let lapsed = ticket.lapsed(clock::wall());
+            let reminded = lapsed.as_ref().unwrap_or(&ticket).reminded(due, clock::wall());
+            let Some(changed) = reminded.as_ref().or(lapsed.as_ref()) else { continue };
+            if self.write(&ticket.matter.place(), Expect::Exactly(Some(bytes)), changed).await?
+                && reminded.is_some()
             {
-                self.announce(Event::Overdue, &reminded);
+                self.announce(Event::Overdue, changed);
             }
         }
         self.0.metrics.open_tickets.iter().zip(counts).for_each(|(gauge, count)| gauge.set(count));
         Ok(seen)
-    }
-
-    /// `None` if somebody else changed the ticket first.
-    async fn close(
-        &self,
-        place: &Place,
-        open: Stored,
-        grant: Option<Raise>,
-    ) -> Result<Option<Ticket>, StoreError> {
-        let ticket = open.ticket.decided(grant, clock::wall());
-        Ok(self.write(place, Expect::Exactly(Some(open.bytes)), &ticket).await?.then_some(ticket))
-    }
-
-    /// What follows a decision, once any grant has been made.
-    async fn conclude(&self, place: &Place, ticket: &Ticket) -> Result<(), StoreError> {
-        let is_approved = ticket.state == State::Approved;
-        if is_approved {
-            self.end_quiet(place, ticket).await?;
-        }
-        self.announce(if is_approved { Event::Approved } else { Event::Denied }, ticket);
-        ticket.matter.account.as_ref().inspect(|account| self.0.store.announce(account));
-        Ok(())
-    }
-
-    async fn end_quiet(&self, place: &Place, ticket: &Ticket) -> Result<(), StoreError> {
-        let ended = Ticket { quiet_until: clock::wall(), ..ticket.clone() };
-        self.write(place, Expect::Exactly(Some(encode(ticket))), &ended).await.map(drop)
     }
 
     fn announce(&self, event: Event, ticket: &Ticket) {
@@ -237,11 +170,10 @@ impl Desk<'_> {
         expect: Expect,
         ticket: &Ticket,
     ) -> Result<bool, StoreError> {
-        let is_pressing = ticket.matter.holds || ticket.matter.priority >= Priority::High;
         let entry = Entry {
             value: encode(ticket),
-            expires: ticket.decided_at.unwrap_or(ticket.due_at).plus(KEPT),
-            is_evictable: ticket.state != State::Open || !is_pressing,
+            expires: ticket.expires(clock::wall()),
+            is_evictable: ticket.is_evictable(),
         };
         self.0.store.swap(place, expect, Some(entry)).await
     }
@@ -280,5 +212,3 @@ fn decode(bytes: Bytes) -> Option<Stored> {
 }
 
 const ID_PREFIX: usize = 16;
-/// How long a ticket outlasts its decision, or its due time.
-const KEPT: Duration = Duration::from_hours(7 * 24);

@@ -37,8 +37,16 @@ pub struct Matter {
     /// Set if the matter is an upstream's, and so is the same for every workflow.
     pub upstream: Option<String>,
     pub impact: Option<String>,
-    /// Whether calls wait for the decision.
-    pub holds: bool,
+    /// The latest deadline among the calls that have waited for the decision.
+    #[serde(default)]
+    pub holds_until: Option<Timestamp>,
+}
+
+/// What a person decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Approve(Raise),
+    Deny,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -81,13 +89,25 @@ impl Ticket {
     /// The ticket with what a second report of its matter adds, if that is anything.
     pub fn raised_by(&self, matter: &Matter, due: Due, now: Timestamp) -> Option<Self> {
         let mut ticket = self.clone();
-        ticket.matter.holds |= matter.holds;
+        ticket.matter.holds_until = self.matter.holds_until.max(matter.holds_until);
         if matter.priority > self.matter.priority {
-            ticket.matter = Matter { holds: ticket.matter.holds, ..matter.clone() };
+            ticket.matter = Matter { holds_until: ticket.matter.holds_until, ..matter.clone() };
             ticket.due_at = self.due_at.min(now.plus(due.0[matter.priority as usize]));
             ticket.remind_at = ticket.due_at;
         }
         (ticket != *self).then_some(ticket)
+    }
+
+    /// Whether a call may still be waiting for its decision.
+    pub fn holds(&self, now: Timestamp) -> bool {
+        self.state == State::Open && self.matter.holds_until > Some(now)
+    }
+
+    /// The ticket without its hold, if that has run out.
+    pub fn lapsed(&self, now: Timestamp) -> Option<Self> {
+        (self.state == State::Open && self.matter.holds_until.is_some() && !self.holds(now)).then(
+            || Self { matter: Matter { holds_until: None, ..self.matter.clone() }, ..self.clone() },
+        )
     }
 
     /// The ticket once it has been announced again, if that is due.
@@ -97,21 +117,30 @@ impl Ticket {
             .then(|| Self { remind_at, ..self.clone() })
     }
 
-    /// `grant` is `None` for a denial.
-    pub fn decided(&self, grant: Option<Raise>, now: Timestamp) -> Self {
-        let quiet = match (grant, &self.matter.upstream) {
-            // Until the grant has been made, which cuts this short.
-            (Some(_), _) => Duration::from_secs(5),
-            (None, Some(_)) => Duration::from_hours(1),
-            (None, None) => Duration::MAX,
+    pub fn decided(&self, ruling: Ruling, now: Timestamp) -> Self {
+        let (state, grant, quiet) = match (ruling, &self.matter.upstream) {
+            // Quiet until the grant has been made, which cuts this short.
+            (Ruling::Approve(raise), _) => (State::Approved, Some(raise), Duration::from_secs(5)),
+            (Ruling::Deny, Some(_)) => (State::Denied, None, Duration::from_hours(1)),
+            (Ruling::Deny, None) => (State::Denied, None, Duration::MAX),
         };
-        let state = if grant.is_some() { State::Approved } else { State::Denied };
         Self { state, grant, decided_at: Some(now), quiet_until: now.plus(quiet), ..self.clone() }
     }
 
     /// Who gets what by its approval. A grant mends nothing about an upstream.
     pub fn granted(&self) -> Option<(&AccountId, Raise)> {
         self.matter.account.as_ref().zip(self.grant).filter(|_| self.matter.upstream.is_none())
+    }
+
+    /// A full store drops the evictable ticket that expires first. One that holds a call is made to
+    /// expire after the rest, so it goes last of them, and yet never keeps a pressing one out.
+    pub fn expires(&self, now: Timestamp) -> Timestamp {
+        let kept = if self.holds(now) { 2 * KEPT } else { KEPT };
+        self.decided_at.unwrap_or(self.due_at).plus(kept)
+    }
+
+    pub fn is_evictable(&self) -> bool {
+        self.state != State::Open || self.matter.priority < Priority::High
     }
 
     /// Open ones first, and the most pressing of them first. Decided ones follow, newest first.
@@ -126,7 +155,7 @@ impl Ticket {
 
     /// As the admin API and webhooks show it.
     pub fn describe(&self, now: Timestamp) -> Value {
-        let Matter { account, reason, priority, limit, upstream, impact, holds } = &self.matter;
+        let Matter { account, reason, priority, limit, upstream, impact, .. } = &self.matter;
         let is_open = self.state == State::Open;
         json!({
             "id": self.id,
@@ -138,7 +167,7 @@ impl Ticket {
             "priority": priority,
             "impact": impact,
             "state": self.state,
-            "waiting": is_open && *holds,
+            "waiting": self.holds(now),
             "overdue": is_open && now >= self.due_at,
             "opened_at": self.opened_at.to_string(),
             "due_at": self.due_at.to_string(),
@@ -151,5 +180,28 @@ impl Ticket {
 impl Default for Due {
     fn default() -> Self {
         Self([24 * 60, 4 * 60, 30, 5].map(Duration::from_mins))
+    }
+}
+
+/// How long a ticket outlasts its decision, or its due time.
+const KEPT: Duration = Duration::from_hours(7 * 24);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_ticket_gives_way_to_pressing_ones_and_outlasts_the_rest_until_its_hold_lapses() {
+        let (now, deadline) = (Timestamp::from_millis(0), Timestamp::from_millis(1000));
+        let open = |priority, holds_until| {
+            let matter = Matter { holds_until, ..Matter::new("reason", priority, None) };
+            Ticket::open("id".into(), matter, Due::default(), now)
+        };
+        let held = open(Priority::Medium, Some(deadline));
+
+        assert!(held.is_evictable() && !open(Priority::High, None).is_evictable());
+        assert!(held.expires(now) > open(Priority::Low, None).expires(now));
+        assert_eq!(held.lapsed(now), None);
+        assert_eq!(held.lapsed(deadline), Some(open(Priority::Medium, None)));
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The call owns its attempts: dropping it closes the upstream connection and settles the bill.
 
-use std::future::pending;
+use std::future::{pending, ready};
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
@@ -83,13 +83,13 @@ pub(super) async fn once(
         mask: (!mask.permits_all() && !trail.snapshot.config.envelope.observes).then_some(mask),
         presence,
     };
-    once::answer(key, false, follower, |trail| Call::new(trail, admitted).respond(())).await
+    once::answer(key, false, follower, |trail| ready(Call::new(trail, admitted).respond(()))).await
 }
 
 impl Call {
     pub fn new(trail: Trail, admitted: Admitted) -> Box<Self> {
         let takes_iteration = admitted.request.endpoint.operation.takes_iteration();
-        let meter = Meter::new(&trail, takes_iteration);
+        let meter = Meter::new(&trail, takes_iteration, admitted.deadline.at);
         Box::new(Self {
             trail,
             admitted,

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::trail::Trail;
 use crate::budget::{Ask, Chain, Denial, Ending, Grant, Limit, Settlement, Spend};
@@ -28,6 +28,7 @@ pub(super) struct Meter {
     /// Whether a wait for budget that others hold has been recorded.
     has_waited: bool,
     cooldown: Duration,
+    deadline: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +69,7 @@ pub(super) enum Reserved {
 }
 
 impl Meter {
-    pub fn new(trail: &Trail, takes_iteration: bool) -> Self {
+    pub fn new(trail: &Trail, takes_iteration: bool, deadline: Instant) -> Self {
         Self {
             gateway: Arc::clone(&trail.gateway),
             chain: trail.chain(),
@@ -78,6 +79,7 @@ impl Meter {
             held_for: None,
             has_waited: false,
             cooldown: trail.snapshot.config.breaker.cooldown,
+            deadline,
         }
     }
 
@@ -191,9 +193,11 @@ impl Meter {
         // No grant lifts a tenant's ceiling, so there is nothing to wait for.
         if !at.is_tenants() {
             matter.account = Some(at.clone());
-            matter.holds = trail.claims.as_ref().is_some_and(|claims| claims.asks);
+            if trail.claims.as_ref().is_some_and(|claims| claims.asks) {
+                matter.hold_until(self.deadline);
+            }
         }
-        let holds = matter.holds;
+        let holds = matter.holds_until.is_some();
         let ticket = Desk(&self.gateway).report(matter, asked_at).await.ok();
         let Some(ticket) = ticket.filter(|ticket| holds && ticket.state != State::Denied) else {
             return Err(refusal);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Answer, Api, Call, Envelope, Pair, Reply, ToolCall, unix_time};
+use crate::harness::{Answer, Api, Call, Envelope, Pair, Reply, ToolCall, eventually, unix_time};
 
 const PRICES: &str = "prices.'*' = { input = 1, output = 100 }";
 
@@ -175,4 +175,23 @@ async fn a_tenants_ceiling_is_not_waited_for() {
 
     assert_eq!(response.header("x-fuseline-reason"), Some("tenant_budget_spent"));
     assert_eq!(gateway.operator().ticket("run").await["waiting"], false);
+}
+
+#[tokio::test]
+async fn a_workflow_stops_waiting_at_the_held_calls_deadline() {
+    let Pair { gateway, .. } = &Pair::without_fallback("").await;
+    let (envelope, operator) = (spent("run").sign(), gateway.operator());
+    let call = Call::new(Api::Chat, &envelope);
+    let mut left = gateway.spawn(1, &call.clone().header("x-fuseline-timeout-ms", "2000"));
+    let ticket = operator.ticket("run").await;
+    left.shutdown().await;
+
+    let state = async || gateway.status(&envelope).await.state;
+    eventually("it has stopped", async || state().await == "stopped").await;
+    assert_eq!(operator.ticket("run").await["waiting"], false);
+
+    let held = gateway.spawn(1, &call);
+    eventually("it waits again", async || state().await == "waiting").await;
+    operator.approve(&ticket, json!({"iterations": 1})).await;
+    held.join_all().await[0].assert_ok();
 }

@@ -1,5 +1,6 @@
 //! What opens a ticket, what closes it, and how an operator finds it.
 
+use rustix::process::Resource;
 use serde_json::{Value, json};
 
 use crate::harness::{Api, Call, Envelope, Gateway, Pair, Reply, ToolCall, eventually};
@@ -163,4 +164,20 @@ async fn tickets_are_paged_most_pressing_first_and_decided_from_the_command_line
     }
     let page: Value = operator.run("tickets --json").await.success().parse().unwrap();
     assert_eq!(page["tickets"], json!(operator.tickets("state=open").await));
+}
+
+#[tokio::test]
+async fn an_approval_that_the_store_cannot_take_leaves_the_ticket_open() {
+    let Pair { gateway, .. } = &Pair::without_fallback("").await;
+    let operator = gateway.operator();
+    refuse(gateway, &spent("run")).await;
+    let ticket = operator.ticket("run").await;
+    let path = format!("/tickets/{}/approve", ticket["id"].as_str().unwrap());
+
+    gateway.limit(Resource::Fsize, Some(0));
+    operator.post(&path, json!({"iterations": 1})).await.assert_error(503, "store_unavailable");
+    gateway.limit(Resource::Fsize, None);
+
+    operator.approve(&ticket, json!({"iterations": 1})).await;
+    assert_eq!(operator.status("default/run").await["limits"]["max_iterations"], 1);
 }

@@ -1,5 +1,6 @@
 //! The store's word on who executes a keyed call, and what came of it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 use super::tape::Recording;
-use crate::clock;
+use crate::gateway::Gateway;
+use crate::proxy::intake;
 use crate::refusal::{Reason, Refusal};
-use crate::store::{Entry, Expect, Store, StoreError};
+use crate::store::{Entry, Expect, Place, Store, StoreError};
+use crate::{clock, persist};
 
 /// Stored in postcard's encoding, so a change needs a new format version.
 #[derive(Serialize, Deserialize)]
@@ -32,16 +35,29 @@ enum State {
 }
 
 pub(super) enum Found {
-    /// The call is this node's to execute.
-    Ours(Claim),
-    Reply(Recording),
+    Turn(Turn),
     /// Another node is executing it.
     Elsewhere,
+}
+
+/// What this node is to do about a call.
+pub(super) enum Turn {
+    Execute(Claim),
+    Replay(Recording),
 }
 
 pub(super) struct Claim {
     record: Bytes,
     is_write: bool,
+}
+
+/// What takes the place of a claim.
+struct Release {
+    place: Place,
+    claimed: Bytes,
+    /// `None` frees the key.
+    record: Option<Entry>,
+    reply: Option<(Place, Entry)>,
 }
 
 /// What an execution did.
@@ -54,13 +70,15 @@ pub(in crate::proxy) enum Fate {
     Unknown,
 }
 
-/// `span` is the longest that the execution can take.
+/// `span` is the longest that the execution can take. This must not be cancelled: its swap could
+/// still commit, and leave a claim that nobody holds.
 pub(super) async fn find(
-    store: &Store,
+    gateway: &Arc<Gateway>,
     key: &Key,
     is_write: bool,
     span: Duration,
 ) -> Result<Found, Refusal> {
+    let store = &gateway.store;
     loop {
         let current = store.get(&key.place).await?;
         let record = current.as_ref().and_then(|bytes| postcard::from_bytes::<Record>(bytes).ok());
@@ -86,17 +104,16 @@ pub(super) async fn find(
                 ));
             }
             Some(state @ (State::Done | State::Failed)) => {
-                let sealed = store.get(&key.reply_place()).await?;
-                match sealed.and_then(|sealed| Recording::decode(key.unseal(&sealed)?)) {
+                match stored_reply(gateway, key).await? {
                     Some(reply) => {
                         if state == State::Failed {
                             store.swap(&key.place, Expect::Exactly(current), None).await?;
                         }
-                        return Ok(Found::Reply(reply));
+                        return Ok(Found::Turn(Turn::Replay(reply)));
                     }
                     None if is_write && state == State::Done => {
-                        let message = "The request with this Idempotency-Key succeeded, but its reply was too large \
-                                       to keep. It has not been sent again.";
+                        let message = "The request with this Idempotency-Key succeeded, but its reply could not \
+                                       be kept. It has not been sent again.";
                         return Err(Refusal::new(Reason::ReplyNotKept, message));
                     }
                     None => {}
@@ -104,29 +121,39 @@ pub(super) async fn find(
             }
         }
 
-        let running = entry(
-            key,
-            State::Running { node: store.node(), ticket: fastrand::u64(..) },
-            span + KEPT,
-            is_write,
-        );
+        let state = State::Running { node: store.node(), ticket: fastrand::u64(..) };
+        let running = entry(key, state, span + kept(state, is_write), is_write);
         let claim = Claim { record: running.value.clone(), is_write };
-        if store.swap(&key.place, Expect::Exactly(current), Some(running)).await? {
-            return Ok(Found::Ours(claim));
+        match store.swap(&key.place, Expect::Exactly(current), Some(running)).await {
+            Ok(true) => return Ok(Found::Turn(Turn::Execute(claim))),
+            Ok(false) => {}
+            Err(error) => {
+                // The swap may have happened all the same.
+                if error == StoreError::Unavailable {
+                    claim.release(key).store_later(gateway);
+                }
+                return Err(error.into());
+            }
         }
     }
+}
+
+async fn stored_reply(gateway: &Gateway, key: &Key) -> Result<Option<Recording>, Refusal> {
+    let sealed = gateway.store.get(&key.reply_place()).await?;
+    let Some(plain) = sealed.and_then(|sealed| key.unseal(&sealed)) else { return Ok(None) };
+    Ok(Recording::decode(&gateway.buffers.adopt_reply(plain).map_err(intake::overflow)?))
 }
 
 impl Claim {
     /// `reply` is `None` if it broke off. `is_awaited` says that a caller will come back for it.
     pub async fn close(
-        &self,
-        store: &Store,
+        self,
+        gateway: &Arc<Gateway>,
         key: &Key,
         fate: Fate,
         reply: Option<&Recording>,
         is_awaited: bool,
-    ) -> Result<(), StoreError> {
+    ) {
         let state = match fate {
             Fate::Done => Some(State::Done),
             Fate::Unknown => Some(State::Unknown),
@@ -135,25 +162,49 @@ impl Claim {
         let is_kept = matches!(state, Some(State::Done | State::Failed));
         let sealed = reply
             .filter(|reply| is_kept && reply.size() <= MAX_REPLY)
-            .and_then(|reply| key.seal(reply.encode()));
-        if let Some(sealed) = sealed {
-            let entry = Entry {
-                value: sealed.into(),
-                expires: clock::wall().plus(KEPT),
-                is_evictable: true,
-            };
-            // Without its reply, the record still keeps a write from being sent twice.
-            let _ = store.swap(&key.reply_place(), Expect::Anything, Some(entry)).await;
+            .and_then(|reply| gateway.buffers.adopt_reply(key.seal(reply.encode())?).ok());
+        let expires = clock::wall().plus(KEPT);
+        let release = Release {
+            record: state.map(|state| entry(key, state, kept(state, self.is_write), self.is_write)),
+            reply: sealed
+                .map(|value| (key.reply_place(), Entry { value, expires, is_evictable: true })),
+            ..self.release(key)
+        };
+        if let Err(error) = release.store(&gateway.store).await {
+            tracing::warn!(%error, "the end of a call with an Idempotency-Key could not be stored");
+            release.store_later(gateway);
         }
-        let record = state.map(|state| {
-            entry(
-                key,
-                state,
-                if state == State::Unknown { KEPT_UNKNOWN } else { KEPT },
-                self.is_write,
-            )
+    }
+
+    fn release(self, key: &Key) -> Release {
+        Release { place: key.place.clone(), claimed: self.record, record: None, reply: None }
+    }
+}
+
+impl Release {
+    async fn store(&self, store: &Store) -> Result<(), StoreError> {
+        if let Some((place, reply)) = &self.reply {
+            // Without its reply, the record still keeps a write from being sent twice.
+            let _ = store.swap(place, Expect::Anything, Some(reply.clone())).await;
+        }
+        let claimed = Expect::Exactly(Some(self.claimed.clone()));
+        store.swap(&self.place, claimed, self.record.clone()).await.map(drop)
+    }
+
+    /// Other nodes wait on a claim for as long as its own node lives.
+    fn store_later(self, gateway: &Arc<Gateway>) {
+        let shared = Arc::new((self, Arc::clone(gateway)));
+        persist::later("releasing an Idempotency-Key", move || {
+            let shared = Arc::clone(&shared);
+            async move {
+                let (release, gateway) = &*shared;
+                // Once the key has been taken over, the reply's place is another execution's.
+                if gateway.store.get(&release.place).await?.as_ref() != Some(&release.claimed) {
+                    return Ok(());
+                }
+                release.store(&gateway.store).await
+            }
         });
-        store.swap(&key.place, Expect::Exactly(Some(self.record.clone())), record).await.map(drop)
     }
 }
 
@@ -175,6 +226,15 @@ fn entry(key: &Key, state: State, span: Duration, is_write: bool) -> Entry {
         .expect("a record has only numbers");
     let is_evictable = !is_write && !matches!(state, State::Running { .. });
     Entry { value: value.into(), expires: clock::wall().plus(span), is_evictable }
+}
+
+/// How long a record outlasts its execution. A write that is left running has an unknown outcome.
+fn kept(state: State, is_write: bool) -> Duration {
+    match state {
+        State::Running { .. } if is_write => KEPT_UNKNOWN,
+        State::Unknown => KEPT_UNKNOWN,
+        State::Running { .. } | State::Done | State::Failed => KEPT,
+    }
 }
 
 const KEPT: Duration = Duration::from_hours(1);

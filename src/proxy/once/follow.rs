@@ -15,7 +15,7 @@ use crate::proxy::admit::Deadline;
 use crate::proxy::outlet::{self, KeepAlive, Outlet};
 use crate::proxy::respond::{self, Response};
 use crate::proxy::trail::Trail;
-use crate::proxy::{headers, tools};
+use crate::proxy::{headers, intake, tools};
 use crate::refusal::{Reason, Refusal};
 use crate::telemetry::{CallOutcome, Decision, Details};
 use crate::wire::sse::Framer;
@@ -46,7 +46,7 @@ impl Follower {
         is_first: bool,
         is_async: bool,
     ) -> Response {
-        if is_async && defers(&tape).await {
+        if is_async && defers(&tape, self.deadline).await {
             return self.trail.stamp(accepted());
         }
         let known = HeaderMap::from_iter([(headers::REQUEST_ID, self.trail.id_header())]);
@@ -148,7 +148,10 @@ impl Follower {
     fn mark_as_replayed(&self, reply: &mut Recording) -> Result<(), Refusal> {
         if let Some(mask) = &self.mask {
             let mut screen = Screen::new(self.api, mask.clone());
-            reply.chunks = screened(&mut screen, reply);
+            if let Some(pieces) = screened(&mut screen, reply) {
+                let body = self.trail.gateway.buffers.adopt_reply(pieces.concat());
+                reply.chunks = vec![body.map_err(intake::overflow)?];
+            }
             if screen.is_void() {
                 return Err(tools::forbidden(mask, &screen));
             }
@@ -167,9 +170,9 @@ impl Follower {
 }
 
 /// Whether the caller is to come back later. A refusal takes only a moment, and is worth waiting for.
-async fn defers(tape: &watch::Sender<Tape>) -> bool {
+async fn defers(tape: &watch::Sender<Tape>, deadline: Deadline) -> bool {
     let mut watcher = tape.subscribe();
-    drop(watcher.wait_for(|tape| tape.stage != Stage::Starting).await);
+    drop(clock::before(deadline.at, watcher.wait_for(|tape| tape.stage != Stage::Starting)).await);
     drop(clock::before(clock::now() + MOMENT, watcher.wait_for(|tape| tape.stage.is_over())).await);
     tape.send_if_modified(|tape| {
         tape.is_awaited |= tape.stage == Stage::Running;
@@ -187,10 +190,11 @@ fn accepted() -> Response {
     response
 }
 
-fn screened(screen: &mut Screen, reply: &Recording) -> Vec<Bytes> {
+/// `None` if the reply can go as it is.
+fn screened(screen: &mut Screen, reply: &Recording) -> Option<Vec<Bytes>> {
     let body = reply.body();
     if !reply.is_stream {
-        return screen.whole(&body).unwrap_or(vec![body]);
+        return screen.whole(&body);
     }
     let (mut framer, mut frames) = (Framer::new(usize::MAX), Vec::new());
     framer.push(body);
@@ -198,7 +202,7 @@ fn screened(screen: &mut Screen, reply: &Recording) -> Vec<Bytes> {
         screen.push(frame, false);
         frames.extend(std::iter::from_fn(|| screen.pop()).map(|passed| passed.frame));
     }
-    frames
+    Some(frames)
 }
 
 /// An error reply, for a caller whose stream a keep-alive has already begun.

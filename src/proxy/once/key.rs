@@ -8,6 +8,7 @@ use http::request::Parts;
 
 use crate::budget::AccountId;
 use crate::config::KeyHeader;
+use crate::proxy::credentials;
 use crate::refusal::Refusal;
 use crate::store::shelf::digest;
 use crate::store::{Place, Section};
@@ -53,12 +54,10 @@ impl Key {
             None => [b"caller", credential().unwrap_or_default()],
         };
         // A renewed envelope in the query does not make another request.
-        let query = head
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|pair| !pair.starts_with("key=eyJ"));
+        let envelope = credentials::token(head);
+        let is_envelope = |pair: &str| envelope.is_some() && pair.strip_prefix("key=") == envelope;
+        let query =
+            head.uri.query().unwrap_or_default().split('&').filter(|pair| !is_envelope(pair));
         let (method, path, query) =
             (head.method.as_str(), head.uri.path(), query.collect::<Vec<_>>().join("&"));
         let secret = digest(&[

@@ -17,11 +17,12 @@ use http_body_util::{BodyExt as _, Either};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use self::claim::{Claim, Found};
+use self::claim::{Claim, Found, Turn};
 pub(super) use self::claim::{Fate, outcome_unknown};
 pub(super) use self::follow::Follower;
 pub(super) use self::key::{IDEMPOTENCY_KEY, Key};
 use self::tape::{Recording, Stage, Tape};
+use super::admit::Deadline;
 use super::respond::Response;
 use super::trail::Trail;
 use crate::clock;
@@ -46,14 +47,17 @@ struct Flight {
     tape: watch::Sender<Tape>,
 }
 
-/// Answers a keyed request, calling `execute` only if nothing else has done so or is doing so.
-pub(super) async fn answer<F>(
+/// Answers a keyed request, calling `start` only if nothing else has done so or is doing so.
+///
+/// `start` resolves to the execution. No caller is told to come back before it has.
+pub(super) async fn answer<S, F>(
     key: Key,
     is_write: bool,
     follower: Follower,
-    execute: impl FnOnce(Trail) -> F + Send + 'static,
+    start: impl FnOnce(Trail) -> S + Send + 'static,
 ) -> Result<Response, Refusal>
 where
+    S: Future<Output = F> + Send + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
     let (trail, deadline) = (follower.trail.clone(), follower.deadline);
@@ -63,17 +67,14 @@ where
     if is_first {
         let flight = Flight { gateway: Arc::clone(&trail.gateway), key, tape: tape.clone() };
         tokio::spawn(async move {
-            match clock::before(deadline.at, flight.claim(is_write, deadline.at - clock::now()))
-                .await
-            {
-                None => flight.end(Stage::Refused(deadline.refusal()), None),
-                Some(Ok(Err(stored))) => flight.replay(stored),
-                Some(Ok(Ok(claim))) => flight.execute(Some(claim), trail, execute).await,
-                Some(Err(refusal)) => {
+            match flight.await_turn(is_write, deadline).await {
+                Ok(Turn::Replay(stored)) => flight.replay(stored),
+                Ok(Turn::Execute(claim)) => flight.execute(Some(claim), trail, start).await,
+                Err(refusal) => {
                     let is_waived = refusal.reason == Reason::StoreUnavailable
                         && trail.snapshot.config.on_outage == OnOutage::Allow;
                     match is_waived && !is_write {
-                        true => flight.execute(None, trail, execute).await,
+                        true => flight.execute(None, trail, start).await,
                         false => flight.end(Stage::Refused(refusal), None),
                     }
                 }
@@ -110,20 +111,19 @@ impl Flights {
 }
 
 impl Flight {
-    /// The right to execute, or else the reply. It waits for an execution on another node.
-    async fn claim(
-        &self,
-        is_write: bool,
-        span: Duration,
-    ) -> Result<Result<Claim, Recording>, Refusal> {
+    /// Waits, until the deadline, for an execution on another node.
+    async fn await_turn(&self, is_write: bool, deadline: Deadline) -> Result<Turn, Refusal> {
         let mut pause = Duration::from_millis(10);
         loop {
-            match claim::find(&self.gateway.store, &self.key, is_write, span).await? {
-                Found::Ours(claim) => return Ok(Ok(claim)),
-                Found::Reply(reply) => return Ok(Err(reply)),
+            let span = deadline.at.duration_since(clock::now());
+            match claim::find(&self.gateway, &self.key, is_write, span).await? {
+                Found::Turn(turn) => return Ok(turn),
                 Found::Elsewhere => self.tape.send_modify(|tape| tape.stage = Stage::Running),
             }
-            tokio::time::sleep(pause).await;
+            clock::sleep_until(deadline.at.min(clock::now() + pause)).await;
+            if clock::now() >= deadline.at {
+                return Err(deadline.refusal());
+            }
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
@@ -133,26 +133,24 @@ impl Flight {
         self.end(Stage::Ended, Some(stored));
     }
 
-    async fn execute<F: Future<Output = Response>>(
+    async fn execute<S: Future<Output = F>, F: Future<Output = Response>>(
         self,
         claim: Option<Claim>,
         mut trail: Trail,
-        execute: impl FnOnce(Trail) -> F,
+        start: impl FnOnce(Trail) -> S,
     ) {
         let (receipt, limit) = (Receipt::default(), trail.snapshot.config.limits.reply_body);
         trail.receipt = Some(receipt.clone());
+        let execution = Box::pin(start(trail).await);
         self.tape.send_modify(|tape| tape.stage = Stage::Running);
-        let (reply, is_whole) = self.record(execute(trail).await, &receipt, limit).await;
+        let (reply, is_whole) = self.record(execution.await, &receipt, limit).await;
 
         let mut is_awaited = false;
         self.tape.send_modify(|tape| (tape.stage, is_awaited) = (Stage::Closing, tape.is_awaited));
         let fate = receipt.fate().unwrap_or(Fate::NotDone);
-        if let Some(claim) = claim
-            && let Err(error) = claim
-                .close(&self.gateway.store, &self.key, fate, is_whole.then_some(&reply), is_awaited)
-                .await
-        {
-            tracing::warn!(%error, "the end of a call with an Idempotency-Key could not be stored");
+        if let Some(claim) = claim {
+            let reply = is_whole.then_some(&reply);
+            claim.close(&self.gateway, &self.key, fate, reply, is_awaited).await;
         }
         if is_awaited && fate == Fate::NotDone {
             // Whoever has come back by now gets the error from the tape, so must not find it stored too.
@@ -186,9 +184,12 @@ impl Flight {
                 return (reply, false);
             };
             size += chunk.len();
-            if size > limit {
-                return (reply, false);
-            }
+            // A whole body has been counted already. Events count only while they pass, and these stay.
+            let counted = match is_stream {
+                true => self.gateway.buffers.adopt_reply(chunk.to_vec()).ok(),
+                false => Some(chunk),
+            };
+            let Some(chunk) = counted.filter(|_| size <= limit) else { return (reply, false) };
             reply.chunks.push(chunk);
             if is_live() {
                 self.tape.send_modify(|tape| {

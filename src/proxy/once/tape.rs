@@ -78,9 +78,8 @@ impl Recording {
         bytes
     }
 
-    pub fn decode(bytes: Vec<u8>) -> Option<Self> {
-        let bytes = Bytes::from(bytes);
-        let (Head { status, is_stream, headers }, body) = postcard::take_from_bytes(&bytes).ok()?;
+    pub fn decode(bytes: &Bytes) -> Option<Self> {
+        let (Head { status, is_stream, headers }, body) = postcard::take_from_bytes(bytes).ok()?;
         let header = |(name, value): (String, Vec<u8>)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
         };

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::json;
 
+use super::needs::Verdict;
 use crate::budget::Latitude;
 use crate::config::{Config, Service};
 use crate::policy::Mask;
@@ -23,8 +24,8 @@ pub(super) struct Message {
 pub(super) struct Answer {
     /// The message, if it had to change.
     pub edited: Option<Bytes>,
-    /// If it is the response to a request, whether that failed.
-    pub has_failed: Option<bool>,
+    /// Inconclusive unless it is the response to a request.
+    pub verdict: Verdict,
 }
 
 impl Message {
@@ -47,6 +48,12 @@ impl Message {
             || root.duplicate_key().or(params.duplicate_key()).is_some()
         {
             return Err(wrong("have only JSON-RPC's own keys, each once"));
+        }
+        let has_content = root.get("method").is_set()
+            || root.get("result").exists()
+            || root.get("error").is_set();
+        if !root.get("jsonrpc").is("2.0") || !has_content {
+            return Err(wrong("be JSON-RPC 2.0, with a method, a result or an error"));
         }
 
         // A response has no method.
@@ -95,7 +102,7 @@ impl Answer {
     /// Takes out of a list of tools those that `shows` rejects.
     pub fn read(json: Bytes, mut shows: impl FnMut(&str) -> bool) -> Self {
         let Ok(document) = Document::parse(json) else {
-            return Self { edited: None, has_failed: None };
+            return Self { edited: None, verdict: Verdict::Inconclusive };
         };
         let (root, mut splice) = (document.root(), Splice::default());
         let result = root.get("result");
@@ -110,10 +117,19 @@ impl Answer {
         }
         let is_error = root.get("error").is_set() || result.get("isError").as_bool() == Some(true);
         Self {
-            has_failed: (result.is_set() || is_error).then_some(is_error),
+            verdict: match (is_error, result.is_set()) {
+                (true, _) => Verdict::Failed,
+                (false, true) => Verdict::Succeeded,
+                (false, false) => Verdict::Inconclusive,
+            },
             edited: (!splice.is_empty()).then(|| splice.apply(document.text()).concat().into()),
         }
     }
+}
+
+/// Whether a path below a service can be the one that speaks the protocol.
+pub(super) fn is_endpoint(path: &str) -> bool {
+    matches!(path, "" | "/" | "/mcp")
 }
 
 /// A server's own `readOnlyHint` is not asked: a call does not carry it, and it is only a hint.

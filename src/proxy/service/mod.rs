@@ -1,10 +1,12 @@
 //! `/services/{name}/...`: a reverse proxy for an agent's tool APIs.
 //!
 //! This module decides whether a request may go. An [`exchange`] sends it, with the [`fields`] that may
-//! cross, and [`mcp`] knows what such a request means when it is one of that protocol.
+//! cross, and relays the reply with its [`links`] rewritten. [`mcp`] knows what a request of that protocol
+//! means, and [`needs`] how a workflow's earlier calls went.
 
 mod exchange;
 mod fields;
+mod links;
 mod mcp;
 mod needs;
 
@@ -57,7 +59,7 @@ pub(super) async fn handle(
     if let Some(response) = order.refuse_unlisted_tool(trail) {
         return Ok(response);
     }
-    let Some(key) = key else { return Ok(order.execute(trail.clone(), presence).await) };
+    let Some(key) = key else { return Ok(order.start(trail.clone(), presence).await.await) };
     let follower = Follower {
         trail: trail.clone(),
         api: Api::Chat,
@@ -67,7 +69,7 @@ pub(super) async fn handle(
         presence,
     };
     // The rules for writes come after the key: a repeat sends nothing, and its caller needs to know that it is done.
-    once::answer(key, order.is_write, follower, |trail| order.execute(trail, Box::new(()))).await
+    once::answer(key, order.is_write, follower, |trail| order.start(trail, Box::new(()))).await
 }
 
 async fn admit(
@@ -98,6 +100,9 @@ async fn admit(
     let body = body.read(buffer, config.limits.slow_client).await?;
     let key = Key::of(head, trail.account(), &body)?;
     let is_rpc = service.kind == ServiceKind::Mcp && head.method == Method::POST;
+    if service.kind == ServiceKind::Mcp && !is_rpc && !body.is_empty() {
+        return Err(Refusal::invalid("An MCP request may have a body only if it is a POST."));
+    }
     let mcp = is_rpc.then(|| mcp::Message::read(&head.headers, &body)).transpose()?;
 
     let standing = Standing::of(trail).await?;
@@ -146,21 +151,31 @@ fn is_write(
             .as_ref()
             .is_some_and(|tool| !mcp::only_reads(&trail.snapshot.config, service, tool)),
         (None, &Method::GET | &Method::HEAD) => false,
-        // It ends a session.
-        (None, &Method::DELETE) if service.kind == ServiceKind::Mcp => false,
+        // At the endpoint, it only ends a session.
+        (None, &Method::DELETE) if service.kind == ServiceKind::Mcp => !mcp::is_endpoint(path),
         (None, method) => !service.lists(Some(method), if path.is_empty() { "/" } else { path }),
     }
 }
 
 impl Order {
-    async fn execute(self, trail: Trail, presence: Box<dyn Send + Sync>) -> Response {
+    /// Does all that comes before sending, and resolves to the rest.
+    async fn start(
+        self,
+        trail: Trail,
+        presence: Box<dyn Send + Sync>,
+    ) -> impl Future<Output = Response> {
         let interrupted = Box::pin(interruption::watch(&trail, self.deadline));
-        if self.is_write
-            && let Some(response) = self.refuse_write(&trail).await
-        {
-            return response;
+        let refused = if self.is_write { self.refuse_write(&trail).await } else { None };
+        let exchange = match refused {
+            Some(response) => Err(response),
+            None => Ok(Exchange::begin(trail, self, presence).await),
+        };
+        async move {
+            match exchange {
+                Ok(exchange) => exchange.run(interrupted).await,
+                Err(response) => response,
+            }
         }
-        Exchange::new(trail, self, presence).run(interrupted).await
     }
 
     fn refuse_unlisted_tool(&self, trail: &Trail) -> Option<Response> {
@@ -183,10 +198,10 @@ impl Order {
                 return Some(response);
             }
         }
-        match needs::failed(trail, self.service(trail)).await {
+        match needs::unmet(trail, self.service(trail)).await {
             Ok(needed) => {
                 let message = format!(
-                    "This write needs the service `{}`, and this workflow's last call to it failed. It is held back until one succeeds.",
+                    "This write needs the service `{}`, and this workflow's last call to it failed or has no answer yet. It is held back until one succeeds.",
                     needed?
                 );
                 self.refuse(

@@ -192,3 +192,32 @@ async fn events_are_relayed_as_they_come_and_other_replies_have_a_limit() {
     gateway.send(&request).await.assert_error(503, "upstreams_unavailable");
     assert_eq!(prices.calls(), 4);
 }
+
+#[tokio::test]
+async fn urls_in_a_reply_lose_the_base_urls_query_and_lead_back_through_the_gateway() {
+    let Rig { gateway, prices, notify, model } = &Rig::start("").await;
+    let base = prices.base_url();
+    let keyed = format!("services.prices.base_url = '{base}?apikey=s/cret'");
+    gateway.reload(&config(model, prices, notify).with(&keyed)).await;
+
+    for (sent, seen) in [
+        (&*format!("{base}/a/?apikey=s/cret&page=2#top"), "/services/prices/a/?page=2#top"),
+        (&base["http:".len()..], "/services/prices"),
+        ("/v1/a?apikey=s%2Fcret", "/services/prices/a"),
+        ("/v10/a?apikey=s/cret", "/v10/a"),
+        ("/v1/../a", "/v1/../a"),
+        ("next?page=2&apikey=s/cret", "next?page=2"),
+        ("https://other.example/v1/a?apikey=s/cret", "https://other.example/v1/a"),
+        (
+            "https://other.example/v1/a?apikey=theirs&&b",
+            "https://other.example/v1/a?apikey=theirs&&b",
+        ),
+    ] {
+        let links = |url| format!("<{url}>; rel=next, <{url}>; rel=last");
+        let reply = Reply::new(307, "text/plain").header("link", &links(sent));
+        prices.once(reply.header("location", sent).header("content-location", sent));
+        let response = gateway.send(&call("GET /prices/a", &Envelope::ample("run"))).await;
+        let found = ["location", "content-location", "link"].map(|name| response.header(name));
+        assert_eq!(found, [seen, seen, &links(seen)].map(Some));
+    }
+}

@@ -1,7 +1,9 @@
 //! Under an `Idempotency-Key`, a write that may have happened is never sent again.
 
+use rustix::process::Resource;
+
 use super::{Rig, call, done, silence};
-use crate::harness::{Call, Envelope, Gate, Reply};
+use crate::harness::{Call, Envelope, Gate, Reply, eventually, unix_time};
 
 const REPLAYED: &str = "x-fuseline-replayed";
 
@@ -109,4 +111,111 @@ async fn a_4xx_a_suppression_and_a_failed_read_free_the_key() {
         gateway.send(&notice).await.assert_ok();
     }
     assert_eq!((prices.calls(), notify.calls()), (8, 4));
+}
+
+#[tokio::test]
+async fn a_keyed_read_suppresses_writes_until_it_has_its_answer() {
+    let Rig { gateway, prices, notify, .. } = &Rig::start("").await;
+    let notice = call("POST /notify", &Envelope::ample("run"));
+    let read = |key| booking("run", key).method("GET");
+    let (gates, statuses) = ([Gate::default(), Gate::default()], [200, 404]);
+
+    prices.once(done().held(&gates[0]));
+    let mut abandoned = gateway.spawn(1, &read("abandoned"));
+    prices.called(1).await;
+    abandoned.shutdown().await;
+    gateway.send(&notice).await.assert_error(400, "suppressed");
+    prices.once(Reply::error(404).held(&gates[1]));
+    assert_eq!(gateway.send(&read("deferred").header("prefer", "respond-async")).await.status, 202);
+
+    for ((gate, status), key) in gates.iter().zip(statuses).zip(["abandoned", "deferred"]) {
+        gateway.send(&notice).await.assert_error(400, "suppressed");
+        gate.open();
+        assert_eq!(gateway.send(&read(key)).await.status, status);
+    }
+    gateway.send(&notice).await.assert_ok();
+    assert_eq!((prices.calls(), notify.calls()), (2, 1));
+}
+
+#[tokio::test]
+async fn only_the_envelope_is_left_out_of_a_requests_query() {
+    let Rig { gateway, prices, .. } = &Rig::start("").await;
+    let write = |key, value: &str| {
+        Call::post(&format!("/services/prices?key={value}")).header("idempotency-key", key)
+    };
+    let envelope = Envelope::ample("run");
+    gateway.send(&write("a", "eyJpZCI6MX0").bearer(&envelope)).await.assert_ok();
+    let other = gateway.send(&write("a", "eyJpZCI6Mn0").bearer(&envelope)).await;
+    other.assert_error(422, "idempotency_conflict");
+
+    for lifetime in [100, 200] {
+        let renewed = Envelope::new("run").claim("exp", unix_time() + lifetime).sign();
+        gateway.send(&write("b", &renewed)).await.assert_ok();
+    }
+    assert_eq!(prices.calls(), 2);
+}
+
+#[tokio::test]
+async fn a_write_that_is_under_way_is_recorded_for_a_day() {
+    let Rig { gateway, prices, .. } = &Rig::start("").await;
+    prices.once(silence());
+    let _write = gateway.spawn(1, &booking("run", "step"));
+    prices.called(1).await;
+
+    let mut records = std::fs::read_dir(gateway.home.path("fuseline-state/calls")).unwrap();
+    let record = std::fs::read(records.next().unwrap().unwrap().path()).unwrap();
+    let expires = u64::from_le_bytes(*record.first_chunk().unwrap()) / 1000;
+    assert!(expires >= unix_time() + 24 * 3600, "{expires}");
+}
+
+#[tokio::test]
+async fn a_deadline_that_passes_before_a_write_is_sent_frees_its_key() {
+    let Rig { gateway, prices, .. } = &Rig::start("").await;
+    for key in 0..30 {
+        let write = booking("run", &key.to_string());
+        let hurried = gateway.send(&write.clone().header("x-fuseline-timeout-ms", "1")).await;
+        assert!(!hurried.assert_error(504, "timeout").contains("unknown"));
+        gateway.send(&write).await.assert_ok();
+    }
+    assert_eq!(prices.calls(), 30);
+}
+
+#[tokio::test]
+async fn an_end_that_the_store_could_not_take_is_stored_later() {
+    let Rig { gateway, prices, notify: _notify, .. } = &Rig::start("").await;
+    let (write, gate) = (booking("run", "step"), Gate::default());
+    prices.once(done().held(&gate));
+    let first = gateway.spawn(1, &write);
+    prices.called(1).await;
+
+    gateway.limit(Resource::Fsize, Some(0));
+    gate.open();
+    first.join_all().await[0].assert_ok();
+    gateway.limit(Resource::Fsize, None);
+
+    for request in [write, call("POST /notify", &Envelope::ample("run"))] {
+        eventually("the end is stored", async || gateway.send(&request).await.status == 200).await;
+    }
+    assert_eq!(prices.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_tape_and_a_replay_count_as_buffered() {
+    let Rig { gateway, prices, notify, model } = &Rig::start("").await;
+    let buffered = async || gateway.metrics().await.value("buffered_bytes", &[]) as usize;
+    let (write, gate) = (booking("run", "step"), Gate::default());
+    let event = format!("data: {}\n\n", "x".repeat(100_000));
+    prices.once(Reply::stream().send([&event; 20]).send(["data: last\n\n"]).wait(&gate));
+
+    let mut stream = gateway.open(&write).await;
+    stream.read_until("last").await;
+    assert!(buffered().await >= 20 * event.len());
+    gate.open();
+    stream.finish().await.assert_ok();
+    eventually("the buffers are empty", async || buffered().await == 0).await;
+
+    let config = super::config(model, prices, notify);
+    gateway.reload(&config.with("limits.buffered_total = '1MiB'")).await;
+    gateway.send(&write).await.assert_error(503, "overloaded");
+    assert_eq!(prices.calls(), 1);
 }

@@ -89,6 +89,11 @@ async fn forbidden_tools_are_hidden_and_a_call_of_one_gets_a_tool_error() {
         gateway.send(&request).await.assert_ok();
         assert_eq!(prices.last().header("mcp-session-id"), Some("s"));
     }
+    gateway.send(&call("DELETE /prices/mcp", &envelope)).await.assert_ok();
+    gateway
+        .send(&call("DELETE /prices/bookings/1", &envelope))
+        .await
+        .assert_error(400, "read_only");
 }
 
 #[tokio::test]
@@ -129,19 +134,22 @@ async fn what_a_server_could_read_differently_is_refused() {
     let search = using(&envelope, "search");
     let bodies = [
         "",
-        r#"[{"id":1,"method":"tools/call","params":{"name":"book"}}]"#,
-        r#"{"method":"ping"}{"method":"tools/call","params":{"name":"book"}}"#,
-        r#"{"method":"ping","method":"tools/call","params":{"name":"book"}}"#,
-        r#"{"method":"ping","Method":"tools/call","params":{"name":"book"}}"#,
-        r#"{"method":"tools/call","params":{"name":"search","n\u0061me":"book"}}"#,
-        r#"{"method":"tools/call","params":{"name":"search","Name":"book"}}"#,
-        r#"{"method":"tools/call","params":["book"]}"#,
-        r#"{"method":["tools/call"],"params":{"name":"book"}}"#,
+        "{}",
+        r#"{"method":"ping"}"#,
+        r#"{"jsonrpc":"2.0","id":1}"#,
+        r#"[{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"book"}}]"#,
+        r#"{"jsonrpc":"2.0","method":"ping"}{"method":"tools/call","params":{"name":"book"}}"#,
+        r#"{"jsonrpc":"2.0","method":"ping","method":"tools/call","params":{"name":"book"}}"#,
+        r#"{"jsonrpc":"2.0","method":"ping","Method":"tools/call","params":{"name":"book"}}"#,
+        r#"{"jsonrpc":"2.0","method":"tools/call","params":{"name":"search","n\u0061me":"book"}}"#,
+        r#"{"jsonrpc":"2.0","method":"tools/call","params":{"name":"search","Name":"book"}}"#,
+        r#"{"jsonrpc":"2.0","method":"tools/call","params":["book"]}"#,
+        r#"{"jsonrpc":"2.0","method":["tools/call"],"params":{"name":"book"}}"#,
     ];
     let headers = [("content-encoding", "gzip"), ("mcp-method", "ping"), ("mcp-name", "book")];
     let mut requests = Vec::from(bodies.map(|body| search.clone().body(body)));
     requests.extend(headers.map(|(name, value)| search.clone().header(name, value)));
-    requests.push(using(&envelope, "book").method("PUT"));
+    requests.extend(["PUT", "DELETE", "GET"].map(|method| using(&envelope, "book").method(method)));
 
     for request in requests {
         let response = gateway.send(&request).await;
@@ -155,4 +163,20 @@ async fn what_a_server_could_read_differently_is_refused() {
     let agreeing = search.header("mcp-method", "tools/call").header("mcp-name", "search");
     gateway.send(&agreeing).await.assert_ok();
     assert_eq!(prices.last().body, agreeing.text());
+}
+
+#[tokio::test]
+async fn a_tools_error_is_replayed_only_for_a_write() {
+    let Rig { gateway, prices, .. } = &Rig::start(MCP).await;
+    for streamed in [false, true] {
+        prices.always(answer(json!({"isError": true}), streamed));
+        for (tool, executions) in [("search", 2), ("book", 1)] {
+            let (key, before) = (format!("{tool}-{streamed}"), prices.calls());
+            let request = using(&Envelope::ample("run"), tool).header("idempotency-key", &key);
+            for _ in 0..2 {
+                assert_eq!(result_of(&gateway.send(&request).await)["isError"], true);
+            }
+            assert_eq!(prices.calls() - before, executions, "{key}");
+        }
+    }
 }
