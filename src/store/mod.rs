@@ -8,6 +8,8 @@ pub mod folder;
 mod news;
 pub mod redis;
 pub mod shelf;
+#[cfg(test)]
+mod tests;
 
 use std::pin::Pin;
 use std::sync::Arc;

@@ -132,9 +132,10 @@ impl Lease {
 }
 
 /// A call that ends without the answer to its reservation has sent nothing, and so owes nothing.
+/// One that was refused leaves a record, or a late copy of its reservation might yet be granted.
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.state.is_in_doubt {
+        if self.state.is_in_doubt || (self.state.may_be_echoed && !self.state.is_granted) {
             self.settle(&Settlement::default(), clock::wall());
         }
         self.store.leases.remove(&self.state.key);

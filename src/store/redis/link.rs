@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use redis::aio::MultiplexedConnection;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::{
@@ -14,6 +14,7 @@ use redis::{
 };
 use tokio::sync::{Mutex, Notify};
 
+use super::codec::SETTLE;
 use super::target::{Layout, Target};
 use crate::clock;
 use crate::store::StoreError;
@@ -163,6 +164,7 @@ impl Link {
             );
         }
         if fact("cluster_enabled:") != Some("1") {
+            load_settlement(&mut connection).await;
             return Ok(Connection::Single(connection, address));
         }
         let mut cluster = ClusterClient::builder(self.shuffled_seeds())
@@ -174,7 +176,9 @@ impl Link {
         if let Some(certificates) = self.certificates(&address) {
             cluster = cluster.certs(certificates);
         }
-        Ok(Connection::Cluster(cluster.build()?.get_async_connection().await?))
+        let mut connection = cluster.build()?.get_async_connection().await?;
+        load_settlement(&mut connection).await;
+        Ok(Connection::Cluster(connection))
     }
 
     /// `None` if there is no Sentinel to ask.
@@ -234,6 +238,12 @@ impl Link {
         fastrand::shuffle(&mut seeds);
         seeds
     }
+}
+
+/// A script that Redis lacks is loaded and sent again. Nobody waits for a settlement, so the next
+/// operation would overtake it. If this fails, that is all that is lost.
+async fn load_settlement(connection: &mut impl ConnectionLike) {
+    let _ = clock::before(clock::now() + SEED_PATIENCE, SETTLE.load_async(connection)).await;
 }
 
 fn failure(what: &'static str) -> RedisError {

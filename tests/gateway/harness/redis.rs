@@ -46,12 +46,16 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    pub fn connection(&self) -> ::redis::Connection {
+        let connection = ::redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection
+    }
+
     /// Runs one command, given as words with spaces between them.
     pub fn query<T: ::redis::FromRedisValue>(&self, command: &str) -> T {
-        let mut connection = ::redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
         let words: Vec<_> = command.split(' ').collect();
-        let reply = ::redis::cmd(words[0]).arg(&words[1..]).query(&mut connection);
+        let reply = ::redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connection());
         reply.unwrap_or_else(|error| panic!("{command}: {error}"))
     }
 

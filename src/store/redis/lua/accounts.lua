@@ -11,7 +11,8 @@ local take = numbers(ARGV[2])
 
 local ITERATIONS, FAILURES, TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, USD, KILL, LOOP, RPM, TPM = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
 local UNCHANGED, OPENED, STORE_FULL, TREE_FULL = 0, 1, 2, 3
-local MOST, MINUTE, HOUR = 2 ^ 62, 60000000, 3600000
+-- The sum of two amounts must fit in the signed 64 bits of a reply.
+local MOST, MINUTE, HOUR = 2 ^ 61, 60000000, 3600000
 
 local function nothing()
   return { 0, 0, 0, 0 }

@@ -1,0 +1,155 @@
+//! A store under test, and calls to make on it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::budget::{
+    Account, AccountId, Ask, Denial, Ending, Grant, Limit, Limits, Link, Rates, Settlement, Spend,
+    Usd,
+};
+use crate::clock::{self, Timestamp};
+use crate::store::folder::StateFolder;
+use crate::store::redis::Target;
+use crate::store::{OnDamage, Policy, Reservation, Store, Tab};
+
+#[derive(Clone)]
+pub struct Bench {
+    pub store: Arc<Store>,
+    pub tenant: String,
+    _home: Option<Arc<TempDir>>,
+}
+
+/// A call that has been granted its reservation.
+pub struct Call {
+    pub tab: Tab,
+    pub chain: Vec<Link>,
+    pub grant: Grant,
+}
+
+impl Bench {
+    pub fn embedded() -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let folder = StateFolder::open(home.path()).unwrap();
+        let store = Store::embedded(&folder, Policy::default(), OnDamage::Refuse).unwrap();
+        Self { store: store.into(), tenant: "acme".into(), _home: Some(home.into()) }
+    }
+
+    pub fn shared(url: &str) -> Self {
+        Self::at(Target::parse(url, None).unwrap(), Policy::default())
+    }
+
+    pub fn at(target: Target, policy: Policy) -> Self {
+        let store = Arc::new(Store::shared(target, policy));
+        let node = Arc::downgrade(&store);
+        // As a gateway does. It is how a node learns that an outage is over.
+        tokio::spawn(async move {
+            while let Some(store) = node.upgrade() {
+                let _ = store.peers().unwrap().exchange().await;
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        });
+        Self { store, tenant: "acme".into(), _home: None }
+    }
+
+    /// The same store, as another tenant sees it.
+    pub fn of(&self, tenant: &str) -> Self {
+        Self { tenant: tenant.into(), ..self.clone() }
+    }
+
+    pub fn id(&self, workflow: &str) -> AccountId {
+        AccountId::new(&self.tenant, workflow)
+    }
+
+    /// `limits` are those of the root. Its descendants have none of their own.
+    pub fn chain(&self, workflow: &str, limits: Limits) -> Vec<Link> {
+        let mut limits = Some(limits);
+        let link =
+            |id| Link { id, limits: limits.take().unwrap_or_default(), expires: in_minutes(60) };
+        self.id(workflow).lineage().map(link).collect()
+    }
+
+    /// `limits` are those of the tenant.
+    pub fn tenants_chain(&self, workflow: &str, limits: Limits) -> Vec<Link> {
+        let id = AccountId::of_tenant(&self.tenant, "today");
+        let tenant = Link { id, limits, expires: in_minutes(60) };
+        [vec![tenant], self.chain(workflow, Limits::default())].concat()
+    }
+
+    pub async fn reserve(&self, chain: &[Link], ask: Ask) -> Reservation {
+        self.store.reserve(&mut Tab::default(), chain, &ask).await.unwrap()
+    }
+
+    pub async fn begin(&self, chain: &[Link], ask: Ask) -> Call {
+        let mut tab = Tab::default();
+        match self.store.reserve(&mut tab, chain, &ask).await.unwrap() {
+            Reservation::Granted(grant) => Call { tab, chain: chain.into(), grant },
+            Reservation::Busy(_) => panic!("the call had to wait"),
+            Reservation::Denied(denial) => panic!("the call was denied: {denial:?}"),
+        }
+    }
+
+    pub fn end(&self, mut call: Call, charge: Spend, model: &str, ending: Ending) {
+        let settlement =
+            Settlement { release: call.grant.hold, charge, model, ending: Some(ending) };
+        self.store.settle(&mut call.tab, &call.chain, &settlement);
+    }
+
+    /// A whole call that uses just what it asks for.
+    pub async fn spend(&self, chain: &[Link], input: u64, output: u64) {
+        let call = self.begin(chain, ask(input, output)).await;
+        self.end(call, spent(1, input, output), "model", Ending::Completed);
+    }
+
+    pub async fn denial(&self, chain: &[Link], ask: Ask) -> Denial {
+        match self.reserve(chain, ask).await {
+            Reservation::Denied(denial) => denial,
+            _ => panic!("the call was not denied"),
+        }
+    }
+
+    /// Where in the chain a small call is denied, and by what.
+    pub async fn barrier(&self, chain: &[Link]) -> (usize, Limit) {
+        let denial = self.denial(chain, ask(10, 100)).await;
+        (denial.level, denial.limit)
+    }
+
+    pub async fn account(&self, workflow: &str) -> Account {
+        self.store.lineage(&self.id(workflow)).await.unwrap().pop().flatten().unwrap()
+    }
+
+    /// What is used, and what is held.
+    pub async fn balance(&self, workflow: &str) -> (Spend, Spend) {
+        let account = self.account(workflow).await;
+        (account.used, account.held)
+    }
+}
+
+/// A call's first reservation, at a dollar for a million tokens in and two for a million out.
+pub fn ask(input: u64, output: u64) -> Ask {
+    let rates = Rates { input: dollars(1.0), output: dollars(2.0), ..Rates::default() };
+    Ask { opens: true, iteration: true, input, output, choices: 1, rates, ..Ask::default() }
+}
+
+/// At the rates of [`ask`].
+pub fn spent(iterations: u64, input_tokens: u64, output_tokens: u64) -> Spend {
+    let usd = Usd::from_nanos(1000 * input_tokens + 2000 * output_tokens);
+    Spend { iterations, input_tokens, output_tokens, usd }
+}
+
+pub fn dollars(amount: f64) -> Usd {
+    Usd::from_dollars(amount).unwrap()
+}
+
+pub fn iterations(max: u64) -> Limits {
+    Limits { max_iterations: Some(max), ..Limits::default() }
+}
+
+pub fn tokens(max: u64) -> Limits {
+    Limits { max_tokens: Some(max), ..Limits::default() }
+}
+
+pub fn in_minutes(minutes: u64) -> Timestamp {
+    clock::wall().plus(Duration::from_mins(minutes))
+}

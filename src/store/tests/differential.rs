@@ -1,0 +1,214 @@
+//! The scripts repeat `budget::decide` and the transitions of `Account`. Seeded random histories go
+//! through both stores, on one made-up clock, and must get the same verdicts and leave the same accounts.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::bench::in_minutes;
+use super::{Bench, Redis};
+use crate::budget::{
+    Account, AccountId, Ask, Ending, Limit, Limits, Link, Raise, Rates, Settlement, Spend, Usd,
+    Verdict,
+};
+use crate::clock::{self, Timestamp};
+use crate::store::{Backend, Reservation, Store, Tab};
+
+const WORKFLOWS: [&str; 5] = ["a", "a~b", "a~b~c", "a~d", "e"];
+
+#[tokio::test]
+async fn both_stores_agree_on_random_histories() {
+    let Some(redis) = Redis::start() else { return };
+    let (embedded, shared) = (Bench::embedded(), Bench::shared(&redis.url()));
+    let mut verdicts = Vec::new();
+    for seed in 0..150 {
+        let mut history = History::new([&embedded.store, &shared.store], seed);
+        for step in 0..60 {
+            verdicts.extend(history.step(&format!("seed {seed}, step {step}")).await);
+        }
+    }
+
+    // Agreement means little unless the histories reach every verdict.
+    use Limit::*;
+    for limit in
+        [Iterations, Failures, Tokens, InputTokens, OutputTokens, Usd, Kill, Loop, Rpm, Tpm]
+    {
+        let is_denied = |verdict: &_| matches!(verdict, Verdict::Deny(it) if it.limit == limit);
+        assert!(verdicts.iter().any(is_denied), "{limit:?} never denied a call");
+    }
+    assert!(verdicts.iter().any(|verdict| matches!(verdict, Verdict::Wait { .. })));
+    assert!(verdicts.iter().any(|it| matches!(it, Verdict::Grant(it) if it.waived.is_some())));
+}
+
+struct History<'a> {
+    stores: [&'a Store; 2],
+    rng: Rng,
+    now: Timestamp,
+    tenant: Link,
+    /// The terms that each workflow usually presents.
+    workflows: Vec<Link>,
+    calls: Vec<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    tabs: [Tab; 2],
+    chain: Vec<Link>,
+    is_admitted: bool,
+    held: Spend,
+}
+
+impl<'a> History<'a> {
+    fn new(stores: [&'a Store; 2], seed: u64) -> Self {
+        let (mut rng, name, expires) = (Rng::with_seed(seed), format!("t{seed}"), in_minutes(600));
+        let [rpm, tpm] = [10, 10_000].map(|most| maybe(&mut rng, most).map(|rate| rate as u32));
+        let (rpm, tpm) = (rpm.and_then(NonZeroU32::new), tpm.and_then(NonZeroU32::new));
+        let terms = Limits { rpm, tpm, max_tokens: maybe(&mut rng, 200_000), ..Limits::default() };
+        let tenant = Link { id: AccountId::of_tenant(&name, "today"), limits: terms, expires };
+        let link = |it| Link { id: AccountId::new(&name, it), limits: limits(&mut rng), expires };
+        let workflows = WORKFLOWS.map(link).into();
+        Self { stores, rng, now: clock::wall(), tenant, workflows, calls: Vec::new() }
+    }
+
+    async fn step(&mut self, at: &str) -> Option<Verdict> {
+        self.now = self.now.plus(Duration::from_millis(self.rng.u64(..3000)));
+        let id = self.workflows[self.rng.usize(..WORKFLOWS.len())].id.clone();
+        let ([one, other], mut verdict) = (self.stores, None);
+        match self.rng.u8(..100) {
+            0 => assert_eq!(one.kill(&id).await, other.kill(&id).await, "{at}"),
+            1..8 => {
+                let [iterations, tokens, nanos] = [4, 9000, 9_000_000].map(|it| self.rng.u64(..it));
+                let by = Raise { iterations, tokens, usd: Usd::from_nanos(nanos) };
+                assert_eq!(one.raise(&id, by).await, other.raise(&id, by).await, "{at}");
+            }
+            roll @ 8..60 if !self.calls.is_empty() => {
+                let mut call = self.calls.swap_remove(self.rng.usize(..self.calls.len()));
+                let is_retried = roll < 20;
+                self.settle(&mut call, is_retried);
+                if is_retried {
+                    verdict = Some(self.reserve(call, at).await);
+                }
+            }
+            _ => {
+                let call = Call { chain: self.chain(&id), ..Call::default() };
+                verdict = Some(self.reserve(call, at).await);
+            }
+        }
+        for id in [&self.tenant.id, &self.workflows[2].id, &id] {
+            assert_eq!(accounts(one, id).await, accounts(other, id).await, "{at}: {id}");
+        }
+        verdict
+    }
+
+    fn chain(&mut self, own: &AccountId) -> Vec<Link> {
+        let lineage = self.workflows.iter().filter(|link| own.is_within(&link.id));
+        let tenant = (self.rng.u8(..4) > 0).then_some(&self.tenant);
+        let mut chain: Vec<_> = tenant.into_iter().chain(lineage).cloned().collect();
+        if self.rng.u8(..8) == 0 {
+            let own = chain.last_mut().unwrap();
+            (own.limits, own.expires) = (limits(&mut self.rng), in_minutes(self.rng.u64(60..900)));
+        }
+        chain
+    }
+
+    async fn reserve(&mut self, mut call: Call, at: &str) -> Verdict {
+        let rng = &mut self.rng;
+        let [input, output] = [(); 2].map(|()| Usd::from_nanos(amount(rng, 20_000_000_000)));
+        let ask = Ask {
+            opens: !call.is_admitted,
+            iteration: !call.is_admitted && rng.u8(..8) > 0,
+            input: amount(rng, 4000),
+            output: amount(rng, 9000),
+            choices: 1 + maybe(rng, 3).unwrap_or(0),
+            rates: Rates { input, output, ..Rates::default() },
+            cooldown: Duration::from_millis(rng.u64(..20_000)),
+            loop_length: (rng.u8(..25) == 0).then(|| rng.u64(1..5)),
+            observes: rng.u8(..10) == 0,
+        };
+        let mut verdicts = Vec::new();
+        for (store, tab) in self.stores.iter().zip(&mut call.tabs) {
+            let reservation = match &store.backend {
+                Backend::Embedded(store) => store.ledger.reserve(&call.chain, &ask, self.now),
+                Backend::Redis(store) => {
+                    tab.lease(store, &call.chain).reserve(&ask, self.now).await
+                }
+            };
+            verdicts.push(match reservation.unwrap() {
+                Reservation::Granted(grant) => Verdict::Grant(grant),
+                Reservation::Busy(_) => Verdict::Wait { level: 0 },
+                Reservation::Denied(denial) => Verdict::Deny(denial),
+            });
+        }
+        assert_eq!(verdicts[0], verdicts[1], "{at}: {ask:?} on {:?}", call.chain);
+        if let Verdict::Grant(grant) = verdicts[0] {
+            (call.is_admitted, call.held) = (true, call.held.plus(grant.hold));
+        }
+        if call.is_admitted {
+            self.calls.push(call);
+        }
+        verdicts[0]
+    }
+
+    /// A call that is to be retried keeps its iteration.
+    fn settle(&mut self, call: &mut Call, is_retried: bool) {
+        let rng = &mut self.rng;
+        let iterations = if is_retried { 0 } else { call.held.iterations };
+        let failed = Ending::Failed { next_trial: self.now.plus(Duration::from_secs(10)) };
+        let endings = [None, Some(Ending::Completed), Some(failed)];
+        let settlement = Settlement {
+            release: Spend { iterations, ..call.held },
+            charge: Spend {
+                iterations: rng.u64(..=iterations),
+                input_tokens: amount(rng, 4000),
+                output_tokens: amount(rng, 4000),
+                usd: Usd::from_nanos(amount(rng, 30_000_000)),
+            },
+            model: ["small", "large", ""][rng.usize(..3)],
+            ending: endings[rng.usize(..3)].filter(|_| !is_retried),
+        };
+        call.held = call.held.minus(settlement.release);
+        for (store, tab) in self.stores.iter().zip(&mut call.tabs) {
+            match &store.backend {
+                Backend::Embedded(store) => store.ledger.settle(&call.chain, &settlement, self.now),
+                Backend::Redis(store) => {
+                    tab.lease(store, &call.chain).settle(&settlement, self.now)
+                }
+            }
+        }
+    }
+}
+
+/// Without their paces, which Redis does not report. Those show in the waits of denials.
+async fn accounts(store: &Store, id: &AccountId) -> Vec<Option<Account>> {
+    let Account { requests, tokens, .. } = Account::default();
+    let lineage = store.lineage(id).await.unwrap();
+    lineage
+        .into_iter()
+        .map(|account| account.map(|it| Account { requests, tokens, ..it }))
+        .collect()
+}
+
+fn limits(rng: &mut Rng) -> Limits {
+    Limits {
+        max_iterations: maybe(rng, 20),
+        max_tokens: maybe(rng, 40_000),
+        max_input_tokens: maybe(rng, 20_000),
+        max_output_tokens: maybe(rng, 20_000),
+        max_usd: maybe(rng, 300_000_000).map(Usd::from_nanos),
+        max_failures: maybe(rng, 3),
+        read_only_from: maybe(rng, 10),
+        final_answer: rng.bool(),
+        ..Limits::default()
+    }
+}
+
+fn maybe(rng: &mut Rng, most: u64) -> Option<u64> {
+    (rng.u8(..3) == 0).then(|| rng.u64(..=most))
+}
+
+/// Often zero or tiny, which is where rounding and the smallest cap matter.
+fn amount(rng: &mut Rng, most: u64) -> u64 {
+    let most = [0, 32, most, most, most][rng.usize(..5)];
+    rng.u64(..=most)
+}

@@ -1,0 +1,145 @@
+//! Leases in Redis, when messages go astray and nodes fall silent.
+
+use std::time::Duration;
+
+use redis::Cmd;
+
+use super::bench::{ask, iterations, spent, tokens};
+use super::tap::{Loss, Tap};
+use super::wait::eventually;
+use super::{Bench, Redis};
+use crate::budget::{Ask, Ending, Settlement, Spend};
+use crate::store::redis::Target;
+use crate::store::{Policy, Reservation};
+
+async fn tapped() -> Option<(Redis, Tap, Bench)> {
+    let redis = Redis::start()?;
+    let tap = Tap::before(&redis);
+    // Has Redis learn the script, so that no message is sent again for the lack of it.
+    let direct = Bench::shared(&redis.url());
+    direct.barrier(&direct.chain("other", iterations(0))).await;
+    let bench = Bench::shared(&tap.url());
+    Some((redis, tap, bench))
+}
+
+fn deliver(redis: &Redis, message: &Cmd) {
+    message.exec(&mut redis.connection()).unwrap();
+}
+
+async fn settled(bench: &Bench) {
+    let node = bench.store.peers().unwrap();
+    eventually("Redis has every settlement", async || node.unsettled() == 0).await;
+}
+
+#[tokio::test]
+async fn a_lost_message_or_reply_charges_once() {
+    for loss in [Loss::Message, Loss::Reply] {
+        let Some((redis, tap, bench)) = tapped().await else { return };
+        tap.lose_next(loss);
+        let call = bench.begin(&bench.chain("run", iterations(1)), ask(100, 500)).await;
+        assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 500)));
+
+        tap.lose_next(loss);
+        bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
+        settled(&bench).await;
+
+        let messages = tap.messages();
+        assert_eq!(messages.len(), 4);
+        for late in &messages {
+            deliver(&redis, late);
+            let account = bench.account("run").await;
+            assert_eq!((account.used, account.held), (spent(1, 90, 20), Spend::default()));
+            assert_eq!(account.by_model, [("model".into(), spent(1, 90, 20))]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_settlement_that_is_overtaken_or_repeated_charges_once() {
+    let Some((redis, tap, bench)) = tapped().await else { return };
+    let mut call = bench.begin(&bench.chain("run", iterations(5)), ask(100, 500)).await;
+    let (release, charge) = (spent(0, 100, 500), spent(0, 100, 7));
+    let broken = Settlement { release, charge, model: "first", ending: None };
+    bench.store.settle(&mut call.tab, &call.chain, &broken);
+    let retry = Ask { opens: false, iteration: false, ..ask(100, 500) };
+    bench.store.reserve(&mut call.tab, &call.chain, &retry).await.unwrap();
+    bench.end(call, spent(1, 100, 20), "second", Ending::Completed);
+    settled(&bench).await;
+    let messages = tap.messages();
+
+    // Reservations are 0 and 2. A call waits for those, so only its settlements can fall behind.
+    let orders: [&[usize]; 4] =
+        [&[0, 2, 1, 3], &[0, 2, 3, 1], &[0, 2, 3], &[0, 0, 1, 1, 0, 2, 2, 1, 3, 3, 1]];
+    for order in orders {
+        redis.query::<()>("FLUSHALL");
+        order.iter().for_each(|at| deliver(&redis, &messages[*at]));
+        assert_eq!(bench.balance("run").await, (spent(1, 200, 27), Spend::default()), "{order:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_late_copy_of_a_refused_reservation_holds_nothing() {
+    let Some((redis, tap, bench)) = tapped().await else { return };
+    let chain = bench.chain("run", tokens(1000));
+    let rival = bench.begin(&chain, ask(100, 900)).await;
+    tap.lose_next(Loss::Message);
+    assert!(matches!(bench.reserve(&chain, ask(100, 100)).await, Reservation::Busy(_)));
+    bench.end(rival, spent(1, 100, 20), "model", Ending::Completed);
+    settled(&bench).await;
+
+    deliver(&redis, &tap.messages()[1]);
+
+    assert_eq!(bench.balance("run").await, (spent(1, 100, 20), Spend::default()));
+}
+
+#[tokio::test]
+async fn a_reservation_that_was_never_answered_is_given_back() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    let chain = bench.chain("run", iterations(5));
+    bench.spend(&chain, 10, 20).await;
+
+    redis.freeze();
+    assert!(bench.store.reserve(&mut Default::default(), &chain, &ask(100, 500)).await.is_err());
+    redis.thaw();
+
+    settled(&bench).await;
+    eventually("the store is back", async || bench.store.is_available()).await;
+    assert_eq!(bench.balance("run").await, (spent(1, 10, 20), Spend::default()));
+}
+
+#[tokio::test]
+async fn a_late_settlement_undoes_a_forfeit() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    let call = bench.begin(&bench.chain("run~child", iterations(5)), ask(100, 500)).await;
+    let leases = "fuseline:1:{acme}:leases";
+    eventually("the lease is forfeited", async || {
+        // As if its node had been cut off for a long time.
+        redis.query::<()>(&format!("ZUNIONSTORE {leases} 1 {leases} WEIGHTS 0"));
+        bench.balance("run").await == (spent(1, 100, 500), Spend::default())
+    })
+    .await;
+
+    bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
+
+    for workflow in ["run", "run~child"] {
+        assert_eq!(bench.balance(workflow).await, (spent(1, 90, 20), Spend::default()));
+    }
+}
+
+#[tokio::test]
+async fn only_a_lease_that_is_not_renewed_lapses() {
+    let Some(redis) = Redis::start() else { return };
+    let policy = Policy { lease: Duration::from_secs(2), ..Policy::default() };
+    let bench = Bench::at(Target::parse(&redis.url(), None).unwrap(), policy);
+    let _live = bench.begin(&bench.chain("live", iterations(5)), ask(100, 500)).await;
+    drop(bench.begin(&bench.chain("silent", iterations(5)), ask(100, 500)).await);
+
+    eventually("the silent call is charged in full", async || {
+        bench.balance("silent").await == (spent(1, 100, 500), Spend::default())
+    })
+    .await;
+
+    assert_eq!(bench.balance("live").await, (Spend::default(), spent(1, 100, 500)));
+}

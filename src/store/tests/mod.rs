@@ -1,0 +1,56 @@
+//! One suite for every store. Each case is a function of a [`Bench`], and knows no more of the store
+//! than a caller does.
+
+mod accounts;
+mod bench;
+mod differential;
+mod layouts;
+mod leases;
+mod records;
+#[path = "../../../tests/gateway/harness/redis.rs"]
+mod server;
+mod shelf;
+mod tap;
+#[path = "../../../tests/gateway/harness/wait.rs"]
+mod wait;
+
+use self::bench::Bench;
+use self::server::Redis;
+
+/// Makes a test of each case for each store.
+macro_rules! on_both_stores {
+    ($($case:ident),+ $(,)?) => {
+        mod embedded {
+            $(#[tokio::test]
+            async fn $case() {
+                super::$case(&super::Bench::embedded()).await;
+            })+
+        }
+
+        mod redis {
+            $(#[tokio::test]
+            async fn $case() {
+                let Some(redis) = crate::store::tests::Redis::start() else { return };
+                let bench = super::Bench::shared(&redis.url());
+                super::$case(&bench).await;
+                bench.store.flush().await;
+                crate::store::tests::assert_keys_are_versioned_and_expire(&redis);
+            })+
+        }
+    };
+}
+use on_both_stores;
+
+fn assert_keys_are_versioned_and_expire(redis: &Redis) {
+    let keys: Vec<String> = redis.query("KEYS *");
+    assert!(!keys.is_empty());
+    let mut lifetimes = ::redis::pipe();
+    for key in &keys {
+        assert!(key.starts_with("fuseline:1:{"), "{key}");
+        lifetimes.cmd("PTTL").arg(key);
+    }
+    let lifetimes: Vec<i64> = lifetimes.query(&mut redis.connection()).unwrap();
+    for (key, lifetime) in keys.iter().zip(lifetimes) {
+        assert_ne!(lifetime, -1, "{key} never expires");
+    }
+}
