@@ -41,7 +41,7 @@ impl Stack {
     /// `wait` is how long the gateway bears the primary's silence, and `breaker` adds to that table.
     pub async fn start(binary: &Path, wait: &str, breaker: &str) -> Result<Arc<Self>> {
         let folder = TempDir::new()?;
-        let envelopes = Envelopes::mint(binary, folder.path())?;
+        let envelopes = Envelopes::mint(binary, folder.path(), None)?;
         let mut config =
             include_str!("gateway.toml").replace("@WAIT@", wait).replace("@BREAKER@", breaker);
         let mut simulators = Vec::new();

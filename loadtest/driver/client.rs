@@ -1,33 +1,51 @@
-//! The clients. Every reply is compared, byte for byte, with what the provider sends.
+//! The clients. Every reply is compared with what the provider sends.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use memchr::memmem;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::envelopes::Envelopes;
-use crate::payload::{EVENT, LAST_EVENTS, REPLY, Request};
+use crate::payload::{EVENT, EVENT_TEXT, Fidelity, LAST_EVENTS, REPLY, REPLY_TEXT, Request};
+use crate::tls::{Socket, Tls};
 
 #[derive(Clone)]
 pub struct Load {
     pub address: SocketAddr,
+    pub tls: Option<Tls>,
     pub request: Arc<Request>,
-    pub envelopes: Envelopes,
+    pub headers: HeaderMap,
+    pub bearers: Bearers,
     pub metering: Metering,
+    pub fidelity: Fidelity,
+}
+
+/// The `Authorization` header for each call, by its number.
+pub type Bearers = Arc<dyn Fn(usize) -> Result<HeaderValue> + Send + Sync>;
+
+/// A load goes on until it has both made this many calls and taken this long.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub calls: usize,
+    pub time: Duration,
+}
+
+impl Extent {
+    pub fn calls(calls: usize) -> Self {
+        Self { calls, time: Duration::ZERO }
+    }
 }
 
 /// Whether replies must show that the call was counted against its envelope.
@@ -38,13 +56,16 @@ pub enum Metering {
 }
 
 impl Load {
-    /// Makes `calls` unstreamed calls, each connection sending its next as soon as it can.
-    pub async fn call(&self, calls: usize, connections: usize) -> Result<Latencies> {
+    /// Makes unstreamed calls, each connection sending its next as soon as it can.
+    pub async fn call(&self, extent: Extent, connections: usize) -> Result<Latencies> {
+        let end = Instant::now() + extent.time;
+        let due = move |&number: &usize| number < extent.calls || Instant::now() < end;
         let mut clients = JoinSet::new();
         for first in 0..connections {
-            clients.spawn(self.clone().call_in_turn((first..calls).step_by(connections)));
+            let numbers = (first..).step_by(connections).take_while(due);
+            clients.spawn(self.clone().call_in_turn(numbers));
         }
-        let mut latencies = Vec::with_capacity(calls);
+        let mut latencies = Vec::with_capacity(extent.calls);
         while let Some(client) = clients.join_next().await {
             latencies.extend(client??);
         }
@@ -58,10 +79,11 @@ impl Load {
         for number in 0..count {
             let mut connection = self.connect().await?;
             let body = self.send(&mut connection, number, &self.request.streamed).await?;
-            let mut reader = EventReader { body, unread: BytesMut::new() };
-            ensure!(reader.next().await? == EVENT, "a stream's first event is not the provider's");
-            streams.events.fetch_add(1, Relaxed);
-            streams.readers.spawn(reader.read_to_end(streams.events.clone()));
+            let mut reader = EventReader { body, unread: BytesMut::new(), fidelity: self.fidelity };
+            let first = reader.next().await?;
+            ensure!(reader.is_content(&first), "not the provider's first event: {first:?}");
+            streams.tally.lock().events += 1;
+            streams.readers.spawn(reader.read_to_end(streams.tally.clone()));
         }
         Ok(streams)
     }
@@ -74,7 +96,10 @@ impl Load {
             let body = self.send(&mut connection, number, &self.request.plain).await?;
             let reply = body.collect().await?.to_bytes();
             latencies.push(start.elapsed());
-            ensure!(reply == REPLY, "not the provider's reply: {reply:?}");
+            ensure!(
+                is_faithful(self.fidelity, &reply, REPLY, REPLY_TEXT),
+                "not the provider's reply: {reply:?}"
+            );
         }
         Ok(latencies)
     }
@@ -82,9 +107,10 @@ impl Load {
     async fn connect(&self) -> Result<Connection> {
         let socket = TcpStream::connect(self.address).await?;
         socket.set_nodelay(true)?;
-        let (connection, driver) = http1::handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(driver);
-        Ok(connection)
+        match &self.tls {
+            Some(tls) => handshake(tls.connect(socket).await?).await,
+            None => handshake(socket).await,
+        }
     }
 
     async fn send(
@@ -93,11 +119,12 @@ impl Load {
         call: usize,
         body: &Bytes,
     ) -> Result<Incoming> {
-        let request = http::Request::post("/v1/chat/completions")
+        let mut request = http::Request::post(self.request.path)
             .header(HOST, HeaderValue::from_static("localhost"))
             .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
-            .header(AUTHORIZATION, self.envelopes.bearer(call))
+            .header(AUTHORIZATION, (self.bearers)(call)?)
             .body(Full::new(body.clone()))?;
+        request.headers_mut().extend(self.headers.clone());
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         if head.status != StatusCode::OK {
@@ -105,7 +132,34 @@ impl Load {
         }
         let counted = head.headers.contains_key("x-fuseline-iteration");
         ensure!(counted || self.metering == Metering::Off, "the call was not metered");
+        ensure!(!head.headers.contains_key("x-fuseline-read-only"), "a workflow is winding down");
         Ok(body)
+    }
+}
+
+/// One GET on a connection of its own, without TLS. Anything but a 200 is an error.
+pub async fn get(address: SocketAddr, path: &str, bearer: &str) -> Result<String> {
+    let request = http::Request::get(path)
+        .header(HOST, "localhost")
+        .header(AUTHORIZATION, format!("Bearer {bearer}"))
+        .body(Full::default())?;
+    let mut connection = handshake(TcpStream::connect(address).await?).await?;
+    let (head, body) = connection.send_request(request).await?.into_parts();
+    let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
+    ensure!(head.status == StatusCode::OK, "{path}: {}: {body}", head.status);
+    Ok(body)
+}
+
+async fn handshake(socket: impl Socket + 'static) -> Result<Connection> {
+    let (connection, driver) = http1::handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(driver);
+    Ok(connection)
+}
+
+fn is_faithful(fidelity: Fidelity, received: &[u8], sent: &str, gist: &str) -> bool {
+    match fidelity {
+        Fidelity::Bytes => received == sent.as_bytes(),
+        Fidelity::Meaning => memmem::find(received, gist.as_bytes()).is_some(),
     }
 }
 
@@ -115,6 +169,10 @@ type Connection = SendRequest<Full<Bytes>>;
 pub struct Latencies(Vec<Duration>);
 
 impl Latencies {
+    pub fn calls(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn percentile(&self, rank: usize) -> Duration {
         self.0[(self.0.len() * rank).div_ceil(100) - 1]
     }
@@ -123,13 +181,24 @@ impl Latencies {
 #[derive(Default)]
 pub struct Streams {
     readers: JoinSet<Result<()>>,
-    events: Arc<AtomicUsize>,
+    tally: Arc<Mutex<Tally>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    events: usize,
+    longest_gap: Duration,
 }
 
 impl Streams {
     /// Content events received so far, over all streams.
     pub fn events(&self) -> usize {
-        self.events.load(Relaxed)
+        self.tally.lock().events
+    }
+
+    /// The longest that any stream has waited from one event to the next.
+    pub fn longest_gap(&self) -> Duration {
+        self.tally.lock().longest_gap
     }
 
     /// Waits for every stream to end properly, and returns how many content events arrived.
@@ -144,20 +213,32 @@ impl Streams {
 struct EventReader {
     body: Incoming,
     unread: BytesMut,
+    fidelity: Fidelity,
 }
 
 impl EventReader {
-    async fn read_to_end(mut self, events: Arc<AtomicUsize>) -> Result<()> {
-        let mut event = self.next().await?;
-        while event == EVENT {
-            events.fetch_add(1, Relaxed);
-            event = self.next().await?;
-        }
-        let mut ending = event;
+    async fn read_to_end(mut self, tally: Arc<Mutex<Tally>>) -> Result<()> {
+        let mut ending = loop {
+            let since = Instant::now();
+            let event = self.next().await?;
+            let mut tally = tally.lock();
+            tally.longest_gap = tally.longest_gap.max(since.elapsed());
+            if !self.is_content(&event) {
+                break event;
+            }
+            tally.events += 1;
+        };
         ending.extend_from_slice(&self.unread);
         ending.extend_from_slice(&self.body.collect().await?.to_bytes());
-        ensure!(ending == LAST_EVENTS, "not the provider's last events: {ending:?}");
+        ensure!(
+            is_faithful(self.fidelity, &ending, LAST_EVENTS, "[DONE]"),
+            "not the provider's last events: {ending:?}"
+        );
         Ok(())
+    }
+
+    fn is_content(&self, event: &[u8]) -> bool {
+        is_faithful(self.fidelity, event, EVENT, EVENT_TEXT)
     }
 
     /// The next event, leaving out keep-alive comments.

@@ -15,7 +15,7 @@ pub struct Envelopes(Arc<[HeaderValue]>);
 
 impl Envelopes {
     /// Signs with a new key, and leaves its public half in `folder` as `pair.pub.pem`.
-    pub fn mint(binary: &Path, folder: &Path) -> Result<Self> {
+    pub fn mint(binary: &Path, folder: &Path, max_usd: Option<u32>) -> Result<Self> {
         let keygen = Command::new(binary)
             .args(["keygen", "--alg", "EdDSA", "--out"])
             .arg(folder.join("pair"))
@@ -26,12 +26,15 @@ impl Envelopes {
         let header = Header::new(Algorithm::EdDSA);
         let expiry = jsonwebtoken::get_current_timestamp() + 24 * 60 * 60;
         let bearers = (0..WORKFLOWS).map(|workflow| {
-            let claims = json!({
+            let mut claims = json!({
                 "sub": format!("workflow-{workflow}"),
                 "exp": expiry,
                 "max_iterations": 1_000_000,
                 "max_tokens": 1_000_000_000,
             });
+            if let Some(max_usd) = max_usd {
+                claims["max_usd"] = max_usd.into();
+            }
             Ok(format!("Bearer {}", jsonwebtoken::encode(&header, &claims, &key)?).try_into()?)
         });
         Ok(Self(bearers.collect::<Result<_>>()?))

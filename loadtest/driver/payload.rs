@@ -1,4 +1,4 @@
-//! The bytes of the workloads: Chat requests of 1 KB and 100 KB, a reply and a stream's events.
+//! The bytes of the workloads: requests from 1 KB up, a reply and a stream's events.
 
 use std::sync::Arc;
 
@@ -6,36 +6,59 @@ use bytes::Bytes;
 use memchr::memmem;
 use serde_json::{Value, json};
 
-/// Like most agents' requests it sets no output cap, so the gateway has to edit one in.
+/// Like most agents' Chat requests it sets no output cap, so the gateway has to edit one in.
 pub struct Request {
-    pub size: &'static str,
+    pub size: String,
+    pub path: &'static str,
     pub plain: Bytes,
     pub streamed: Bytes,
-    /// The messages and tools, which no proxy may change.
+    /// The messages and tools as they are sent.
     content: String,
+    /// The same as Chat has them.
+    meaning: Value,
 }
 
+#[derive(Clone, Copy)]
 pub enum Form {
     Plain,
     Streamed,
 }
 
+/// What a proxy is held to, in both directions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fidelity {
+    Bytes,
+    /// For one that translates, or that decodes JSON and writes it anew.
+    Meaning,
+}
+
 impl Request {
     pub fn small() -> Arc<Self> {
         let question = "Which of these two flights gets me to Lisbon before noon? ".repeat(16);
-        let messages = json!([{ "role": "user", "content": question }]);
-        Self::new("1 KB", format!(r#""messages":{messages}"#))
+        Self::chat("1 KB", json!({ "messages": [{ "role": "user", "content": question }] }))
     }
 
     /// Twenty tools, and a history of calls whose results are source code, dense with escapes.
     pub fn agent() -> Arc<Self> {
-        let tools: Value = (0..20).map(tool).collect();
-        let task = json!({ "role": "user", "content": "Find out why the parser drops a line." });
-        let messages: Value = [task].into_iter().chain((0..AGENT_TURNS).flat_map(turn)).collect();
-        Self::new("100 KB", format!(r#""messages":{messages},"tools":{tools}"#))
+        Self::chat("100 KB", history(AGENT_TURNS))
     }
 
-    /// The form of this request that `body` is, if its content arrived intact.
+    /// The agent's request with a longer history.
+    pub fn large(megabytes: usize) -> Arc<Self> {
+        Self::chat(&format!("{megabytes} MB"), history(megabytes * TURNS_PER_MEGABYTE))
+    }
+
+    /// The agent's request in the Messages API.
+    pub fn agent_in_messages() -> Arc<Self> {
+        let chat = history(AGENT_TURNS);
+        let each = |field: &str| chat[field].as_array().into_iter().flatten();
+        let messages: Value = each("messages").map(turn_in_messages).collect();
+        let tools: Value = each("tools").map(tool_in_messages).collect();
+        let sent = json!({ "messages": messages, "tools": tools, "max_tokens": 4096 });
+        Self::new("98 KB", MESSAGES_PATH, &sent, chat)
+    }
+
+    /// The form of this request that `body` is, if its content arrived byte for byte.
     pub fn recognise(&self, body: &[u8]) -> Option<Form> {
         let (before, rest) = body.split_at(memmem::find(body, br#""messages":"#)?);
         let after = rest.strip_prefix(self.content.as_bytes())?;
@@ -43,12 +66,69 @@ impl Request {
         Some(if streams(before) || streams(after) { Form::Streamed } else { Form::Plain })
     }
 
-    fn new(size: &'static str, content: String) -> Arc<Self> {
+    /// The form of this request that `body` is, if it says the same in Chat. This is slow.
+    pub fn recognise_meaning(&self, body: &[u8]) -> Option<Form> {
+        let body: Value = serde_json::from_slice(body).ok()?;
+        let form = if body["stream"] == true { Form::Streamed } else { Form::Plain };
+        includes(&body, &self.meaning).then_some(form)
+    }
+
+    fn chat(size: &str, fields: Value) -> Arc<Self> {
+        Self::new(size, CHAT_PATH, &fields.clone(), fields)
+    }
+
+    fn new(size: &str, path: &'static str, fields: &Value, meaning: Value) -> Arc<Self> {
+        let object = fields.to_string();
+        let content = object[1..object.len() - 1].to_owned();
         let body = |options| Bytes::from(format!(r#"{{"model":"{MODEL}",{content}{options}}}"#));
         let plain = body("");
         let streamed = body(r#","stream":true,"stream_options":{"include_usage":true}"#);
-        Arc::new(Self { size, plain, streamed, content })
+        Arc::new(Self { size: size.to_owned(), path, plain, streamed, content, meaning })
     }
+}
+
+/// Whether `actual` is `expected`, but for added members and missing nulls.
+fn includes(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (_, Value::Object(members)) => members.iter().all(|(key, it)| includes(&actual[key], it)),
+        (Value::Array(actual), Value::Array(expected)) => {
+            actual.len() == expected.len()
+                && actual.iter().zip(expected).all(|(actual, expected)| includes(actual, expected))
+        }
+        _ => actual == expected,
+    }
+}
+
+fn history(turns: usize) -> Value {
+    let tools: Value = (0..20).map(tool).collect();
+    let task = json!({ "role": "user", "content": "Find out why the parser drops a line." });
+    let messages: Value = [task].into_iter().chain((0..turns).flat_map(turn)).collect();
+    json!({ "messages": messages, "tools": tools })
+}
+
+fn turn_in_messages(message: &Value) -> Value {
+    let call = &message["tool_calls"][0];
+    if let Some(arguments) = call["function"]["arguments"].as_str() {
+        let input: Value = arguments.parse().unwrap_or_default();
+        let name = &call["function"]["name"];
+        let block = json!({ "type": "tool_use", "id": call["id"], "name": name, "input": input });
+        json!({ "role": "assistant", "content": [block] })
+    } else if let Some(id) = message.get("tool_call_id") {
+        let result = &message["content"];
+        let block = json!({ "type": "tool_result", "tool_use_id": id, "content": result });
+        json!({ "role": "user", "content": [block] })
+    } else {
+        message.clone()
+    }
+}
+
+fn tool_in_messages(tool: &Value) -> Value {
+    let function = &tool["function"];
+    json!({
+        "name": function["name"],
+        "description": function["description"],
+        "input_schema": function["parameters"],
+    })
 }
 
 fn tool(number: usize) -> Value {
@@ -93,6 +173,14 @@ fn go_function(stage: usize, part: usize) -> String {
 }
 
 const AGENT_TURNS: usize = 39;
+const TURNS_PER_MEGABYTE: usize = 432;
+
+pub const CHAT_PATH: &str = "/v1/chat/completions";
+const MESSAGES_PATH: &str = "/v1/messages";
+
+/// What is left of `REPLY` and of `EVENT`, however they are rewritten.
+pub const REPLY_TEXT: &str = "before noon. The later one lands at ten past three.";
+pub const EVENT_TEXT: &str = r#"" flight""#;
 
 pub const MODEL: &str = "loadtest";
 
@@ -133,6 +221,9 @@ mod tests {
         for (actual, documented) in [
             (Request::small().plain.len(), 1_000),
             (Request::agent().plain.len(), 100_000),
+            (Request::agent_in_messages().plain.len(), 98_000),
+            (Request::large(1).plain.len(), 1_000_000),
+            (Request::large(10).plain.len(), 10_000_000),
             (REPLY.len(), 450),
             (EVENT.len(), 260),
         ] {
@@ -149,5 +240,14 @@ mod tests {
         let mut damaged = request.plain.to_vec();
         damaged[50_000] ^= 1;
         assert!(request.recognise(&damaged).is_none());
+    }
+
+    #[test]
+    fn a_translation_must_keep_every_turn() {
+        let request = Request::agent_in_messages();
+        assert!(request.recognise_meaning(&Request::agent().plain).is_some());
+        assert!(request.recognise_meaning(&request.plain).is_none());
+        let shorter = history(AGENT_TURNS - 1).to_string();
+        assert!(request.recognise_meaning(shorter.as_bytes()).is_none());
     }
 }

@@ -17,10 +17,9 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn spawn_pinned(core: u32, command: &[&OsStr], folder: &Path) -> Result<Self> {
+    pub fn spawn_pinned(cores: &str, command: &[&OsStr], folder: &Path) -> Result<Self> {
         // taskset replaces itself with the command, so the child's id is the proxy's own.
-        let core = core.to_string();
-        let arguments = [&["-c".as_ref(), core.as_ref()], command].concat();
+        let arguments = [&["-c".as_ref(), cores.as_ref()], command].concat();
         Self::spawn("taskset".as_ref(), &arguments, folder.join("log"))
     }
 
@@ -52,7 +51,7 @@ impl Process {
             if let Some(found) = ready(&log) {
                 return Ok(found);
             }
-            sleep(Duration::from_millis(5)).await;
+            sleep(Duration::from_millis(1)).await;
         }
     }
 
@@ -71,6 +70,12 @@ impl Process {
         Ok(line.context("no Rss in smaps_rollup")?.trim_end_matches("kB").trim().parse()?)
     }
 
+    /// Sends SIGKILL, and waits, which keeps a dying proxy off the core that the next one needs.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     fn read(&self, file: &str) -> Result<String> {
         Ok(fs::read_to_string(format!("/proc/{}/{file}", self.id()))?)
     }
@@ -78,9 +83,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Waiting keeps a dying proxy off the core that the next one is measured on.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }
 

@@ -1,4 +1,4 @@
-//! A provider with fixed replies. It parses no JSON, but refuses a request that arrives damaged.
+//! A provider with fixed replies. It refuses a request that arrives damaged.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,12 +18,14 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::payload::{EVENT, Form, LAST_EVENTS, RATE_LIMITED, REPLY, Request};
+use crate::payload::{EVENT, Fidelity, Form, LAST_EVENTS, RATE_LIMITED, REPLY, Request};
+use crate::tls::{Socket, Tls};
 
 pub struct Provider {
     pub address: SocketAddr,
@@ -42,12 +44,20 @@ pub enum Behaviour {
 }
 
 impl Provider {
-    pub async fn start(expected: &Arc<Request>, behaviour: Behaviour) -> Result<Self> {
+    pub async fn start(
+        expected: &Arc<Request>,
+        fidelity: Fidelity,
+        behaviour: Behaviour,
+        tls: Option<Tls>,
+    ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let state = Arc::new(State {
             expected: expected.clone(),
+            fidelity,
+            last_rewrite: Mutex::default(),
             behaviour,
+            tls,
             calls: AtomicUsize::new(0),
             events: AtomicUsize::new(0),
             finishing: watch::Sender::new(false),
@@ -79,7 +89,10 @@ impl Drop for Provider {
 
 struct State {
     expected: Arc<Request>,
+    fidelity: Fidelity,
+    last_rewrite: Mutex<Option<(Bytes, Form)>>,
     behaviour: Behaviour,
+    tls: Option<Tls>,
     calls: AtomicUsize,
     events: AtomicUsize,
     finishing: watch::Sender<bool>,
@@ -89,17 +102,36 @@ impl State {
     async fn accept(self: Arc<Self>, listener: TcpListener) -> Result<()> {
         loop {
             let (socket, _) = listener.accept().await?;
-            socket.set_nodelay(true)?;
-            let state = self.clone();
-            let service = service_fn(move |request| state.clone().answer(request));
-            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+            tokio::spawn(self.clone().serve(socket));
         }
+    }
+
+    async fn serve(self: Arc<Self>, socket: TcpStream) -> Result<()> {
+        socket.set_nodelay(true)?;
+        let socket: Box<dyn Socket> = match &self.tls {
+            Some(tls) => tls.accept(socket).await?,
+            None => Box::new(socket),
+        };
+        let service = service_fn(move |request| self.clone().answer(request));
+        Ok(http1::Builder::new().serve_connection(TokioIo::new(socket), service).await?)
+    }
+
+    fn recognise(&self, body: Bytes) -> Option<Form> {
+        if self.fidelity == Fidelity::Bytes {
+            return self.expected.recognise(&body);
+        }
+        // Parsing every request would add the provider's time to the proxy's latency.
+        let mut last = self.last_rewrite.lock();
+        if last.as_ref().is_none_or(|(known, _)| *known != body) {
+            *last = self.expected.recognise_meaning(&body).map(|form| (body, form));
+        }
+        last.as_ref().map(|(_, form)| *form)
     }
 
     async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> hyper::Result<Reply> {
         let body = request.into_body().collect().await?.to_bytes();
         self.calls.fetch_add(1, Relaxed);
-        Ok(match (self.expected.recognise(&body), self.behaviour) {
+        Ok(match (self.recognise(body), self.behaviour) {
             (None, _) => json(StatusCode::BAD_REQUEST, DAMAGED),
             (_, Behaviour::RateLimit) => json(StatusCode::TOO_MANY_REQUESTS, RATE_LIMITED),
             (Some(Form::Plain), _) => json(StatusCode::OK, REPLY),

@@ -1,99 +1,168 @@
-//! The proxies under test, each started afresh with one worker on the proxy's core.
+//! The proxies under test, each started afresh for one measurement.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::client::Metering;
 use crate::envelopes::Envelopes;
-use crate::payload::MODEL;
+use crate::gateway::{self, Admin};
 use crate::process::{Process, listening_address};
+use crate::rivals::Rival;
+use crate::tls::Tls;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Nginx,
     Fuseline,
+    Rival(Rival),
 }
 
 impl Kind {
-    pub fn metering(self) -> Metering {
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Nginx => Metering::Off,
-            Self::Fuseline => Metering::On,
+            Self::Nginx => "nginx",
+            Self::Fuseline => "Fuseline",
+            Self::Rival(rival) => rival.name(),
         }
     }
+}
+
+/// How a measurement's proxy departs from the usual one.
+#[derive(Clone, Copy, Default)]
+pub struct Setup<'a> {
+    /// On both sides.
+    pub tls: Option<&'a Tls>,
+    /// For nginx, which allocates for all of its sockets when it starts.
+    pub streams: Option<usize>,
+    /// For Fuseline: this many workers on both cores, rather than one on a core of its own.
+    pub workers: Option<usize>,
+    /// For Fuseline: more tables for its config.
+    pub tables: &'a str,
 }
 
 pub struct Proxy {
     pub address: SocketAddr,
     pub process: Process,
-    _folder: TempDir,
+    /// Only Fuseline has one.
+    pub admin: Option<Admin>,
+    /// From exec until `/readyz` said so, or for the others until the port was open.
+    pub time_to_ready: Duration,
+    folder: TempDir,
 }
 
 /// What all measurements share.
 pub struct Rig {
     pub envelopes: Envelopes,
+    pub tls: Tls,
+    pub rivals: PathBuf,
     binary: PathBuf,
-    core: u32,
+    own_core: String,
+    both_cores: String,
     keys: TempDir,
 }
 
 impl Rig {
-    pub fn new(binary: PathBuf, core: u32) -> Result<Self> {
+    pub fn new(binary: PathBuf, rivals: PathBuf, proxy_core: u32, load_core: u32) -> Result<Self> {
         let keys = TempDir::new()?;
-        let envelopes = Envelopes::mint(&binary, keys.path())?;
-        Ok(Self { envelopes, binary, core, keys })
+        Ok(Self {
+            envelopes: Envelopes::mint(&binary, keys.path(), Some(MAX_USD))?,
+            tls: Tls::generate(keys.path())?,
+            rivals: path::absolute(rivals)?,
+            binary,
+            own_core: proxy_core.to_string(),
+            both_cores: format!("{proxy_core},{load_core}"),
+            keys,
+        })
     }
 
     /// A proxy that tries `targets` in order.
-    pub async fn start(&self, kind: Kind, targets: &[SocketAddr]) -> Result<Proxy> {
+    pub async fn start(
+        &self,
+        kind: Kind,
+        targets: &[SocketAddr],
+        setup: Setup<'_>,
+    ) -> Result<Proxy> {
         let folder = TempDir::new()?;
-        let (process, address) = match kind {
-            Kind::Nginx => self.start_nginx(folder.path(), targets).await?,
-            Kind::Fuseline => self.start_fuseline(folder.path(), targets).await?,
+        // Not all of them can listen on port 0.
+        let address = free_address()?;
+        let command = match kind {
+            Kind::Fuseline => {
+                fs::copy(
+                    self.keys.path().join("pair.pub.pem"),
+                    folder.path().join("pair.pub.pem"),
+                )?;
+                gateway::configure(folder.path(), targets, setup)?;
+                return self.start_fuseline(folder, setup).await;
+            }
+            Kind::Nginx => configure_nginx(folder.path(), address, targets, setup)?,
+            Kind::Rival(rival) => {
+                rival.configure(&self.rivals, folder.path(), address, targets[0])?
+            }
         };
-        Ok(Proxy { address, process, _folder: folder })
-    }
-
-    async fn start_nginx(&self, folder: &Path, targets: &[SocketAddr]) -> Result<Started> {
-        // nginx cannot listen on port 0, so it is given a port that was free a moment ago.
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let servers = targets.iter().enumerate().map(|(rank, target)| {
-            format!("server {target} max_fails=0{};", if rank > 0 { " backup" } else { "" })
-        });
-        let config = folder.join("nginx.conf");
-        let text = include_str!("../nginx.conf")
-            .replace("@SERVERS@", &servers.collect::<String>())
-            .replace("@LISTEN@", &address.to_string());
-        fs::write(&config, text)?;
-
-        let command =
-            ["nginx".as_ref(), "-p".as_ref(), folder.as_ref(), "-c".as_ref(), config.as_ref()];
-        let mut process = Process::spawn_pinned(self.core, &command, folder)?;
+        let command: Vec<&OsStr> = command.iter().map(AsRef::as_ref).collect();
+        let started = Instant::now();
+        let mut process = Process::spawn_pinned(&self.own_core, &command, folder.path())?;
         process.wait_until(|_| TcpStream::connect(address).ok()).await?;
-        Ok((process, address))
+        Ok(Proxy { address, process, admin: None, time_to_ready: started.elapsed(), folder })
     }
 
-    async fn start_fuseline(&self, folder: &Path, targets: &[SocketAddr]) -> Result<Started> {
-        let mut text = include_str!("../gateway.toml").to_owned();
-        for (rank, target) in targets.iter().enumerate() {
-            text += &format!(
-                "[upstreams.u{rank}]\nbase_url = 'http://{target}/v1'\napis = ['chat']\n\
-                 [[routes.{MODEL}.targets]]\nupstream = 'u{rank}'\n"
-            );
-        }
-        let config = folder.join("gateway.toml");
-        fs::write(&config, text)?;
-        fs::copy(self.keys.path().join("pair.pub.pem"), folder.join("pair.pub.pem"))?;
+    /// Ends Fuseline as `kill -9` does, and starts it again on what that left.
+    pub async fn crash_and_restart(&self, mut proxy: Proxy) -> Result<Proxy> {
+        proxy.process.kill();
+        self.start_fuseline(proxy.folder, Setup::default()).await
+    }
 
+    async fn start_fuseline(&self, folder: TempDir, setup: Setup<'_>) -> Result<Proxy> {
+        let config = folder.path().join("gateway.toml");
         let command = [self.binary.as_ref(), "--config".as_ref(), config.as_ref()];
-        let mut process = Process::spawn_pinned(self.core, &command, folder)?;
+        let cores = if setup.workers.is_some() { &self.both_cores } else { &self.own_core };
+        let started = Instant::now();
+        let mut process = Process::spawn_pinned(cores, &command, folder.path())?;
         let address = process.wait_until(|log| listening_address(log, "listen")).await?;
-        Ok((process, address))
+        let admin = Admin(process.wait_until(|log| listening_address(log, "admin_listen")).await?);
+        admin.wait_until_ready().await?;
+        Ok(Proxy { address, process, admin: Some(admin), time_to_ready: started.elapsed(), folder })
     }
 }
 
-type Started = (Process, SocketAddr);
+/// An address that was free a moment ago.
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}
+
+/// Writes nginx's config into `folder`, and returns the command that starts it.
+fn configure_nginx(
+    folder: &Path,
+    listen: SocketAddr,
+    targets: &[SocketAddr],
+    setup: Setup<'_>,
+) -> Result<Vec<OsString>> {
+    let servers = targets.iter().enumerate().map(|(rank, target)| {
+        format!("server {target} max_fails=0{};", if rank > 0 { " backup" } else { "" })
+    });
+    let tls = setup.tls.map(|Tls { certificate_file, key_file, .. }| {
+        format!(
+            "ssl_certificate {certificate_file:?}; ssl_certificate_key {key_file:?};
+             ssl_protocols TLSv1.3; proxy_ssl_protocols TLSv1.3; proxy_ssl_name localhost;
+             proxy_ssl_verify on; proxy_ssl_trusted_certificate {certificate_file:?};"
+        )
+    });
+    let (scheme, flag) = if tls.is_some() { ("https", " ssl") } else { ("http", "") };
+    let sockets = setup.streams.map_or(4096, |streams| 2 * streams + 2048);
+    let config = folder.join("nginx.conf");
+    let text = include_str!("../nginx.conf")
+        .replace("@SOCKETS@", &sockets.to_string())
+        .replace("@SERVERS@", &servers.collect::<String>())
+        .replace("@LISTEN@", &format!("{listen}{flag}"))
+        .replace("@SCHEME@", scheme)
+        .replace("@TLS@", &tls.unwrap_or_default());
+    fs::write(&config, text)?;
+    Ok(vec!["nginx".into(), "-p".into(), folder.into(), "-c".into(), config.into()])
+}
+
+pub const MAX_USD: u32 = 10_000;

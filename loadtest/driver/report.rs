@@ -1,22 +1,27 @@
-//! The results as a Markdown table. A ratio only ever compares two figures of the same round.
+//! The results, as Markdown and as JSON. A ratio only ever compares two figures of the same round.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use serde_json::{Map, Value, json};
+
+use crate::goal::{Goal, Limit};
 use crate::proxy::Kind;
 
 pub struct Figure {
     name: String,
     unit: &'static str,
     value: f64,
+    goal: Goal,
 }
 
 impl Figure {
-    pub fn micros(name: String, value: f64) -> Self {
-        Self { name, unit: "µs", value }
+    pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
+        Self { name: name.into(), unit, value, goal: Goal::NONE }
     }
 
-    pub fn kib(name: String, value: f64) -> Self {
-        Self { name, unit: "KiB", value }
+    pub fn against(self, goal: Goal) -> Self {
+        Self { goal, ..self }
     }
 }
 
@@ -27,55 +32,146 @@ pub struct Report {
 
 impl Report {
     pub fn record(&mut self, kind: Kind, figures: Vec<Figure>) {
-        for Figure { name, unit, value } in figures {
+        for Figure { name, unit, value, goal } in figures {
             let index = self.rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
-                self.rows.push(Row { name, unit, nginx: Vec::new(), fuseline: Vec::new() });
+                self.rows.push(Row { name, unit, goal, rounds: BTreeMap::new() });
                 self.rows.len() - 1
             });
-            match kind {
-                Kind::Nginx => self.rows[index].nginx.push(value),
-                Kind::Fuseline => self.rows[index].fuseline.push(value),
-            }
+            self.rows[index].rounds.entry(kind).or_default().push(value);
         }
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!({ "figures": self.rows.iter().map(Row::to_json).collect::<Value>() })
+    }
+
+    fn beside_nginx(&self) -> Table {
+        let heading =
+            ["Figure", "nginx", "Fuseline", "Ratio", "Over the rounds", "Required", "Aim"];
+        let rows = self.rows.iter().map(|row| {
+            let ratios = row.ratios(Kind::Fuseline);
+            let range = ratios.map(|spread| format!("{:.2} to {:.2}", spread.least, spread.most));
+            vec![
+                row.name.clone(),
+                row.show_median(Kind::Nginx),
+                row.show_median(Kind::Fuseline),
+                ratios.map(|spread| format!("{:.2}x", spread.median)).unwrap_or_default(),
+                range.unwrap_or_default(),
+                row.verdict(row.goal.required),
+                row.verdict(row.goal.aim),
+            ]
+        });
+        Table([heading.map(String::from).to_vec()].into_iter().chain(rows).collect())
+    }
+
+    fn beside_rivals(&self) -> Option<Table> {
+        let has_rival = |row: &&Row| row.rounds.keys().any(|kind| matches!(kind, Kind::Rival(_)));
+        let rows: Vec<_> = self.rows.iter().filter(has_rival).collect();
+        let kinds: BTreeSet<_> = rows.first()?.rounds.keys().copied().collect();
+        let heading = ["Figure"].into_iter().chain(kinds.iter().map(|kind| kind.name()));
+        let rows = rows.iter().map(|row| {
+            let cells = kinds.iter().map(|&kind| match row.ratios(kind) {
+                Some(ratios) if kind != Kind::Nginx => {
+                    format!("{} ({:.1}x)", row.show_median(kind), ratios.median)
+                }
+                _ => row.show_median(kind),
+            });
+            [row.name.clone()].into_iter().chain(cells).collect()
+        });
+        Some(Table([heading.map(String::from).collect()].into_iter().chain(rows).collect()))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "| {:<32} |     nginx |  Fuseline |  Ratio | Over the rounds |", "Figure")?;
-        writeln!(out, "|{:-<34}|----------:|----------:|-------:|----------------:|", "")?;
-        self.rows.iter().try_for_each(|row| writeln!(out, "{row}"))
+        write!(out, "{}", self.beside_nginx())?;
+        self.beside_rivals().map_or(Ok(()), |table| write!(out, "\n{table}"))
     }
 }
 
-/// One value per round for each proxy.
 struct Row {
     name: String,
     unit: &'static str,
-    nginx: Vec<f64>,
-    fuseline: Vec<f64>,
+    goal: Goal,
+    /// A proxy that sits out some rounds sits out the last ones.
+    rounds: BTreeMap<Kind, Vec<f64>>,
 }
 
 impl Row {
+    fn median(&self, kind: Kind) -> Option<f64> {
+        Some(Spread::of(self.rounds.get(&kind)?.clone())?.median)
+    }
+
     /// Noise can make an added time negative, and such a round has no ratio.
-    fn ratios(&self) -> Option<Spread> {
-        let rounds = self.fuseline.iter().zip(&self.nginx);
-        let positive = rounds.filter(|&(&ours, &theirs)| ours > 0.0 && theirs > 0.0);
-        Spread::of(positive.map(|(ours, theirs)| ours / theirs).collect())
+    fn ratios(&self, kind: Kind) -> Option<Spread> {
+        let rounds = self.rounds.get(&kind)?.iter().zip(self.rounds.get(&Kind::Nginx)?);
+        let positive = rounds.filter(|&(&value, &floor)| value > 0.0 && floor > 0.0);
+        Spread::of(positive.map(|(value, floor)| value / floor).collect())
+    }
+
+    fn show_median(&self, kind: Kind) -> String {
+        let Some(median) = self.median(kind) else { return String::new() };
+        let decimals = match median.abs() {
+            ..10.0 => 2,
+            ..1000.0 => 1,
+            _ => 0,
+        };
+        format!("{median:.decimals$} {}", self.unit)
+    }
+
+    fn verdict(&self, limits: &[Limit]) -> String {
+        let judge = |&limit| {
+            let (measured, most, shown) = match limit {
+                Limit::TimesNginx(most) => {
+                    (self.ratios(Kind::Fuseline).map(|it| it.median), most, format!("{most}x"))
+                }
+                Limit::Value(most) => {
+                    (self.median(Kind::Fuseline), most, format!("{most} {}", self.unit))
+                }
+            };
+            let verdict = measured.map(|measured| if measured <= most { "met" } else { "MISSED" });
+            format!("{shown} {}", verdict.unwrap_or("unknown"))
+        };
+        limits.iter().map(judge).collect::<Vec<_>>().join(", ")
+    }
+
+    fn to_json(&self) -> Value {
+        let proxies = self.rounds.iter().map(|(&kind, rounds)| {
+            let ratio = self.ratios(kind).map(|spread| spread.median);
+            let figures = json!({ "median": self.median(kind), "ratio": ratio, "rounds": rounds });
+            (kind.name().to_owned(), figures)
+        });
+        json!({
+            "name": self.name,
+            "unit": self.unit,
+            "required": self.goal.required,
+            "aim": self.goal.aim,
+            "proxies": proxies.collect::<Map<_, _>>(),
+        })
     }
 }
 
-impl fmt::Display for Row {
+/// A heading and then rows, all of one length.
+struct Table(Vec<Vec<String>>);
+
+impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [nginx, fuseline] = [&self.nginx, &self.fuseline].map(|values| {
-            Spread::of(values.clone()).map(|spread| format!("{:.1} {}", spread.median, self.unit))
-        });
-        let ratios = self.ratios();
-        let ratio = ratios.map(|spread| format!("{:.2}x", spread.median));
-        let range = ratios.map(|spread| format!("{:.2} to {:.2}", spread.least, spread.most));
-        let [nginx, fuseline, ratio, range] =
-            [nginx, fuseline, ratio, range].map(Option::unwrap_or_default);
-        write!(out, "| {:<32} | {nginx:>9} | {fuseline:>9} | {ratio:>6} | {range:>15} |", self.name)
+        let widest = |column: usize| self.0.iter().map(|row| row[column].chars().count()).max();
+        let widths: Vec<_> = (0..self.0[0].len()).filter_map(widest).collect();
+        for (number, row) in self.0.iter().enumerate() {
+            write!(out, "| {:<1$} |", row[0], widths[0])?;
+            for (cell, &width) in row.iter().zip(&widths).skip(1) {
+                write!(out, " {cell:>width$} |")?;
+            }
+            if number == 0 {
+                write!(out, "\n|-{}-|", "-".repeat(widths[0]))?;
+                widths[1..]
+                    .iter()
+                    .try_for_each(|&width| write!(out, "-{}:|", "-".repeat(width)))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
     }
 }
 
@@ -101,11 +197,22 @@ mod tests {
 
     #[test]
     fn ratios_are_taken_within_rounds() {
+        let ratios = four_rounds().ratios(Kind::Fuseline);
+        assert_eq!(ratios, Some(Spread { least: 1.0, median: 3.0, most: 4.0 }));
+    }
+
+    #[test]
+    fn each_limit_is_judged_by_its_own_median() {
+        let verdict = four_rounds().verdict(&[Limit::TimesNginx(2.5), Limit::Value(30.0)]);
+        assert_eq!(verdict, "2.5x MISSED, 30 µs met");
+    }
+
+    fn four_rounds() -> Row {
         let mut report = Report::default();
         for (nginx, fuseline) in [(10.0, 40.0), (20.0, 20.0), (-1.0, 5.0), (30.0, 90.0)] {
-            report.record(Kind::Nginx, vec![Figure::micros("CPU".into(), nginx)]);
-            report.record(Kind::Fuseline, vec![Figure::micros("CPU".into(), fuseline)]);
+            report.record(Kind::Nginx, vec![Figure::new("CPU", nginx, "µs")]);
+            report.record(Kind::Fuseline, vec![Figure::new("CPU", fuseline, "µs")]);
         }
-        assert_eq!(report.rows[0].ratios(), Some(Spread { least: 1.0, median: 3.0, most: 4.0 }));
+        report.rows.remove(0)
     }
 }

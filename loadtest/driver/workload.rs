@@ -1,21 +1,26 @@
-//! The workloads. Each measurement starts its own proxy and warms it up before anything counts.
+//! The workloads, and the figures that each gives. `scale` has those that run only when named.
 
-use std::net::SocketAddr;
+use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
+use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
-use crate::client::{Latencies, Load, Metering, Streams};
+use crate::client::{Extent, Latencies};
 use crate::envelopes::WORKFLOWS;
-use crate::payload::Request;
+use crate::goal::Goal;
+use crate::payload::{Fidelity, Request};
 use crate::provider::{Behaviour, Provider};
-use crate::proxy::{Kind, Proxy, Rig};
+use crate::proxy::{Kind, Setup};
+use crate::redis::Redis;
 use crate::report::Figure;
+use crate::scale;
+use crate::trial::{CONNECTIONS, Trial, cpu_for_each, micros};
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Workload {
     /// CPU per 1 KB request, at 64 connections
     Small,
@@ -29,160 +34,171 @@ pub enum Workload {
     Latency,
     /// Time added by falling back from a 429
     Failover,
+    /// CPU per 100 KB request that is translated from Messages to Chat
+    Translated,
+    /// Time added with Redis as the store, and Redis's CPU per call
+    Redis,
+    /// Memory before any call, and time to ready
+    Idle,
+    /// Memory per stream, with 8,000 idle streams
+    Crowd,
+    /// Memory per workflow with a million of them, and time to restart after kill -9
+    Million,
+    /// CPU per byte of 1 MB and 10 MB requests, and how long they stall a stream
+    Bodies,
+    /// Small, agent and stream, with TLS on both sides
+    Tls,
+    /// Calls a second with two workers and with one
+    Workers,
 }
 
 impl Workload {
-    pub async fn measure(self, rig: &Rig, kind: Kind, effort: Effort) -> Result<Vec<Figure>> {
-        let trial = Trial { rig, kind, effort };
-        let (small, agent) = (Request::small(), Request::agent());
-        Ok(match self {
-            Self::Small => vec![trial.cpu_per_request("Small", small, 40_000).await?],
-            Self::Agent => vec![trial.cpu_per_request("Agent", agent, 8_000).await?],
-            Self::Stream => vec![trial.cpu_per_event(small).await?],
-            Self::Open => {
-                vec![trial.memory_per_stream(small).await?, trial.memory_per_stream(agent).await?]
-            }
-            Self::Latency => {
-                let mut figures = trial.added_latency(small).await?;
-                figures.extend(trial.added_latency(agent).await?);
-                figures
-            }
-            Self::Failover => trial.added_by_failover(small).await?,
-        })
+    pub const USUAL: [Self; 9] = {
+        use Workload::*;
+        [Small, Agent, Stream, Open, Latency, Failover, Translated, Redis, Idle]
+    };
+
+    /// Whether `kind` takes part in this round, counting from 1.
+    pub fn includes(self, kind: Kind, round: u32) -> bool {
+        match (self, kind) {
+            (Self::Million, _) => kind == Kind::Fuseline && round == 1,
+            (Self::Redis | Self::Workers, _) => kind == Kind::Fuseline,
+            (_, Kind::Nginx | Kind::Fuseline) => true,
+            (
+                Self::Small | Self::Agent | Self::Stream | Self::Open | Self::Latency,
+                Kind::Rival(rival),
+            ) => round <= rival.most_rounds(),
+            (_, Kind::Rival(_)) => false,
+        }
     }
-}
 
-#[derive(Clone, Copy)]
-pub enum Effort {
-    Full,
-    Quick,
-}
+    /// Past this, something hangs.
+    pub fn time_limit(self) -> Duration {
+        Duration::from_mins(if self == Self::Million { 20 } else { 4 })
+    }
 
-impl Effort {
-    fn scale(self, full: usize) -> usize {
+    pub async fn measure(self, trial: &Trial<'_>) -> Result<Vec<Figure>> {
         match self {
-            Self::Full => full,
-            Self::Quick => full / 4,
+            Self::Small => cpu(trial, "Small", Request::small(), Goal::REQUEST_CPU).await,
+            Self::Agent => cpu(trial, "Agent", Request::agent(), Goal::REQUEST_CPU).await,
+            Self::Stream => stream(trial).await,
+            Self::Open => open(trial).await,
+            Self::Latency => latency(trial).await,
+            Self::Failover => failover(trial).await,
+            Self::Translated => {
+                cpu(trial, "Translated", Request::agent_in_messages(), Goal::TRANSLATION_CPU).await
+            }
+            Self::Redis => redis(trial).await,
+            Self::Idle => idle(trial).await,
+            Self::Crowd => scale::crowd(trial).await,
+            Self::Million => scale::million(trial).await,
+            Self::Bodies => scale::bodies(trial).await,
+            Self::Tls => scale::tls(trial).await,
+            Self::Workers => scale::workers(trial).await,
         }
     }
 }
 
-struct Trial<'a> {
-    rig: &'a Rig,
-    kind: Kind,
-    effort: Effort,
+async fn cpu(
+    trial: &Trial<'_>,
+    name: &str,
+    request: Arc<Request>,
+    goal: Goal,
+) -> Result<Vec<Figure>> {
+    let each = trial.cpu_per_request(&request, Setup::default()).await?;
+    Ok(vec![Figure::new(format!("{name}: CPU per request"), each, "µs").against(goal)])
 }
 
-impl Trial<'_> {
-    async fn cpu_per_request(
-        &self,
-        name: &str,
-        request: Arc<Request>,
-        calls: usize,
-    ) -> Result<Figure> {
-        let calls = self.effort.scale(calls);
-        let provider = Provider::start(&request, Behaviour::Answer).await?;
-        let (proxy, load) = self.warm_proxy(&request, &[&provider], CONNECTIONS).await?;
+async fn stream(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let each = trial.cpu_per_event(Setup::default()).await?;
+    Ok(vec![Figure::new("Stream: CPU per event", each, "µs").against(Goal::EVENT_CPU)])
+}
 
-        let before = proxy.process.cpu_time()?;
-        load.call(calls, CONNECTIONS).await?;
-        let spent = proxy.process.cpu_time()? - before;
-
-        provider.expect_calls(WORKFLOWS + calls)?;
-        Ok(Figure::micros(format!("{name}: CPU per request"), micros(spent) / calls as f64))
-    }
-
-    async fn cpu_per_event(&self, request: Arc<Request>) -> Result<Figure> {
-        let provider = Provider::start(&request, Behaviour::Answer).await?;
-        let (proxy, load) = self.warm_proxy(&request, &[&provider], 1).await?;
-        let streams = load.open_streams(200).await?;
-
-        // Only the steady state is timed, so the cost of opening a stream is not spread over it.
-        let (cpu_before, events_before) = (proxy.process.cpu_time()?, streams.events());
-        sleep(Duration::from_millis(self.effort.scale(2_000) as u64)).await;
-        let spent = proxy.process.cpu_time()? - cpu_before;
-        let events = streams.events() - events_before;
-
-        finish(streams, &provider).await?;
-        ensure!(events > 0, "no event arrived while the streams were open");
-        Ok(Figure::micros("Stream: CPU per event".into(), micros(spent) / events as f64))
-    }
-
-    async fn memory_per_stream(&self, request: Arc<Request>) -> Result<Figure> {
-        let provider = Provider::start(&request, Behaviour::IdleInStreams).await?;
-        let (proxy, load) = self.warm_proxy(&request, &[&provider], 1).await?;
-
-        let before = proxy.process.resident_kib()?;
-        let streams = load.open_streams(IDLE_STREAMS).await?;
-        let growth = proxy.process.resident_kib()? - before;
-
-        finish(streams, &provider).await?;
+async fn open(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for (request, goal) in [(Request::small(), Goal::NONE), (Request::agent(), Goal::STREAM_KIB)] {
+        let each = trial.memory_per_stream(&request, 1_000).await?;
         let name = format!("Open: memory per stream, {}", request.size);
-        Ok(Figure::kib(name, growth / IDLE_STREAMS as f64))
+        figures.push(Figure::new(name, each, "KiB").against(goal));
     }
+    Ok(figures)
+}
 
-    async fn added_latency(&self, request: Arc<Request>) -> Result<Vec<Figure>> {
-        let provider = Provider::start(&request, Behaviour::Answer).await?;
-        let direct = self.load(provider.address, &request, Metering::Off);
-        let direct = direct.call(self.effort.scale(TIMED_CALLS), 1).await?;
-        let proxied = self.latencies(&request, &[&provider]).await?;
-        Ok(added(&format!("Latency, {}", request.size), &direct, &proxied))
+async fn latency(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for request in [Request::small(), Request::agent()] {
+        let latencies = trial.latencies(&request, Setup::default()).await?;
+        figures.extend(added(
+            &format!("Latency, {}", request.size),
+            &latencies,
+            Goal::ADDED_MICROS,
+        ));
     }
+    Ok(figures)
+}
 
-    async fn added_by_failover(&self, request: Arc<Request>) -> Result<Vec<Figure>> {
-        let limited = Provider::start(&request, Behaviour::RateLimit).await?;
-        let healthy = Provider::start(&request, Behaviour::Answer).await?;
-        let usual = self.latencies(&request, &[&healthy]).await?;
-        let rescued = self.latencies(&request, &[&limited, &healthy]).await?;
-
+async fn failover(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let request = Request::small();
+    let limited = Provider::start(&request, Fidelity::Bytes, Behaviour::RateLimit, None).await?;
+    let time_calls = async |first: Option<&Provider>| {
+        let mut bench = trial.cold(&request, Behaviour::Answer, first, Setup::default()).await?;
+        bench.call(Extent::calls(WORKFLOWS), 1).await?;
+        let latencies = bench.call(trial.timed(), 1).await?;
         // Had a breaker opened, calls would have skipped the 429 and looked cheap.
-        limited.expect_calls(WORKFLOWS + self.effort.scale(TIMED_CALLS))?;
-        Ok(added("Failover on a 429", &usual, &rescued))
-    }
-
-    async fn latencies(&self, request: &Arc<Request>, targets: &[&Provider]) -> Result<Latencies> {
-        let (_proxy, load) = self.warm_proxy(request, targets, 1).await?;
-        load.call(self.effort.scale(TIMED_CALLS), 1).await
-    }
-
-    /// A proxy that has served one call for each workflow.
-    async fn warm_proxy(
-        &self,
-        request: &Arc<Request>,
-        targets: &[&Provider],
-        connections: usize,
-    ) -> Result<(Proxy, Load)> {
-        let targets: Vec<_> = targets.iter().map(|provider| provider.address).collect();
-        let proxy = self.rig.start(self.kind, &targets).await?;
-        let load = self.load(proxy.address, request, self.kind.metering());
-        load.call(WORKFLOWS, connections).await?;
-        Ok((proxy, load))
-    }
-
-    fn load(&self, address: SocketAddr, request: &Arc<Request>, metering: Metering) -> Load {
-        Load { address, request: request.clone(), envelopes: self.rig.envelopes.clone(), metering }
-    }
+        first.map_or(Ok(()), |first| first.expect_calls(bench.calls))?;
+        bench.audit().await.map(|()| latencies)
+    };
+    let latencies = [time_calls(None).await?, time_calls(Some(&limited)).await?];
+    Ok(added("Failover on a 429", &latencies, Goal::FAILOVER_MICROS).into())
 }
 
-async fn finish(streams: Streams, provider: &Provider) -> Result<()> {
-    provider.finish_streams();
-    let (received, sent) = (streams.finish().await?, provider.events_sent());
-    ensure!(received == sent, "the provider sent {sent} events, and {received} arrived");
-    Ok(())
+async fn redis(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let request = Request::small();
+    let embedded = trial.latencies(&request, Setup::default()).await?;
+    let mut figures = Vec::from(added("Embedded store", &embedded, Goal::NONE));
+
+    for (name, tenant) in [("Redis", ""), ("Redis, tenant ceiling", TENANT_CEILING)] {
+        let (redis, url) = (Redis::start().await?, NamedTempFile::new()?);
+        fs::write(&url, format!("redis://{}", redis.address))?;
+        let tables = format!("[store]\nredis_url_file = {:?}\n{tenant}", url.path());
+        let setup = Setup { tables: &tables, ..Setup::default() };
+        figures.extend(added(name, &trial.latencies(&request, setup).await?, Goal::REDIS_MICROS));
+
+        let bench = trial.warm(&request, Behaviour::Answer, setup, CONNECTIONS).await?;
+        let admin = bench.proxy.admin.as_ref().context("only Fuseline has a store")?;
+        admin.wait_until_settled().await?;
+        let before = (redis.process.cpu_time()?, bench.proxy.process.cpu_time()?);
+        let calls = bench.load.call(trial.sustained(), CONNECTIONS).await?.calls();
+        admin.wait_until_settled().await?;
+        let in_redis = cpu_for_each(&redis.process, before.0, calls)?;
+        let in_gateway = cpu_for_each(&bench.proxy.process, before.1, calls)?;
+        bench.provider.expect_calls(bench.calls + calls)?;
+        admin.audit().await?;
+        figures.push(Figure::new(format!("{name}: Redis's CPU per call"), in_redis, "µs"));
+        figures.push(Figure::new(format!("{name}: gateway's CPU per call"), in_gateway, "µs"));
+    }
+    Ok(figures)
 }
 
-fn added(name: &str, without: &Latencies, with: &Latencies) -> Vec<Figure> {
+async fn idle(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let bench = trial.cold(&Request::small(), Behaviour::Answer, None, Setup::default()).await?;
+    // Long enough for the work that it does once a second to have run.
+    sleep(Duration::from_millis(1_200)).await;
+    let resident = bench.proxy.process.resident_kib()? / 1024.0;
+    let ready = micros(bench.proxy.time_to_ready) / 1e3;
+    Ok(vec![
+        Figure::new("Idle: resident memory", resident, "MiB").against(Goal::IDLE_MIB),
+        Figure::new("Idle: time to ready", ready, "ms").against(Goal::READY_MILLIS),
+    ])
+}
+
+fn added(name: &str, [without, with]: &[Latencies; 2], goal_for_p99: Goal) -> [Figure; 2] {
     let figure = |rank| {
         let added = micros(with.percentile(rank)) - micros(without.percentile(rank));
-        Figure::micros(format!("{name}: added p{rank}"), added)
+        Figure::new(format!("{name}: added p{rank}"), added, "µs")
     };
-    vec![figure(50), figure(99)]
+    [figure(50), figure(99).against(goal_for_p99)]
 }
 
-fn micros(duration: Duration) -> f64 {
-    duration.as_secs_f64() * 1e6
-}
-
-const CONNECTIONS: usize = 64;
-const IDLE_STREAMS: usize = 1_000;
-const TIMED_CALLS: usize = 3_000;
+/// Envelopes that name no tenant are all in this one.
+const TENANT_CEILING: &str = "[tenants.default]\nmax_usd = 1000000\nperiod = 'month'\n";
