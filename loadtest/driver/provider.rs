@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub struct Provider {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Behaviour {
-    /// Streams send 50 events a second until they are told to finish.
+    /// Streams send one event, and from `let_streams_flow` on 50 a second.
     Answer,
     /// Streams send one event, and then nothing until they are told to finish.
     IdleInStreams,
@@ -60,10 +60,16 @@ impl Provider {
             tls,
             calls: AtomicUsize::new(0),
             events: AtomicUsize::new(0),
+            flowing: AtomicBool::new(false),
             finishing: watch::Sender::new(false),
         });
         let listener = tokio::spawn(state.clone().accept(listener)).abort_handle();
         Ok(Self { address, state, listener })
+    }
+
+    /// A slow proxy would never get its last streams open while it relayed the first.
+    pub fn let_streams_flow(&self) {
+        self.state.flowing.store(true, Relaxed);
     }
 
     pub fn finish_streams(&self) {
@@ -95,6 +101,7 @@ struct State {
     tls: Option<Tls>,
     calls: AtomicUsize,
     events: AtomicUsize,
+    flowing: AtomicBool,
     finishing: watch::Sender<bool>,
 }
 
@@ -129,6 +136,10 @@ impl State {
     }
 
     async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> hyper::Result<Reply> {
+        // LiteLLM asks for this when it starts.
+        if request.uri() == "/v1/models" {
+            return Ok(json(StatusCode::OK, r#"{"object":"list","data":[]}"#));
+        }
         let body = request.into_body().collect().await?.to_bytes();
         self.calls.fetch_add(1, Relaxed);
         Ok(match (self.recognise(body), self.behaviour) {
@@ -149,11 +160,17 @@ impl State {
         // Catching up in a burst would put several events in one write, which is cheaper to relay.
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         ticks.reset();
+        // Ticks run even before the flow, so that streams stay out of step with each other.
+        let mut due = true;
         loop {
-            sender.send(EVENT).await?;
-            self.events.fetch_add(1, Relaxed);
+            if due {
+                sender.send(EVENT).await?;
+                self.events.fetch_add(1, Relaxed);
+            }
             tokio::select! {
-                _ = ticks.tick(), if self.behaviour == Behaviour::Answer => {}
+                _ = ticks.tick(), if self.behaviour == Behaviour::Answer => {
+                    due = self.flowing.load(Relaxed);
+                }
                 _ = finishing.wait_for(|finishing| *finishing) => break,
             }
         }

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jsonwebtoken::{EncodingKey, Header};
 use serde_json::json;
 use tempfile::NamedTempFile;
+use tokio::time::sleep;
 
 use crate::client::{Bearers, Extent};
 use crate::payload::Request;
@@ -89,8 +90,13 @@ pub async fn bodies(trial: &Trial<'_>) -> Result<Vec<Figure>> {
         let before = bench.proxy.process.cpu_time()?;
         let calls = bench.call(Extent { calls: 5, time: trial.time }, 1).await?.calls();
         let each = cpu_for_each(&bench.proxy.process, before, calls * request.plain.len())?;
+        // A gap counts only once it has ended.
+        let seen = stream.events();
+        while stream.events() == seen {
+            sleep(Duration::from_millis(5)).await;
+        }
         let gap = micros(stream.longest_gap()) / 1e3;
-        bench.finish(stream).await?;
+        bench.finish([stream]).await?;
 
         let name = format!("Bodies, {}", request.size);
         figures.push(Figure::new(format!("{name}: CPU per byte"), each * 1e3, "ns"));

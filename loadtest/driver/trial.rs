@@ -90,7 +90,7 @@ impl Trial<'_> {
         let (before, events_before) = (bench.proxy.process.cpu_time()?, streams.events());
         tokio::time::sleep(self.time).await;
         let each = cpu_for_each(&bench.proxy.process, before, streams.events() - events_before)?;
-        bench.finish(streams).await?;
+        bench.finish([streams]).await?;
         Ok(each)
     }
 
@@ -99,15 +99,17 @@ impl Trial<'_> {
         let count = self.streams(count);
         let setup = Setup { streams: Some(count), ..Setup::default() };
         let mut bench = self.warm(request, Behaviour::IdleInStreams, setup, 1).await?;
+        // What a proxy loads for its first stream is not a cost of each.
+        let first = bench.open_streams(1).await?;
 
         let before = bench.proxy.process.resident_kib()?;
         let streams = bench.open_streams(count).await?;
         let growth = bench.proxy.process.resident_kib()? - before;
 
         if let Some(admin) = &bench.proxy.admin {
-            admin.expect_metric("active_streams", count).await?;
+            admin.expect_metric("active_streams", 1 + count).await?;
         }
-        bench.finish(streams).await?;
+        bench.finish([first, streams]).await?;
         Ok(growth / count as f64)
     }
 
@@ -168,13 +170,19 @@ impl Bench {
 
     pub async fn open_streams(&mut self, count: usize) -> Result<Streams> {
         self.calls += count;
-        self.load.open_streams(count).await
+        let streams = self.load.open_streams(count).await?;
+        self.provider.let_streams_flow();
+        Ok(streams)
     }
 
     /// Ends the streams, checks that they lost nothing, and audits.
-    pub async fn finish(&self, streams: Streams) -> Result<()> {
+    pub async fn finish(&self, batches: impl IntoIterator<Item = Streams>) -> Result<()> {
         self.provider.finish_streams();
-        let (received, sent) = (streams.finish().await?, self.provider.events_sent());
+        let mut received = 0;
+        for streams in batches {
+            received += streams.finish().await?;
+        }
+        let sent = self.provider.events_sent();
         ensure!(received == sent, "the provider sent {sent} events, and {received} arrived");
         self.audit().await
     }
