@@ -23,8 +23,9 @@ pub async fn admit(
     let permit = Arc::clone(&circuit).admit(policy, now)?;
     let Some(peers) = store.peers().filter(|_| permit.is_probe) else { return Some(permit) };
     // Noted before asking: if the caller leaves or the reply is lost, the right must still be given back.
-    circuit.set_right(true);
-    let right = Box::pin(peers.probe(&circuit.upstream, &circuit.model, Probe::Hold)).await;
+    let serial = peers.serial();
+    circuit.note_right(serial);
+    let right = Box::pin(peers.probe(&circuit.upstream, &circuit.model, serial, Probe::Hold)).await;
     if right == Ok(false) {
         circuit.yield_until(clock::now() + INTERVAL);
         return None;
@@ -49,18 +50,17 @@ pub async fn exchange(gateway: &Gateway) {
         hear(&snapshot, news, age);
     }
     for (settings, upstream) in snapshot.config.destinations().zip(&snapshot.upstreams) {
-        for circuit in
-            upstream.circuits.all().into_iter().filter(|circuit| circuit.set_right(false))
-        {
+        for circuit in upstream.circuits.all() {
+            let Some(serial) = circuit.take_right() else { continue };
             let action = match circuit.state(&settings.breaker, clock::now()) {
                 State::HalfOpen { probing: true } => Probe::Hold,
                 State::HalfOpen { probing: false } => Probe::Release,
                 State::Closed | State::Open { .. } => Probe::Conclude,
             };
             if action == Probe::Hold {
-                circuit.set_right(true);
+                circuit.note_right(serial);
             }
-            let _ = peers.probe(&circuit.upstream, &circuit.model, action).await;
+            let _ = peers.probe(&circuit.upstream, &circuit.model, serial, action).await;
         }
     }
 }

@@ -85,7 +85,9 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         let message = format!("The request cannot be served: {error}. Try again shortly.");
         match error {
-            StoreError::Unavailable => Self::new(Reason::StoreUnavailable, message),
+            StoreError::Unavailable | StoreError::Rejected => {
+                Self::new(Reason::StoreUnavailable, message)
+            }
             StoreError::Crowded => Self::new(Reason::Overloaded, message),
             StoreError::Full => Self::new(Reason::Overloaded, message).at_limit("max_workflows"),
             StoreError::TreeFull => {

@@ -40,5 +40,11 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
     readings.workflows.set(gateway.store.workflows() as i64);
     readings.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);
     readings.store_up.set(gateway.store.is_available().into());
-    gateway.metrics.render()
+    let dropped = gateway.store.peers().map_or(0, |peers| peers.dropped_settlements());
+    format!(
+        "{}# HELP {DROPPED} Settlements that Redis never took.\n# TYPE {DROPPED} counter\n{DROPPED} {dropped}\n",
+        gateway.metrics.render()
+    )
 }
+
+const DROPPED: &str = "fuseline_settlements_dropped_total";

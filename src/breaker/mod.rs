@@ -26,6 +26,8 @@ pub struct Policy {
 pub struct Breaker {
     state: State,
     generation: u64,
+    /// When it last opened or closed.
+    changed_at: Option<Instant>,
     /// When each of the current run of failures happened.
     run: VecDeque<Instant>,
     window: Window,
@@ -80,9 +82,9 @@ impl Breaker {
     /// Notes an attempt's first content. That closes the breaker if the attempt is its probe.
     ///
     /// The ticket stays valid, since a stream that has begun well can still end in a failure.
-    pub fn confirm(&mut self, ticket: &mut Ticket) {
+    pub fn confirm(&mut self, ticket: &mut Ticket, now: Instant) {
         if ticket.generation == self.generation && self.state != State::Closed {
-            self.enter(State::Closed);
+            self.turn(State::Closed, now);
             ticket.generation = self.generation;
         }
     }
@@ -99,11 +101,13 @@ impl Breaker {
             }
             (State::Closed, Outcome::Failure) => {
                 if self.trips(policy, now) {
-                    self.enter(State::Open { since: now });
+                    self.turn(State::Open { since: now }, now);
                 }
             }
-            (State::HalfOpen { .. }, Outcome::Success) => self.enter(State::Closed),
-            (State::HalfOpen { .. }, Outcome::Failure) => self.enter(State::Open { since: now }),
+            (State::HalfOpen { .. }, Outcome::Success) => self.turn(State::Closed, now),
+            (State::HalfOpen { .. }, Outcome::Failure) => {
+                self.turn(State::Open { since: now }, now)
+            }
             (State::HalfOpen { .. }, Outcome::Neutral) => {
                 self.enter(State::HalfOpen { probing: false });
             }
@@ -113,9 +117,9 @@ impl Breaker {
     /// Takes in that another node's breaker opened or closed at `at`. Older news than its own is ignored.
     pub fn hear(&mut self, is_open: bool, at: Instant) {
         match self.state {
-            State::Open { since } if since > at => {}
+            _ if self.changed_at > Some(at) => {}
             State::Closed if !is_open => {}
-            _ => self.enter(if is_open { State::Open { since: at } } else { State::Closed }),
+            _ => self.turn(if is_open { State::Open { since: at } } else { State::Closed }, at),
         }
     }
 
@@ -133,8 +137,15 @@ impl Breaker {
                 && failures as f64 >= policy.failure_ratio * calls as f64)
     }
 
+    /// Opens or closes.
+    fn turn(&mut self, state: State, at: Instant) {
+        self.changed_at = Some(at);
+        self.enter(state);
+    }
+
     fn enter(&mut self, state: State) {
-        *self = Self { state, generation: self.generation + 1, ..Self::default() };
+        let (generation, changed_at) = (self.generation + 1, self.changed_at);
+        *self = Self { state, generation, changed_at, ..Self::default() };
     }
 }
 
@@ -193,6 +204,18 @@ mod tests {
     }
 
     #[test]
+    fn an_opening_elsewhere_counts_only_if_it_came_after_the_closing_here() {
+        let (mut breaker, start) = (Breaker::default(), Instant::now());
+        let after = |seconds| start + Duration::from_secs(seconds);
+        feed(&mut breaker, &[Outcome::Failure; 5], start);
+        feed(&mut breaker, &[Outcome::Success], after(40));
+        breaker.hear(true, after(39));
+        assert_eq!(breaker.state, State::Closed);
+        breaker.hear(true, after(41));
+        assert_eq!(breaker.state, State::Open { since: after(41) });
+    }
+
+    #[test]
     fn one_probe_decides_and_old_news_is_ignored() {
         let (mut breaker, policy, start) = (Breaker::default(), Policy::default(), Instant::now());
         let straggler = breaker.admit(&policy, start).unwrap();
@@ -203,7 +226,7 @@ mod tests {
         let mut probe = breaker.admit(&policy, cooled).unwrap();
         breaker.record(straggler, Outcome::Success, &policy, cooled);
         assert!(breaker.admit(&policy, cooled).is_none());
-        breaker.confirm(&mut probe);
+        breaker.confirm(&mut probe, cooled);
         assert_eq!(breaker.state, State::Closed);
     }
 }

@@ -52,7 +52,7 @@ proptest! {
                 }
                 Step::Confirm(which) if !open.is_empty() => {
                     let (ticket, issued) = which.get_mut(&mut open);
-                    breaker.confirm(ticket);
+                    breaker.confirm(ticket, now);
                     if *issued == era && expected != State::Closed {
                         (expected, *issued) = (State::Closed, era + 1);
                     }

@@ -86,6 +86,9 @@ pub enum Reservation {
 pub enum StoreError {
     #[error("the store is unavailable")]
     Unavailable,
+    /// The store is up, but not for this operation: a key is damaged, say, or forbidden.
+    #[error("the store rejected the operation")]
+    Rejected,
     #[error("the store holds `max_workflows` accounts")]
     Full,
     #[error("the store has no room left for keys or tickets")]

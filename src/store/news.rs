@@ -1,9 +1,11 @@
 //! What calls in flight, and other nodes, must hear of without asking.
 
-use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use std::time::Duration;
 
-use super::Store;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, broadcast};
+
+use super::{Store, StoreError};
 use crate::budget::AccountId;
 
 /// News of a workflow.
@@ -47,9 +49,7 @@ impl Store {
             let is_killed = match notices.recv().await {
                 Ok(Notice::Killed(killed)) => id.is_within(&killed),
                 Ok(Notice::Changed(_)) => false,
-                Ok(Notice::Missed) | Err(_) => {
-                    Box::pin(self.lineage(id)).await.iter().flatten().flatten().any(|it| it.killed)
-                }
+                Ok(Notice::Missed) | Err(_) => Box::pin(self.is_killed(id)).await,
             };
             if is_killed {
                 return;
@@ -68,6 +68,19 @@ impl Store {
         let is_ours =
             move |notice| matches!(notice, Notice::Changed(changed) if id.is_within(&changed));
         async move { while notices.recv().await.is_ok_and(|notice| !is_ours(notice)) {} }
+    }
+
+    /// Waits for the store if it has to. Every call in flight asks at once, so they take turns.
+    async fn is_killed(&self, id: &AccountId) -> bool {
+        static TURNS: Semaphore = Semaphore::const_new(64);
+        loop {
+            let turn = TURNS.acquire().await;
+            match self.lineage(id).await {
+                Err(StoreError::Unavailable) => drop(turn),
+                accounts => return accounts.iter().flatten().flatten().any(|it| it.killed),
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(250..750))).await;
+        }
     }
 
     pub(super) fn tell(&self, notice: Notice) {

@@ -87,8 +87,8 @@ struct Health {
     untold: Option<bool>,
     /// Until when another node is taken to be probing.
     yields_until: Option<Instant>,
-    /// Whether this node may have the cluster's right to probe.
-    has_right: bool,
+    /// The serial of the latest probe for which this node may have the cluster's right.
+    right: Option<u64>,
 }
 
 impl Circuit {
@@ -137,9 +137,14 @@ impl Circuit {
         self.health.lock().yields_until = Some(until);
     }
 
-    /// Notes whether this node may have the right to probe, and returns the earlier note.
-    pub fn set_right(&self, has_right: bool) -> bool {
-        std::mem::replace(&mut self.health.lock().has_right, has_right)
+    /// Notes that this node may have the right to make the probe with this serial.
+    pub fn note_right(&self, serial: u64) {
+        let right = &mut self.health.lock().right;
+        *right = Some(serial).max(*right);
+    }
+
+    pub fn take_right(&self) -> Option<u64> {
+        self.health.lock().right.take()
     }
 
     fn change<T>(&self, policy: &Policy, now: Instant, apply: impl FnOnce(&mut Breaker) -> T) -> T {
@@ -176,7 +181,8 @@ impl Permit {
     /// Reports the attempt's first content.
     pub fn confirm(&mut self) {
         if let Some(ticket) = &mut self.ticket {
-            self.circuit.change(&self.policy, clock::now(), |breaker| breaker.confirm(ticket));
+            let now = clock::now();
+            self.circuit.change(&self.policy, now, |breaker| breaker.confirm(ticket, now));
         }
     }
 

@@ -1,9 +1,11 @@
 //! The store's word on who executes a keyed call, and what came of it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
@@ -53,11 +55,22 @@ pub(super) struct Claim {
 
 /// What takes the place of a claim.
 struct Release {
+    fingerprint: [u8; 32],
     place: Place,
     claimed: Bytes,
     /// `None` frees the key.
     record: Option<Entry>,
     reply: Option<(Place, Entry)>,
+}
+
+/// The releases that wait for the store, by the fingerprint of their request.
+#[derive(Default)]
+pub(super) struct Backlog(Mutex<HashMap<[u8; 32], Weak<Overdue>>>);
+
+/// It is in the backlog for as long as it lasts.
+struct Overdue {
+    release: Release,
+    gateway: Arc<Gateway>,
 }
 
 /// What an execution did.
@@ -79,6 +92,11 @@ pub(super) async fn find(
     span: Duration,
 ) -> Result<Found, Refusal> {
     let store = &gateway.store;
+    // Or this node would take its own claim for a lost one, and execute the call again.
+    let overdue = gateway.flights.backlog.0.lock().get(&key.fingerprint).and_then(Weak::upgrade);
+    if let Some(overdue) = overdue {
+        overdue.store().await?;
+    }
     loop {
         let current = store.get(&key.place).await?;
         let record = current.as_ref().and_then(|bytes| postcard::from_bytes::<Record>(bytes).ok());
@@ -177,7 +195,13 @@ impl Claim {
     }
 
     fn release(self, key: &Key) -> Release {
-        Release { place: key.place.clone(), claimed: self.record, record: None, reply: None }
+        Release {
+            fingerprint: key.fingerprint,
+            place: key.place.clone(),
+            claimed: self.record,
+            record: None,
+            reply: None,
+        }
     }
 }
 
@@ -185,7 +209,11 @@ impl Release {
     async fn store(&self, store: &Store) -> Result<(), StoreError> {
         if let Some((place, reply)) = &self.reply {
             // Without its reply, the record still keeps a write from being sent twice.
-            let _ = store.swap(place, Expect::Anything, Some(reply.clone())).await;
+            let stored = store.swap(place, Expect::Anything, Some(reply.clone())).await;
+            // A Redis that comes back between the two must not get the record alone.
+            if stored == Err(StoreError::Unavailable) && store.peers().is_some() {
+                return Err(StoreError::Unavailable);
+            }
         }
         let claimed = Expect::Exactly(Some(self.claimed.clone()));
         store.swap(&self.place, claimed, self.record.clone()).await.map(drop)
@@ -193,18 +221,33 @@ impl Release {
 
     /// Other nodes wait on a claim for as long as its own node lives.
     fn store_later(self, gateway: &Arc<Gateway>) {
-        let shared = Arc::new((self, Arc::clone(gateway)));
+        let overdue = Arc::new(Overdue { release: self, gateway: Arc::clone(gateway) });
+        let backlog = &gateway.flights.backlog.0;
+        backlog.lock().insert(overdue.release.fingerprint, Arc::downgrade(&overdue));
         persist::later("releasing an Idempotency-Key", move || {
-            let shared = Arc::clone(&shared);
-            async move {
-                let (release, gateway) = &*shared;
-                // Once the key has been taken over, the reply's place is another execution's.
-                if gateway.store.get(&release.place).await?.as_ref() != Some(&release.claimed) {
-                    return Ok(());
-                }
-                release.store(&gateway.store).await
-            }
+            let overdue = Arc::clone(&overdue);
+            async move { overdue.store().await }
         });
+    }
+}
+
+impl Overdue {
+    async fn store(&self) -> Result<(), StoreError> {
+        let (release, store) = (&self.release, &self.gateway.store);
+        // Once the key has been taken over, the reply's place is another execution's.
+        if store.get(&release.place).await?.as_ref() != Some(&release.claimed) {
+            return Ok(());
+        }
+        release.store(store).await
+    }
+}
+
+impl Drop for Overdue {
+    fn drop(&mut self) {
+        let mut backlog = self.gateway.flights.backlog.0.lock();
+        if backlog.get(&self.release.fingerprint).is_some_and(|it| it.strong_count() == 0) {
+            backlog.remove(&self.release.fingerprint);
+        }
     }
 }
 

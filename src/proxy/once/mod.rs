@@ -17,7 +17,7 @@ use http_body_util::{BodyExt as _, Either};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use self::claim::{Claim, Found, Turn};
+use self::claim::{Backlog, Claim, Found, Turn};
 pub(super) use self::claim::{Fate, outcome_unknown};
 pub(super) use self::follow::Follower;
 pub(super) use self::key::{IDEMPOTENCY_KEY, Key};
@@ -35,6 +35,7 @@ use crate::refusal::{Reason, Refusal};
 pub struct Flights {
     tapes: Mutex<HashMap<[u8; 32], watch::Sender<Tape>>>,
     landing: Notify,
+    backlog: Backlog,
 }
 
 /// Where an execution says what it did. It must say so before its last bytes go out.

@@ -17,7 +17,7 @@ impl Redis {
         for link in chain {
             call.key(keys::account(&link.id)).arg(codec::terms(link));
         }
-        self.note_opening(chain, Reply::new(self.link.run(&call).await?).opening()?);
+        self.note_opening(chain, Reply::new(self.connector.run(&call).await?).opening()?);
         Ok(())
     }
 
@@ -29,7 +29,7 @@ impl Redis {
         for id in id.lineage() {
             call.key(keys::account(&id));
         }
-        let accounts: Vec<(Vec<i64>, Vec<String>)> = self.link.run(&call).await?;
+        let accounts: Vec<(Vec<i64>, Vec<String>)> = self.connector.run(&call).await?;
         let read = |(numbers, models): (Vec<i64>, _)| {
             (!numbers.is_empty()).then(|| Reply::new(numbers).account(models))
         };
@@ -42,11 +42,11 @@ impl Redis {
         by: Raise,
     ) -> Result<bool, StoreError> {
         let numbers = Numbers::default().add([by.iterations, by.tokens, by.usd.nanos()]);
-        self.link.run(self.manage("raise", id.tenant(), numbers).key(keys::account(id))).await
+        self.connector.run(self.manage("raise", id.tenant(), numbers).key(keys::account(id))).await
     }
 
     pub(in crate::store) async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
-        self.link
+        self.connector
             .run(self.manage("kill", id.tenant(), Numbers::default()).key(keys::account(id)))
             .await
     }
@@ -71,7 +71,7 @@ impl Redis {
                     Numbers::default().add([(listing.limit - page.len()) as u64]),
                 );
                 call.key(keys::account(&AccountId::new(&tenant, within.unwrap_or_default())));
-                let names: Vec<String> = self.link.run(&call).await?;
+                let names: Vec<String> = self.connector.run(&call).await?;
                 page.extend(
                     names.iter().map(|key| AccountId::new(&tenant, keys::workflow_of(key))),
                 );
@@ -82,9 +82,9 @@ impl Redis {
 
     /// Forfeits a tenant's lapsed leases, and returns how many workflows it has.
     pub(super) async fn tidy(&self, tenant: &str) -> Result<usize, StoreError> {
-        let count = self.link.run(&self.manage("tidy", tenant, Numbers::default())).await?;
+        let count = self.connector.run(&self.manage("tidy", tenant, Numbers::default())).await?;
         if count == 0 {
-            self.link
+            self.connector
                 .run::<()>(NODES.key(keys::common("tenants")).arg("forget").arg(tenant))
                 .await?;
         }
@@ -92,12 +92,12 @@ impl Redis {
     }
 
     pub(super) async fn renew(&self, tenant: &str, leases: &[String]) -> Result<(), StoreError> {
-        self.link.probe(self.manage("renew", tenant, Numbers::default()).arg(leases)).await
+        self.connector.insist(self.manage("renew", tenant, Numbers::default()).arg(leases)).await
     }
 
     pub(super) async fn tenants(&self) -> Result<Vec<String>, StoreError> {
         self.register_tenants().await?;
-        self.link.run(NODES.key(keys::common("tenants")).arg("tenants")).await
+        self.connector.run(NODES.key(keys::common("tenants")).arg("tenants")).await
     }
 
     /// The list is in another slot than the accounts, so it cannot be kept by their scripts.
@@ -106,8 +106,10 @@ impl Redis {
         if tenants.is_empty() {
             return Ok(());
         }
-        let registered =
-            self.link.run(NODES.key(keys::common("tenants")).arg("register").arg(&tenants)).await;
+        let registered = self
+            .connector
+            .run(NODES.key(keys::common("tenants")).arg("register").arg(&tenants))
+            .await;
         registered.inspect_err(|_| self.new_tenants.lock().extend(tenants))
     }
 

@@ -50,7 +50,7 @@ impl Redis {
     ) -> Result<Vec<Value>, StoreError> {
         self.write_decisions().await?;
         let entries: Vec<(String, (String, Vec<u8>))> =
-            self.link.run(DECISIONS.key(keys::decisions(id)).arg("read")).await?;
+            self.connector.run(DECISIONS.key(keys::decisions(id)).arg("read")).await?;
         let read = |(entry, (_, line)): (String, (_, Vec<u8>))| {
             let (time, count) = entry.split_once('-')?;
             let mut record: serde_json::Map<_, _> = serde_json::from_slice(&line).ok()?;
@@ -73,7 +73,7 @@ impl Redis {
         // Redis does nothing else while a script runs, so a batch is kept short.
         let batches = by_tenant.values().flat_map(|records| records.chunks(MAX_BATCH));
         unconfirmed.extend(
-            batches.map(|records| Batch { number: self.unique() as u64, records: records.into() }),
+            batches.map(|records| Batch { number: self.serial(), records: records.into() }),
         );
         unconfirmed.reverse();
         self.confirm(&mut unconfirmed).await
@@ -82,15 +82,24 @@ impl Redis {
     /// Writes batches from the last to the first.
     async fn confirm(&self, batches: &mut Vec<Batch>) -> Result<(), StoreError> {
         while let Some(Batch { number, records }) = batches.last() {
-            let marker =
-                keys::of_tenant(records[0].0.tenant(), format_args!("batch:{:016x}", self.node));
-            let mut call = DECISIONS.key(marker);
-            call.arg("append").arg(number).arg(millis(self.policy.lock().retention));
+            let (tenant, policy) = (records[0].0.tenant().to_owned(), *self.policy.lock());
+            let mut call =
+                DECISIONS.key(keys::of_tenant(&tenant, format_args!("batch:{:016x}", self.node)));
+            call.key(&["streams", "stream-sizes"].map(|index| keys::of_tenant(&tenant, index)));
+            call.arg("append").arg(number).arg(millis(policy.retention)).arg(policy.decision_log);
             for (id, line) in records {
                 call.key(keys::account(id)).key(keys::decisions(id)).arg(line);
             }
-            self.link.run::<()>(&call).await?;
-            batches.pop();
+            match self.connector.run(&call).await {
+                Ok(()) => drop(batches.pop()),
+                Err(error) if !self.connector.is_up() => return Err(error),
+                // The trouble is this tenant's or its shard's, and must not hold up the others.
+                Err(_) => {
+                    let lost =
+                        batches.extract_if(.., |batch| batch.records[0].0.tenant() == tenant);
+                    log::count_dropped(lost.map(|batch| batch.records.len() as u64).sum());
+                }
+            }
         }
         Ok(())
     }

@@ -28,12 +28,21 @@ struct State {
     sequence: u64,
     held: Spend,
     charged: Spend,
-    /// Whether Redis is known to have a record of it.
-    is_granted: bool,
-    /// Whether a reservation was sent and not answered, so that Redis may hold more than `held`.
+    /// Present once Redis is known to have a record of it.
+    renewal: Option<Arc<Renewal>>,
+    settlements: u64,
+    /// How often it has been told to wait since it was last granted.
+    waits: u32,
+    /// Whether Redis may hold more than `held`, or may yet, for a reservation that was not answered.
     is_in_doubt: bool,
-    /// Whether a copy of a reservation may still be on its way, which only a record can turn away.
+    /// Whether a message may still arrive that only a record can show to be old.
     may_be_echoed: bool,
+}
+
+/// A lease is renewed for as long as this lasts.
+pub(super) struct Renewal {
+    store: Arc<Redis>,
+    key: String,
 }
 
 impl Lease {
@@ -42,7 +51,7 @@ impl Lease {
     }
 
     pub async fn reserve(&mut self, ask: &Ask, now: Timestamp) -> Result<Reservation, StoreError> {
-        if !self.store.link.is_up() {
+        if !self.store.connector.is_up() {
             return Err(StoreError::Unavailable);
         }
         let numbers = Numbers::default()
@@ -59,24 +68,35 @@ impl Lease {
         let script = self.message(&RESERVE, numbers, "", now);
 
         let (was_in_doubt, failures) =
-            (std::mem::replace(&mut self.state.is_in_doubt, true), self.store.link.failures());
-        let mut reply = Reply::new(self.store.link.run(&script).await?);
-        self.state.is_in_doubt = was_in_doubt;
-        self.state.may_be_echoed |= self.store.link.failures() != failures;
+            (std::mem::replace(&mut self.state.is_in_doubt, true), self.store.connector.failures());
+        let reply = self.store.connector.run(&script).await;
+        let was_repeated = self.store.connector.failures() != failures;
+        self.state.may_be_echoed |= was_repeated;
+        // A refusal leaves no record, so a late copy of the reservation might yet be granted.
+        self.state.is_in_doubt = was_in_doubt
+            || reply == Err(StoreError::Unavailable)
+            || (was_repeated && self.state.renewal.is_none());
+        let mut reply = Reply::new(reply?);
         self.store.note_opening(&self.chain, reply.opening()?);
 
+        let state = &mut self.state;
         Ok(match reply.verdict() {
             Verdict::Grant(grant) => {
-                self.state.held = self.state.held.plus(grant.hold);
-                if !std::mem::replace(&mut self.state.is_granted, true) {
-                    self.store.leases.insert(self.state.key.clone(), self.chain[0].id.clone());
-                }
+                (state.held, state.waits) = (state.held.plus(grant.hold), 0);
+                state.renewal.get_or_insert_with(|| {
+                    self.store.leases.insert(state.key.clone(), self.chain[0].id.clone());
+                    Arc::new(Renewal { store: Arc::clone(&self.store), key: state.key.clone() })
+                });
                 Reservation::Granted(grant)
             }
             // A release can come from any node, and is too common to be announced.
-            Verdict::Wait { .. } => Reservation::Busy(Box::pin(tokio::time::sleep(
-                Duration::from_millis(fastrand::u64(20..100)),
-            ))),
+            Verdict::Wait { .. } => {
+                let pause = FIRST_PAUSE * (1 << state.waits.min(MAX_DOUBLINGS));
+                state.waits += 1;
+                Reservation::Busy(Box::pin(tokio::time::sleep(
+                    pause.mul_f64(0.5 + fastrand::f64()),
+                )))
+            }
             Verdict::Deny(denial) => Reservation::Denied(denial),
         })
     }
@@ -85,23 +105,27 @@ impl Lease {
         let Settlement { release, charge, model, ending } = *settlement;
         let state = &mut self.state;
         (state.held, state.charged) = (state.held.minus(release), state.charged.plus(charge));
-        state.may_be_echoed |= std::mem::take(&mut state.is_in_doubt);
+        state.settlements += 1;
+        // Without a grant, only its record can tell Redis that it has seen this message before.
+        let is_granted = state.renewal.is_some();
+        state.may_be_echoed |= std::mem::take(&mut state.is_in_doubt) || !is_granted;
         let next_trial = match ending {
             Some(Ending::Failed { next_trial }) => Some(next_trial.millis()),
             _ => None,
         };
-        // Without a grant, only its record can tell Redis that it has seen this message before.
-        let keeps_record = state.may_be_echoed || !state.is_granted;
         let numbers = Numbers::default()
-            .add([state.is_granted, keeps_record, ending == Some(Ending::Completed)].map(u64::from))
+            .add([state.settlements])
+            .add(
+                [is_granted, state.may_be_echoed, ending == Some(Ending::Completed)].map(u64::from),
+            )
             .maybe([next_trial])
             .add([release.input_tokens])
             .spend(charge);
         let script = self.message(&SETTLE, numbers, model, now);
-        self.store.deliver(script, self.chain[0].id.clone());
+        self.store.deliver(script, self.chain[0].id.clone(), self.state.renewal.clone());
 
-        if self.state.is_granted && self.state.held.is_zero() {
-            self.store.leases.remove(&std::mem::take(&mut self.state).key);
+        if is_granted && self.state.held.is_zero() {
+            self.state = State::default();
         }
     }
 
@@ -132,12 +156,19 @@ impl Lease {
 }
 
 /// A call that ends without the answer to its reservation has sent nothing, and so owes nothing.
-/// One that was refused leaves a record, or a late copy of its reservation might yet be granted.
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.state.is_in_doubt || (self.state.may_be_echoed && !self.state.is_granted) {
+        if self.state.is_in_doubt {
             self.settle(&Settlement::default(), clock::wall());
         }
-        self.store.leases.remove(&self.state.key);
     }
 }
+
+impl Drop for Renewal {
+    fn drop(&mut self) {
+        self.store.leases.remove(&self.key);
+    }
+}
+
+const FIRST_PAUSE: Duration = Duration::from_millis(30);
+const MAX_DOUBLINGS: u32 = 4;

@@ -5,10 +5,10 @@
 
 mod accounts;
 mod codec;
+mod connector;
 mod decisions;
 mod keys;
 mod lease;
-mod link;
 mod peers;
 mod shelf;
 mod target;
@@ -26,24 +26,28 @@ use redis::ScriptInvocation;
 use tokio::sync::{Semaphore, broadcast};
 
 use self::codec::Reply;
+use self::connector::Connector;
 pub(super) use self::lease::Lease;
-use self::link::Link;
+use self::lease::Renewal;
 pub use self::peers::Probe;
 pub use self::target::Target;
-use super::Policy;
 use super::news::Notice;
+use super::{Policy, StoreError};
 use crate::budget::AccountId;
 use crate::clock;
 
 pub struct Redis {
-    link: Link,
+    connector: Connector,
     policy: Mutex<Policy>,
     node: u64,
     counter: AtomicU64,
-    /// The keys of this node's live leases, each with an account of its tenant.
+    /// The keys of the leases that this node renews, each with an account of its tenant.
     leases: DashMap<String, AccountId>,
     /// A permit for each settlement that may be on its way.
     settling: Arc<Semaphore>,
+    /// The same for those that are sent again, so that the end of an outage does not cause the next.
+    resending: Semaphore,
+    dropped_settlements: AtomicU64,
     /// As of the last count, and with those that this node has opened since.
     workflows: AtomicUsize,
     /// Tenants whose accounts changed, and that the list of tenants may lack.
@@ -61,12 +65,14 @@ impl Redis {
         notices: broadcast::Sender<Notice>,
     ) -> Arc<Self> {
         let store = Arc::new(Self {
-            link: Link::new(target),
+            connector: Connector::new(target),
             policy: policy.into(),
             node,
             counter: 0.into(),
             leases: DashMap::new(),
             settling: Semaphore::new(MAX_SETTLING).into(),
+            resending: Semaphore::new(MAX_RESENDING),
+            dropped_settlements: 0.into(),
             workflows: 0.into(),
             new_tenants: Mutex::default(),
             decisions: decisions::Queue::default(),
@@ -82,7 +88,7 @@ impl Redis {
     }
 
     pub(super) fn is_available(&self) -> bool {
-        self.link.is_up()
+        self.connector.is_up()
     }
 
     pub(super) fn workflows(&self) -> usize {
@@ -94,10 +100,20 @@ impl Redis {
         MAX_SETTLING - self.settling.available_permits()
     }
 
+    /// Settlements that Redis rejected, or that found no room to wait for it.
+    pub fn dropped_settlements(&self) -> u64 {
+        self.dropped_settlements.load(Ordering::Relaxed)
+    }
+
+    /// A number above every one that this node has had before.
+    pub fn serial(&self) -> u64 {
+        self.counter.fetch_add(1, Ordering::Relaxed)
+    }
+
     /// Keys expire by themselves.
     pub(super) async fn sweep(&self) {}
 
-    pub(super) async fn flush(&self) {
+    pub(super) async fn flush(self: &Arc<Self>) {
         let stored = async {
             drop(self.settling.acquire_many(MAX_SETTLING as u32).await);
             let _ = (
@@ -114,25 +130,30 @@ impl Redis {
         }
     }
 
-    /// Sends a settlement, and goes on sending it until Redis has it.
-    fn deliver(self: &Arc<Self>, script: ScriptInvocation<'static>, account: AccountId) {
+    /// Sends a settlement, and goes on sending it until Redis answers. Its lease is renewed until then.
+    fn deliver(
+        self: &Arc<Self>,
+        script: ScriptInvocation<'static>,
+        account: AccountId,
+        renewal: Option<Arc<Renewal>>,
+    ) {
         let (Ok(permit), Ok(runtime)) =
             (Arc::clone(&self.settling).try_acquire_owned(), tokio::runtime::Handle::try_current())
         else {
-            return tracing::error!(%account, "a settlement was dropped; what it held will be charged in full");
+            return self.drop_settlement(&account);
         };
         let store = Arc::clone(self);
         let mut delivery = Box::pin(async move {
-            let reply = loop {
-                match store.link.run(&script).await {
-                    Ok(reply) => break reply,
-                    Err(_) => store.link.restored().await,
-                }
-            };
-            if Reply::new(reply).opening() == Ok(true) {
-                store.new_tenants.lock().insert(account.tenant().to_owned());
+            let mut outcome = store.connector.run(&script).await;
+            while outcome == Err(StoreError::Unavailable) {
+                outcome = Box::pin(store.resend(&script)).await;
             }
-            drop(permit);
+            match outcome.and_then(|reply| Reply::new(reply).opening()) {
+                Ok(true) => drop(store.new_tenants.lock().insert(account.tenant().to_owned())),
+                Ok(false) => {}
+                Err(_) => store.drop_settlement(&account),
+            }
+            drop((renewal, permit));
         });
         // Polled once here, which queues it on the connection ahead of whatever its client asks next.
         let mut first_step = std::pin::pin!(tokio::task::coop::unconstrained(delivery.as_mut()));
@@ -141,10 +162,27 @@ impl Redis {
         }
     }
 
+    async fn resend(&self, script: &ScriptInvocation<'_>) -> Result<Vec<i64>, StoreError> {
+        let _turn = self.resending.acquire().await;
+        self.connector.restored().await;
+        let outcome = self.connector.run(script).await;
+        if outcome == Err(StoreError::Unavailable) {
+            // The loss of one shard is no outage, so there may be no restoration to wait for.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        outcome
+    }
+
+    fn drop_settlement(&self, account: &AccountId) {
+        self.dropped_settlements.fetch_add(1, Ordering::Relaxed);
+        tracing::error!(%account, "a settlement was dropped; what it held will be charged in full");
+    }
+
     /// A number that no node has used or will use.
     fn unique(&self) -> u128 {
-        u128::from(self.node) << 64 | u128::from(self.counter.fetch_add(1, Ordering::Relaxed))
+        u128::from(self.node) << 64 | u128::from(self.serial())
     }
 }
 
 const MAX_SETTLING: usize = 100_000;
+const MAX_RESENDING: usize = 64;

@@ -3,6 +3,7 @@
 //! Polling rather than pub/sub works the same on every layout, loses nothing across a reconnection,
 //! and is also how a node shows that it is alive and learns that an outage is over.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -49,12 +50,12 @@ impl Redis {
 
     /// Sends what was published, and returns what other nodes have, each item with its age. Notices
     /// are passed straight to the calls in flight.
-    pub async fn exchange(&self) -> Result<Vec<(News, Duration)>, StoreError> {
+    pub async fn exchange(self: &Arc<Self>) -> Result<Vec<(News, Duration)>, StoreError> {
         let mut post = self.mail.post.lock().await;
         if post.unconfirmed.is_none() {
             let outgoing = std::mem::take(&mut *self.mail.outgoing.lock());
             post.unconfirmed = (!outgoing.is_empty())
-                .then(|| (self.unique() as u64, serde_json::json!(outgoing).to_string()));
+                .then(|| (self.serial(), serde_json::json!(outgoing).to_string()));
         }
         let (number, message) = post.unconfirmed.clone().unwrap_or_default();
         let mut call = NODES.key(self.node_key(self.node));
@@ -64,15 +65,16 @@ impl Redis {
             .arg(&post.read)
             .arg(number)
             .arg(message);
-        let (read, messages): (String, Vec<(u64, String)>) = self.link.probe(&call).await?;
-        (post.read, post.unconfirmed) = (read, None);
-
-        if !self.link.is_up() {
-            // Before any call can find them lapsed.
-            self.renew_leases().await?;
-            self.link.restore();
+        let reply = self.connector.check(&call).await;
+        if !self.connector.is_up() && reply != Err(StoreError::Unavailable) {
+            // Before the rush of calls and settlements, which could use up their grace.
+            self.renew_leases().await;
+            self.connector.restore();
             let _ = self.notices.send(Notice::Missed);
         }
+        let (read, messages): (String, Vec<(u64, String)>) = reply?;
+        (post.read, post.unconfirmed) = (read, None);
+
         let mut heard = Vec::new();
         for (age, message) in messages {
             let items: Vec<serde_json::Value> = serde_json::from_str(&message).unwrap_or_default();
@@ -86,11 +88,13 @@ impl Redis {
         Ok(heard)
     }
 
-    /// Says whether this node has the right to probe.
+    /// Says whether this node has the right to probe. Each probe has a [`Self::serial`] of its own,
+    /// so that what is done about an earlier one cannot take the right from a later.
     pub async fn probe(
         &self,
         upstream: &str,
         model: &str,
+        serial: u64,
         action: Probe,
     ) -> Result<bool, StoreError> {
         let span = match action {
@@ -99,24 +103,26 @@ impl Redis {
             Probe::Release => Duration::ZERO,
         };
         let name = hex(&digest(&[upstream.as_bytes(), model.as_bytes()])[..16]);
-        self.link
+        self.connector
             .run(
                 NODES
                     .key(keys::common(format!("probe:{name}")))
                     .arg("probe")
                     .arg(self.node)
+                    .arg(serial)
                     .arg(millis(span)),
             )
             .await
     }
 
     pub(in crate::store) async fn is_alive(&self, node: u64) -> Result<bool, StoreError> {
-        self.link.run(NODES.key(self.node_key(node)).arg("alive")).await
+        let lease = millis(self.policy.lock().lease);
+        self.connector.run(NODES.key(self.node_key(node)).arg("alive").arg(lease)).await
     }
 
     /// Spares the others the wait for this node's lease.
     pub(super) async fn leave(&self) {
-        let _ = self.link.run::<()>(NODES.key(self.node_key(self.node)).arg("leave")).await;
+        let _ = self.connector.run::<()>(NODES.key(self.node_key(self.node)).arg("leave")).await;
     }
 
     fn node_key(&self, node: u64) -> String {

@@ -11,7 +11,7 @@ use crate::store::{Entry, Expect, Place, Section, StoreError};
 impl Redis {
     pub(in crate::store) async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
         let mut call = SHELF.key(keys::rack(place.section, Some(place)));
-        let value: Option<Vec<u8>> = self.link.run(call.arg("get").arg(place.key())).await?;
+        let value: Option<Vec<u8>> = self.connector.run(call.arg("get").arg(place.key())).await?;
         Ok(value.map(Bytes::from))
     }
 
@@ -41,7 +41,7 @@ impl Redis {
                 .concat();
         let mut call = SHELF.key(keys::rack(section, Some(place)));
         match self
-            .link
+            .connector
             .run(call.arg("swap").arg(place.key()).arg(numbers.0).arg(&expected[..]).arg(value))
             .await?
         {
@@ -52,7 +52,7 @@ impl Redis {
 
     pub(in crate::store) async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
         let values: Vec<Vec<u8>> =
-            self.link.run(SHELF.key(keys::rack(Section::Tickets, None)).arg("all")).await?;
+            self.connector.run(SHELF.key(keys::rack(Section::Tickets, None)).arg("all")).await?;
         Ok(values.into_iter().map(Bytes::from).collect())
     }
 }

@@ -16,8 +16,10 @@ pub struct Target {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Layout {
-    /// One server, or a cluster if its first server says that it is part of one.
+    /// One server, or a cluster if that server says that it is part of one.
     Direct,
+    /// The URL says so, or names several servers.
+    Cluster,
     /// The master's URL is `prefix`, the address that a Sentinel gives, and `database`.
     Sentinel { master: String, prefix: Secret, database: String },
 }
@@ -53,7 +55,8 @@ impl Target {
         };
 
         let (seeds, layout) = match mode {
-            "" | "cluster" => (seeds(login, 6379, path), Layout::Direct),
+            "" if !hosts.contains(',') => (seeds(login, 6379, path), Layout::Direct),
+            "" | "cluster" => (seeds(login, 6379, path), Layout::Cluster),
             "sentinel" => {
                 let mut segments = path.split('/').filter(|segment| !segment.is_empty());
                 let master = segments

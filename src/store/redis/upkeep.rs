@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::task::JoinSet;
+
 use super::Redis;
 use crate::store::StoreError;
 
 /// The tasks end when the store is dropped.
 pub(super) fn start(store: &Arc<Redis>) {
     every(store, |store| async move {
-        let _ = store.renew_leases().await;
+        store.renew_leases().await;
         store.policy.lock().lease / 3
     });
     every(store, |store| async move {
@@ -20,10 +22,13 @@ pub(super) fn start(store: &Arc<Redis>) {
     });
     every(store, |store| async move {
         let tenants = store.count_workflows().await.unwrap_or(0);
-        Duration::from_millis(1000 + 20 * tenants as u64)
+        // This is also what finds a lease overdue, so a short lease needs it more often.
+        let pause = (store.policy.lock().lease / 6).min(Duration::from_secs(1));
+        pause + Duration::from_millis(20 * tenants as u64)
     });
     every(store, |store| async move {
-        store.link.follow_sentinel().await;
+        store.connector.follow_sentinel().await;
+        store.connector.follow_cluster().await;
         Duration::from_secs(1)
     });
 }
@@ -43,7 +48,8 @@ fn every<F: Future<Output = Duration> + Send>(
 }
 
 impl Redis {
-    pub(super) async fn renew_leases(&self) -> Result<(), StoreError> {
+    /// Tenants go side by side, so that one whose shard is silent delays no other.
+    pub(super) async fn renew_leases(self: &Arc<Self>) {
         let mut by_tenant = HashMap::<_, Vec<_>>::new();
         for lease in &self.leases {
             by_tenant
@@ -51,21 +57,31 @@ impl Redis {
                 .or_default()
                 .push(lease.key().clone());
         }
-        for (tenant, leases) in by_tenant {
-            for batch in leases.chunks(256) {
-                self.renew(&tenant, batch).await?;
+        let renewals = by_tenant.into_iter().map(|(tenant, leases)| {
+            let store = Arc::clone(self);
+            async move {
+                for batch in leases.chunks(256) {
+                    if store.renew(&tenant, batch).await == Err(StoreError::Unavailable) {
+                        return;
+                    }
+                }
             }
-        }
-        Ok(())
+        });
+        let mut renewals: JoinSet<()> = renewals.collect();
+        while renewals.join_next().await.is_some() {}
     }
 
     /// Returns how many tenants there are.
     async fn count_workflows(&self) -> Result<usize, StoreError> {
-        let (tenants, mut workflows) = (self.tenants().await?, 0);
+        let (tenants, mut workflows, mut is_whole) = (self.tenants().await?, 0, true);
         for tenant in &tenants {
-            workflows += self.tidy(tenant).await?;
+            match self.tidy(tenant).await {
+                Ok(count) => workflows += count,
+                Err(_) => is_whole = false,
+            }
         }
-        self.workflows.store(workflows, Ordering::Relaxed);
+        let least = if is_whole { 0 } else { self.workflows() };
+        self.workflows.store(workflows.max(least), Ordering::Relaxed);
         Ok(tenants.len())
     }
 }

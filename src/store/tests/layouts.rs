@@ -1,29 +1,92 @@
 //! The ways to reach Redis: a cluster, Sentinel, a password and TLS.
 
 use super::bench::{ask, iterations, spent};
-use super::wait::eventually;
+use super::leases::settled;
+use super::wait::{eventually, patiently};
 use super::{Bench, Redis, accounts, assert_keys_are_versioned_and_expire};
 use crate::budget::{Ending, Limit, Spend};
+use crate::store::news::Notice;
 use crate::store::redis::Target;
 use crate::store::{Policy, StoreError};
 
-#[tokio::test]
-async fn accounts_work_on_a_cluster_of_three() {
-    let start = |_| Redis::with("cluster-enabled yes");
-    let Some(nodes) = (0..3).map(start).collect::<Option<Vec<_>>>() else { return };
+/// Three masters, each with a third of the slots, in order.
+async fn cluster() -> Option<Vec<Redis>> {
+    let start = |_| Redis::with("cluster-enabled yes\ncluster-require-full-coverage no");
+    let nodes = (0..3).map(start).collect::<Option<Vec<_>>>()?;
     for (at, node) in nodes.iter().enumerate() {
         let slots: Vec<_> = (16_384 * at / 3..16_384 * (at + 1) / 3).collect();
         redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec(&mut node.connection()).unwrap();
         node.query::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[(at + 1) % 3].port()));
     }
-    let is_ready = |node: &Redis| node.query::<String>("CLUSTER INFO").contains("cluster_state:ok");
+    let is_ready = |node: &Redis| {
+        let facts: String = node.query("CLUSTER INFO");
+        facts.contains("cluster_state:ok") && facts.contains("cluster_slots_ok:16384")
+    };
     eventually("the cluster has formed", async || nodes.iter().all(is_ready)).await;
+    Some(nodes)
+}
 
-    accounts::all(&Bench::shared(&nodes[0].url()), "cluster").await;
+#[tokio::test]
+async fn accounts_work_on_a_cluster_of_three() {
+    let Some(nodes) = cluster().await else { return };
+    // It is seen to be a cluster even so.
+    nodes[0].query::<()>("ACL SETUSER blind on nopass ~* +@all -info");
+    nodes[1..].iter().for_each(|node| node.query("ACL SETUSER blind on nopass ~* +@all"));
+    let url = nodes[0].url().replace("://", "://blind:any@");
+
+    accounts::all(&Bench::shared(&url), "cluster").await;
 
     for node in &nodes {
         assert!(!node.query::<Vec<String>>("KEYS *:account:*").is_empty());
         assert_keys_are_versioned_and_expire(node);
+    }
+}
+
+#[tokio::test]
+async fn a_silent_shard_fails_only_its_own_tenants() {
+    let Some(nodes) = cluster().await else { return };
+    let shard = |tag: &str| {
+        let slot: usize = nodes[0].query(&format!("CLUSTER KEYSLOT {tag}"));
+        (1..3).filter(|at| slot >= 16_384 * at / 3).count()
+    };
+    let bench = Bench::shared(&nodes[0].url());
+    let tenant_on = |wanted: usize| {
+        bench.of(&(0..1000).map(|n| format!("t{n}")).find(|name| shard(name) == wanted).unwrap())
+    };
+    let silent = (shard("#nodes") + 1) % 3;
+    let (stricken, spared) = (tenant_on(silent), tenant_on((silent + 1) % 3));
+    let (lost, kept) = (stricken.chain("run", iterations(9)), spared.chain("run", iterations(9)));
+    spared.spend(&kept, 1, 1).await;
+    let in_flight = stricken.begin(&lost, ask(100, 500)).await;
+    let killed = stricken.id("run");
+    bench.store.kill(&killed).await.unwrap();
+    let listener = bench.store.listen();
+
+    nodes[silent].freeze();
+    bench.store.notices.send(Notice::Missed).unwrap();
+    stricken.end(in_flight, spent(1, 90, 5), "model", Ending::Completed);
+    let outage = async {
+        for _ in 0..2 {
+            assert_eq!(bench.store.enrol(&lost).await, Err(StoreError::Unavailable));
+            assert!(bench.store.is_available());
+            spared.spend(&kept, 1, 1).await;
+        }
+        nodes[silent].thaw();
+    };
+
+    tokio::join!(patiently("the kill is read", bench.store.killing(listener, &killed)), outage);
+    settled(&bench).await;
+    assert_eq!(stricken.balance("run").await, (spent(1, 90, 5), Spend::default()));
+}
+
+#[tokio::test]
+async fn servers_that_are_not_a_cluster_are_not_used_as_one() {
+    let Some((one, other)) = Redis::start().zip(Redis::start()) else { return };
+    let several = format!("{},127.0.0.1:{}", one.url(), other.port());
+    for url in [several, one.url().replace("://", "+cluster://")] {
+        let bench = Bench::shared(&url);
+        let enrolled = bench.store.enrol(&bench.chain("run", iterations(1))).await;
+        assert_eq!(enrolled, Err(StoreError::Unavailable), "{url}");
     }
 }
 

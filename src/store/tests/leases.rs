@@ -8,9 +8,11 @@ use super::bench::{ask, iterations, spent, tokens};
 use super::tap::{Loss, Tap};
 use super::wait::eventually;
 use super::{Bench, Redis};
-use crate::budget::{Ask, Ending, Settlement, Spend};
+use crate::budget::{Ask, Ending, Limit, Settlement, Spend};
 use crate::store::redis::Target;
-use crate::store::{Policy, Reservation};
+use crate::store::{Policy, Reservation, Tab};
+
+const LEASES: &str = "fuseline:1:{acme}:leases";
 
 async fn tapped() -> Option<(Redis, Tap, Bench)> {
     let redis = Redis::start()?;
@@ -26,7 +28,18 @@ fn deliver(redis: &Redis, message: &Cmd) {
     message.exec(&mut redis.connection()).unwrap();
 }
 
-async fn settled(bench: &Bench) {
+/// As if it had been found overdue long ago, and the grace had passed too.
+pub async fn force_forfeit(redis: &Redis, bench: &Bench, workflow: &str) {
+    eventually("the lease is forfeited", async || {
+        for lease in redis.query::<Vec<String>>(&format!("ZRANGE {LEASES} 0 -1")) {
+            redis.query::<()>(&format!("ZADD {LEASES} XX 0.5 {lease}"));
+        }
+        bench.balance(workflow).await.1.is_zero()
+    })
+    .await;
+}
+
+pub async fn settled(bench: &Bench) {
     let node = bench.store.peers().unwrap();
     eventually("Redis has every settlement", async || node.unsettled() == 0).await;
 }
@@ -69,11 +82,14 @@ async fn a_settlement_that_is_overtaken_or_repeated_charges_once() {
 
     // Reservations are 0 and 2. A call waits for those, so only its settlements can fall behind.
     let orders: [&[usize]; 4] =
-        [&[0, 2, 1, 3], &[0, 2, 3, 1], &[0, 2, 3], &[0, 0, 1, 1, 0, 2, 2, 1, 3, 3, 1]];
+        [&[0, 2, 1, 3], &[0, 2, 3, 1, 1], &[0, 2, 3], &[0, 0, 1, 1, 0, 2, 2, 1, 3, 3, 1]];
     for order in orders {
         redis.query::<()>("FLUSHALL");
         order.iter().for_each(|at| deliver(&redis, &messages[*at]));
         assert_eq!(bench.balance("run").await, (spent(1, 200, 27), Spend::default()), "{order:?}");
+        let by_model = bench.account("run").await.by_model;
+        let first = by_model.iter().find(|(model, _)| &**model == "first").map(|(_, spend)| *spend);
+        assert_eq!(first, order.contains(&1).then_some(spent(1, 100, 7)), "{order:?}");
     }
 }
 
@@ -113,13 +129,8 @@ async fn a_late_settlement_undoes_a_forfeit() {
     let Some(redis) = Redis::start() else { return };
     let bench = Bench::shared(&redis.url());
     let call = bench.begin(&bench.chain("run~child", iterations(5)), ask(100, 500)).await;
-    let leases = "fuseline:1:{acme}:leases";
-    eventually("the lease is forfeited", async || {
-        // As if its node had been cut off for a long time.
-        redis.query::<()>(&format!("ZUNIONSTORE {leases} 1 {leases} WEIGHTS 0"));
-        bench.balance("run").await == (spent(1, 100, 500), Spend::default())
-    })
-    .await;
+    force_forfeit(&redis, &bench, "run").await;
+    assert_eq!(bench.balance("run").await.0, spent(1, 100, 500));
 
     bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
 
@@ -142,4 +153,57 @@ async fn only_a_lease_that_is_not_renewed_lapses() {
     .await;
 
     assert_eq!(bench.balance("live").await, (Spend::default(), spent(1, 100, 500)));
+}
+
+#[tokio::test]
+async fn a_lease_that_ran_out_while_redis_was_silent_is_not_forfeited_at_once() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    let chain = bench.chain("run", tokens(2000));
+    let _live = bench.begin(&chain, ask(100, 1900)).await;
+
+    redis.query::<()>(&format!("ZUNIONSTORE {LEASES} 1 {LEASES} WEIGHTS 0"));
+
+    assert!(matches!(bench.reserve(&chain, ask(100, 100)).await, Reservation::Busy(_)));
+    assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 1900)));
+}
+
+#[tokio::test]
+async fn a_renewal_undoes_a_forfeit_and_the_stop_that_it_caused() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    let chain = bench.chain("run", tokens(2000));
+    let live = bench.begin(&chain, ask(100, 1900)).await;
+    force_forfeit(&redis, &bench, "run").await;
+    assert_eq!(bench.barrier(&chain).await, (0, Limit::Tokens));
+
+    // A node renews its leases at the end of an outage.
+    redis.query::<()>("CONFIG SET maxmemory 1");
+    eventually("the outage is noticed", async || !bench.store.is_available()).await;
+    redis.query::<()>("CONFIG SET maxmemory 0");
+    eventually("the store is back", async || bench.store.is_available()).await;
+
+    let account = bench.account("run").await;
+    assert_eq!((account.used, account.held), (Spend::default(), spent(1, 100, 1900)));
+    assert!(account.tripped.is_none());
+    bench.end(live, spent(1, 5, 5), "model", Ending::Completed);
+    assert_eq!(bench.balance("run").await, (spent(1, 5, 5), Spend::default()));
+}
+
+#[tokio::test]
+async fn a_late_copy_of_an_unmetered_attempts_settlement_charges_nothing() {
+    let Some((redis, tap, bench)) = tapped().await else { return };
+    let (chain, mut tab) = (bench.chain("run", iterations(5)), Tab::default());
+    let unmetered =
+        Settlement { charge: spent(0, 100, 7), model: "first", ..Settlement::default() };
+    bench.store.settle(&mut tab, &chain, &unmetered);
+    settled(&bench).await;
+    bench.store.reserve(&mut tab, &chain, &ask(100, 500)).await.unwrap();
+    let (release, charge) = (spent(1, 100, 500), spent(1, 100, 20));
+    bench.store.settle(&mut tab, &chain, &Settlement { release, charge, ..unmetered });
+    settled(&bench).await;
+
+    deliver(&redis, &tap.messages()[0]);
+
+    assert_eq!(bench.balance("run").await, (spent(1, 200, 27), Spend::default()));
 }

@@ -4,8 +4,10 @@
 mod accounts;
 mod bench;
 mod differential;
+mod faults;
 mod layouts;
 mod leases;
+mod nodes;
 mod records;
 #[path = "../../../tests/gateway/harness/redis.rs"]
 mod server;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Bench;
 use super::wait::eventually;
-use crate::budget::Limits;
+use super::{Bench, Redis};
+use crate::budget::{AccountId, Limits};
 use crate::store::{Policy, StoreError};
 
 super::on_both_stores!(
@@ -51,4 +51,28 @@ async fn a_full_store_serves_only_those_it_knows(bench: &Bench) {
     .await;
 
     bench.spend(&chain("one"), 1, 1).await;
+}
+
+#[tokio::test]
+async fn in_redis_a_tenants_quietest_workflows_lose_their_records_to_its_bound() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    let (capacity, line) = (200_000, format!(r#"{{"padding":"{}"}}"#, "x".repeat(86)));
+    bench.store.set_policy(Policy { decision_log: capacity, ..Policy::default() });
+    let write = async |id: AccountId, records: usize| {
+        (0..records).for_each(|_| bench.store.record(&id, line.as_bytes()));
+        bench.store.decisions(&id).await.unwrap().len()
+    };
+    write(bench.of("other").id("run"), 1).await;
+
+    // Records that a workflow's later ones have pushed out no longer count.
+    assert_eq!(write(bench.id("busy"), 5000).await, 1000);
+    for number in 0..100 {
+        assert_eq!(write(bench.id(&format!("run{number:03}")), 100).await, 100);
+    }
+
+    let streams: Vec<String> = redis.query("KEYS *{acme}:decisions:*");
+    assert!((10..=capacity / (100 * line.len())).contains(&streams.len()), "{streams:?}");
+    assert_eq!(write(bench.id("busy"), 0).await, 0);
+    assert_eq!(write(bench.of("other").id("run"), 0).await, 1);
 }

@@ -1,7 +1,7 @@
 //! With Redis frozen or gone, calls follow `on_outage`, and service resumes without a restart.
 
 use super::{ONE_CHARGE, Site, chat, paused_stream, settled, spread};
-use crate::harness::{Answer, Call, Envelope, Gate, Gateway, eventually};
+use crate::harness::{Answer, Api, Call, Envelope, Gate, Gateway, eventually};
 
 #[tokio::test]
 async fn a_frozen_redis_refuses_new_calls_and_settles_old_ones_once_thawed() {
@@ -77,6 +77,49 @@ async fn allow_serves_past_the_ceiling_and_charges_the_tokens_afterwards() {
     let used = settled(&node, &envelope).await;
     assert_eq!(used.counts(), (1, 4 * Answer::INPUT_TOKENS, 4 * Answer::OUTPUT_TOKENS));
     node.send(&chat(&envelope)).await.assert_error(400, "iterations_spent");
+}
+
+#[tokio::test]
+async fn a_keyed_call_that_ends_during_an_outage_is_replayed_on_every_node() {
+    let Some(site) = Site::new("store.lease = '1s'") else { return };
+    let nodes @ [own, _] = &site.nodes().await;
+    let gate = Gate::default();
+    let call = chat(&Envelope::ample("run")).header("idempotency-key", "key");
+    site.primary.once(Answer::new(Api::Chat).reply(false).held(&gate));
+    let first = own.spawn(1, &call);
+    site.primary.called(1).await;
+
+    site.redis.freeze();
+    gate.open();
+    first.join_all().await[0].assert_ok();
+    site.redis.thaw();
+
+    for node in nodes {
+        eventually("the store is back", async || health(node).await == (200, 1.0)).await;
+        assert_eq!(node.send(&call).await.header("x-fuseline-replayed"), Some("true"));
+    }
+    assert_eq!(site.primary.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_damaged_account_is_no_outage_and_is_not_served_unmetered() {
+    for on_outage in ["refuse", "allow"] {
+        let Some(site) = Site::new(&format!("store.on_outage = '{on_outage}'")) else { return };
+        let node = site.node().await;
+        let (gate, damaged) = (Gate::default(), chat(&Envelope::ample("damaged")));
+        site.primary.once(paused_stream(&gate));
+        let stream = node.open(&damaged.clone().streamed()).await;
+
+        site.redis.query::<()>("SET fuseline:1:{default}:account:damaged 1");
+        gate.open();
+        stream.finish().await.assert_ok();
+
+        node.logged("a settlement was dropped").await;
+        assert_eq!(node.metrics().await.value("settlements_dropped_total", &[]), 1.0);
+        node.send(&damaged).await.assert_error(503, "store_unavailable");
+        node.send(&chat(&Envelope::ample("sound"))).await.assert_ok();
+        assert_eq!((health(&node).await, site.primary.calls()), ((200, 1.0), 2));
+    }
 }
 
 /// The status of `/readyz`, and `store_up`.

@@ -60,3 +60,14 @@ async fn a_policy_that_could_evict_accounts_is_warned_of() {
     let log = site.node().await.stderr();
     assert!(log.contains("volatile-lru") && log.contains("noeviction"), "{log}");
 }
+
+#[tokio::test]
+async fn a_policy_that_cannot_be_read_is_warned_of() {
+    let Some(site) = Site::new("") else { return };
+    site.redis.query::<()>("ACL SETUSER default -info");
+
+    let node = site.node().await;
+
+    node.logged("Redis refuses INFO").await;
+    node.send(&chat(&Envelope::ample("run"))).await.assert_ok();
+}

@@ -3,13 +3,15 @@
 --
 -- KEYS: a tenant's three indexes, a key for this operation, and then the accounts of a chain.
 -- ARGV: the settings, this operation's numbers, a word, and then each account's terms.
--- A spend is a list of iterations, input tokens, output tokens and billionths of a dollar.
+-- A spend is a list of iterations, input tokens, output tokens and billionths of a dollar: CALLS to NANOS.
 
 local LEASES, NAMES, EXPIRIES, OWN_KEY = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local ACCOUNTS, WORD, TERMS = { unpack(KEYS, 5) }, ARGV[3], { unpack(ARGV, 4) }
 local now, lease_span, retention, may_open, max_descendants = struct.unpack('<ddddd', ARGV[1])
 local take = numbers(ARGV[2])
 
 local ITERATIONS, FAILURES, TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, USD, KILL, LOOP, RPM, TPM = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+local CALLS, INPUT, OUTPUT, NANOS = 1, 2, 3, 4
 local UNCHANGED, OPENED, STORE_FULL, TREE_FULL = 0, 1, 2, 3
 -- The sum of two amounts must fit in the signed 64 bits of a reply.
 local MOST, MINUTE, HOUR = 2 ^ 61, 60000000, 3600000
@@ -24,12 +26,18 @@ end
 
 -- Moves a spend by the difference between two others.
 local function shift(spend, from, to)
-  for i = 1, 4 do spend[i] = min(MOST, max(0, spend[i] - from[i] + to[i])) end
+  for i = CALLS, NANOS do spend[i] = min(MOST, max(0, spend[i] - from[i] + to[i])) end
 end
 
 local function read(key)
   local packed = call('GET', key)
   return packed and cmsgpack.unpack(packed)
+end
+
+-- For an account or lease that an operation only comes across, and whose damage must not fail it.
+local function read_if_sound(key)
+  local is_read, value = pcall(read, key)
+  return is_read and type(value) == 'table' and value.held and value
 end
 
 local function read_terms(packed)
@@ -65,8 +73,8 @@ end
 -- An owed charge opens them whatever the limits.
 local function open_chain(is_owed)
   local chain, root, result = {}, nil, UNCHANGED
-  for i = 5, #KEYS do
-    local key, packed = KEYS[i], ARGV[i - 1]
+  for at, key in ipairs(ACCOUNTS) do
+    local packed = TERMS[at]
     local account, terms = read(key), read_terms(packed)
     local level = { key = key, account = account, terms = terms, earlier_terms = account and account.terms }
     if not account then
@@ -96,7 +104,13 @@ local function write_chain(chain, is_changed)
 end
 
 local function new_lease()
-  return { sequence = 0, held = nothing(), charged = nothing(), accounts = { unpack(KEYS, 5) } }
+  return { sequence = 0, held = nothing(), charged = nothing(), accounts = ACCOUNTS }
+end
+
+-- A refusal that a forfeit may have caused does not outlast it.
+local function reprieve(account)
+  local limit = account.tripped and account.tripped[1]
+  if limit and limit >= TOKENS and limit <= USD then account.tripped = nil end
 end
 
 -- Brings a chain from a lease's last totals to these.
@@ -104,39 +118,63 @@ local function reconcile(chain, lease, sequence, held, charged)
   for _, level in ipairs(chain) do
     shift(level.account.held, lease.held, held)
     shift(level.account.used, lease.charged, charged)
+    if lease.forfeited then reprieve(level.account) end
   end
-  lease.sequence, lease.held, lease.charged = sequence, held, charged
+  lease.sequence, lease.held, lease.charged, lease.forfeited = sequence, held, charged, nil
+end
+
+-- A lease's score is when it falls overdue. Once it is found so, the score is the end of its grace,
+-- and has a half added to say that.
+local function due(time)
+  return whole(time + lease_span - grace(lease_span))
 end
 
 -- The record outlasts its accounts, so that it can always be forfeited or corrected.
 local function write_lease(lease, chain, time)
   call('SET', OWN_KEY, cmsgpack.pack(lease), 'PX', whole(lifetime(chain[#chain].account) + HOUR))
-  if call('ZADD', LEASES, whole(time + lease_span), OWN_KEY) == 1 then call('PEXPIRE', LEASES, whole(A_YEAR)) end
+  if call('ZADD', LEASES, due(time), OWN_KEY) == 1 then call('PEXPIRE', LEASES, whole(A_YEAR)) end
+end
+
+local function change_accounts(lease, change)
+  for _, key in ipairs(lease.accounts) do
+    local account = read_if_sound(key)
+    if account then
+      change(account)
+      write(key, account)
+    end
+  end
+end
+
+local function transfer(amount, from, to)
+  shift(to, nothing(), amount)
+  shift(from, amount, nothing())
+end
+
+local function forfeit(key)
+  local lease = read_if_sound(key)
+  if not lease then return end
+  lease.forfeited = { unpack(lease.held) }
+  change_accounts(lease, function(account) transfer(lease.forfeited, account.held, account.used) end)
+  transfer(lease.forfeited, lease.held, lease.charged)
+  call('SET', key, cmsgpack.pack(lease), 'KEEPTTL')
 end
 
 -- Charges in full what silent nodes held, since nobody knows what those calls cost.
 local function forfeit_lapsed(time)
-  for _, key in ipairs(call('ZRANGEBYSCORE', LEASES, '-inf', whole(time), 'LIMIT', 0, 256)) do
-    local lease = read(key)
-    if lease then
-      for _, account_key in ipairs(lease.accounts) do
-        local account = read(account_key)
-        if account then
-          shift(account.held, lease.held, nothing())
-          shift(account.used, nothing(), lease.held)
-          write(account_key, account)
-        end
-      end
-      shift(lease.charged, nothing(), lease.held)
-      lease.held = nothing()
-      call('SET', key, cmsgpack.pack(lease), 'KEEPTTL')
+  local overdue = call('ZRANGEBYSCORE', LEASES, '-inf', whole(time), 'WITHSCORES', 'LIMIT', 0, 256)
+  for i = 1, #overdue, 2 do
+    local key, has_had_grace = overdue[i], overdue[i + 1] % 1 > 0
+    if has_had_grace then
+      forfeit(key)
+      call('ZREM', LEASES, key)
+    else
+      call('ZADD', LEASES, whole(time + grace(lease_span)) .. '.5', key)
     end
-    call('ZREM', LEASES, key)
   end
 end
 
 local function iterations(account)
-  return account.used[1] + account.held[1]
+  return account.used[CALLS] + account.held[CALLS]
 end
 
 -- A pace is the microsecond at which all that was drawn will have been earned back.

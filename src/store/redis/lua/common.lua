@@ -25,6 +25,12 @@ local function server_time()
   return time[1] * 1000 + floor(time[2] / 1000)
 end
 
+-- The last part of a lease starts only when somebody finds it overdue. Until then it may have been
+-- Redis that was silent, and not the node, which must have its chance to renew.
+local function grace(lease_span)
+  return min(floor(lease_span / 3), 3000)
+end
+
 local function outlive(key, span)
   if call('PTTL', key) < span then call('PEXPIRE', key, whole(span)) end
 end

@@ -4,6 +4,7 @@
 -- A denial is a list of its level, limit, ceiling, amount spent and wait.
 
 local FLOOR, MINIMUM, NO_ROOM, UNBOUNDED = 2048, 16, -1, math.huge
+local DENIAL_LEVEL, DENIAL_LIMIT, DENIAL_WAIT = 1, 2, 5
 
 local function raise_limits(level)
   local terms, granted = level.terms, level.account.granted
@@ -41,8 +42,8 @@ local function cost(ask, output)
   return min(MOST, ceil((ask.input * ask.input_rate + output * ask.output_rate) / 1e6))
 end
 
--- The least room that any ceiling leaves, and that ceiling. `holds` is 1 if what is held counts.
-local function tightest(chain, ask, holds)
+-- The least room that any ceiling leaves, and that ceiling.
+local function tightest(chain, ask, counts_held)
   local least, denial
   local function consider(at, limit, ceiling, spent, input)
     if not ceiling then return end
@@ -56,12 +57,12 @@ local function tightest(chain, ask, holds)
     if not least or room < least then least, denial = room, { at - 1, limit, ceiling, spent, -1 } end
   end
   for at, level in ipairs(chain) do
-    local used, held, limits = level.account.used, level.account.held, level.limits
-    local input, output = used[2] + holds * held[2], used[3] + holds * held[3]
+    local used, held, limits = level.account.used, counts_held and level.account.held or nothing(), level.limits
+    local input, output = used[INPUT] + held[INPUT], used[OUTPUT] + held[OUTPUT]
     consider(at, TOKENS, limits.tokens, input + output, ask.input)
     consider(at, INPUT_TOKENS, limits.input, input, ask.input)
     consider(at, OUTPUT_TOKENS, limits.output, output, 0)
-    consider(at, USD, limits.usd, used[4] + holds * held[4], cost(ask, 0))
+    consider(at, USD, limits.usd, used[NANOS] + held[NANOS], cost(ask, 0))
   end
   return least, denial
 end
@@ -71,7 +72,7 @@ local function throttle(chain, ask)
     local denial
     local function consider(limit, rate, pace, amount)
       local wait = rate and max(0, (pace or 0) - now * 1000) + min(worth(amount, rate), MINUTE) - MINUTE or 0
-      if wait > 0 and wait >= (denial and denial[5] or 0) then denial = { at - 1, limit, rate, 0, wait } end
+      if wait > 0 and wait >= (denial and denial[DENIAL_WAIT] or 0) then denial = { at - 1, limit, rate, 0, wait } end
     end
     consider(RPM, level.limits.rpm, level.account.requests, 1)
     consider(TPM, level.limits.tpm, level.account.tokens, ask.input)
@@ -85,12 +86,12 @@ local function fit(chain, ask)
   if denial then return nil, denial end
 
   local cap
-  local free, ceiling = tightest(chain, ask, 1)
+  local free, ceiling = tightest(chain, ask, true)
   local least = min(ask.output, FLOOR)
   if free and free < least then
-    local at_best, barrier = tightest(chain, ask, 0)
+    local at_best, barrier = tightest(chain, ask, false)
     if at_best < min(ask.output, MINIMUM) then return nil, barrier end
-    if at_best ~= free then return nil, nil, ceiling[1] end
+    if at_best ~= free then return nil, nil, ceiling[DENIAL_LEVEL] end
     cap = free
   elseif free and free ~= UNBOUNDED then
     cap = max(least, min(floor(free / 2), ask.output))

@@ -1,19 +1,78 @@
--- A workflow's latest decision records.
+-- A workflow's latest decision records. When a tenant's take too much room, the workflows that have
+-- been quiet for longest lose theirs.
 
-local KEPT, AN_HOUR = 1000, 3600000
+-- Redis sets aside about 4 KiB for even the shortest stream.
+local KEPT, STREAM_SIZE, MAX_DISCARDS, AN_HOUR = 1000, 4096, 256, 3600000
 
 if ARGV[1] == 'read' then return call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', KEPT) end
 
--- KEYS: the node's last batch, and then an account and its stream for each record.
--- ARGV: 'append', the batch's number, the retention, and then the records.
-if tonumber(call('GET', KEYS[1]) or -1) >= tonumber(ARGV[2]) then return end
-call('SET', KEYS[1], ARGV[2], 'PX', AN_HOUR)
-for i = 4, #ARGV do
-  local account, stream = KEYS[2 * i - 6], KEYS[2 * i - 5]
-  local span = call('PTTL', account)
-  -- A child with no account has been refused one, and must not get a stream in its place.
-  if span > 0 or not string.find(account, '~', 1, true) then
-    call('XADD', stream, 'MAXLEN', '~', KEPT, '*', 'record', ARGV[i])
-    call('PEXPIRE', stream, whole(span > 0 and span or min(AN_HOUR, tonumber(ARGV[3]))))
-  end
+-- KEYS: the node's last batch, the tenant's streams by their last record, their sizes, and then an
+-- account and its stream for each record. ARGV: 'append', three numbers, and then the records.
+local LAST_BATCH, STREAMS, SIZES, PLACES = KEYS[1], KEYS[2], KEYS[3], { unpack(KEYS, 4) }
+local batch, retention, capacity, records = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), { unpack(ARGV, 5) }
+if tonumber(call('GET', LAST_BATCH) or -1) >= tonumber(batch) then return end
+call('SET', LAST_BATCH, batch, 'PX', AN_HOUR)
+
+local time, total = whole(server_time()), tonumber(call('HGET', SIZES, 'total') or 0)
+
+local function discard(stream)
+  total = total - (call('HGET', SIZES, stream) or 0)
+  call('HDEL', SIZES, stream)
+  call('ZREM', STREAMS, stream)
+  call('DEL', stream)
 end
+
+local function append(stream, lines, span)
+  local length, growth = call('XLEN', stream), 0
+  if length == 0 then
+    -- One that has expired may still be counted.
+    if call('ZSCORE', STREAMS, stream) then discard(stream) end
+    growth = STREAM_SIZE
+  end
+  for _, line in ipairs(lines) do
+    call('XADD', stream, '*', 'record', line)
+    growth = growth + #line
+  end
+  if length + #lines > KEPT then
+    for _, entry in ipairs(call('XRANGE', stream, '-', '+', 'COUNT', length + #lines - KEPT)) do
+      local _, line = unpack(entry[2])
+      growth = growth - #line
+    end
+    call('XTRIM', stream, 'MAXLEN', KEPT)
+  end
+  call('PEXPIRE', stream, whole(span))
+  call('ZADD', STREAMS, time, stream)
+  call('HINCRBY', SIZES, stream, whole(growth))
+  total = total + growth
+end
+
+local workflows, by_stream = {}, {}
+for at, line in ipairs(records) do
+  local account, stream = unpack(PLACES, 2 * at - 1, 2 * at)
+  if not by_stream[stream] then
+    by_stream[stream] = {}
+    table.insert(workflows, { account = account, stream = stream, lines = by_stream[stream] })
+  end
+  table.insert(by_stream[stream], line)
+end
+
+local longest = AN_HOUR
+for _, workflow in ipairs(workflows) do
+  local span = call('PTTL', workflow.account)
+  -- A child with no account has been refused one, and must not get a stream in its place.
+  local may_have_one = span > 0 or not string.find(workflow.account, '~', 1, true)
+  -- A stream that is damaged loses only its own records.
+  if may_have_one then pcall(append, workflow.stream, workflow.lines, span > 0 and span or min(AN_HOUR, retention)) end
+  longest = max(longest, span)
+end
+
+for _ = 1, MAX_DISCARDS do
+  local quietest = call('ZRANGE', STREAMS, 0, 0)[1]
+  if not quietest or total <= capacity and call('EXISTS', quietest) == 1 then break end
+  discard(quietest)
+end
+call('HSET', SIZES, 'total', whole(total))
+-- Both must expire together, or the total would be wrong.
+longest = whole(max(longest, call('PTTL', SIZES)))
+call('PEXPIRE', STREAMS, longest)
+call('PEXPIRE', SIZES, longest)

@@ -1,4 +1,4 @@
--- What is done to accounts outside of a call. ARGV[3] names the operation.
+-- What is done to accounts outside of a call. The word names the operation.
 
 local operations = {}
 
@@ -30,7 +30,7 @@ end
 function operations.read()
   forfeit_lapsed(server_time())
   local accounts = {}
-  for i = 5, #KEYS do accounts[i - 4] = describe(read(KEYS[i])) end
+  for at, key in ipairs(ACCOUNTS) do accounts[at] = describe(read(key)) end
   return accounts
 end
 
@@ -41,29 +41,47 @@ function operations.enrol()
 end
 
 function operations.raise()
-  local account = read(KEYS[5])
+  local account = read(ACCOUNTS[1])
   if account and call('SET', OWN_KEY, 1, 'NX', 'PX', whole(HOUR)) then
     local granted = account.granted or { 0, 0, 0 }
     for i = 1, 3 do granted[i] = min(MOST, granted[i] + take()) end
     if account.looped then account.pardoned_at = iterations(account) end
     account.granted, account.failures, account.tripped, account.looped = granted, nil, nil, nil
-    write(KEYS[5], account)
+    write(ACCOUNTS[1], account)
   end
   return account and 1 or 0
 end
 
 function operations.kill()
-  local account = read(KEYS[5])
+  local account = read(ACCOUNTS[1])
   if account then
     account.killed = true
-    write(KEYS[5], account)
+    write(ACCOUNTS[1], account)
   end
   return account and 1 or 0
 end
 
+-- Undoes a forfeit, if there has been one.
+local function reinstate(key, score)
+  local lease = read_if_sound(key)
+  if not (lease and lease.forfeited) then return end
+  change_accounts(lease, function(account)
+    transfer(lease.forfeited, account.used, account.held)
+    reprieve(account)
+  end)
+  transfer(lease.forfeited, lease.charged, lease.held)
+  lease.forfeited = nil
+  call('SET', key, cmsgpack.pack(lease), 'KEEPTTL')
+  call('ZADD', LEASES, score, key)
+  outlive(LEASES, A_YEAR)
+end
+
+-- The keys of the leases come in the place of terms.
 function operations.renew()
-  local ends = whole(server_time() + lease_span)
-  for i = 4, #ARGV do call('ZADD', LEASES, 'XX', ends, ARGV[i]) end
+  local score = due(server_time())
+  for _, key in ipairs(TERMS) do
+    if call('ZADD', LEASES, 'XX', 'CH', score, key) == 0 then reinstate(key, score) end
+  end
 end
 
 function operations.tidy()
@@ -80,10 +98,10 @@ function operations.tidy()
   return call('ZCARD', NAMES)
 end
 
--- The accounts whose keys come after KEYS[5].
+-- The accounts whose keys come after the one given.
 function operations.list()
   operations.tidy()
-  return call('ZRANGEBYLEX', NAMES, '(' .. KEYS[5], '+', 'LIMIT', 0, whole(take()))
+  return call('ZRANGEBYLEX', NAMES, '(' .. ACCOUNTS[1], '+', 'LIMIT', 0, whole(take()))
 end
 
-return operations[ARGV[3]]()
+return operations[WORD]()

@@ -1,21 +1,23 @@
 -- What concerns every node. ARGV[1] names the operation.
 
+local AN_HOUR = 3600000
 local operations = {}
 
 -- KEYS: the node's own, and the stream. ARGV: its lease, the last entry that it read, and the number
 -- and text of a message. Returns the last entry now, and the age and text of the others' messages.
 function operations.exchange()
-  local node, stream, last, number, message = KEYS[1], KEYS[2], ARGV[3], ARGV[4], ARGV[5]
-  local sent = call('GET', node) or '-1'
+  local node, stream, lease_span, last, number, message = KEYS[1], KEYS[2], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+  local time, sent = server_time(), call('HGET', node, 'sent') or '-1'
   if message ~= '' and tonumber(number) > tonumber(sent) then
     call('XADD', stream, 'MAXLEN', '~', 10000, '*', node, message)
-    call('PEXPIRE', stream, 3600000)
+    call('PEXPIRE', stream, AN_HOUR)
     sent = number
   end
-  call('SET', node, sent, 'PX', ARGV[2])
+  call('HSET', node, 'sent', sent, 'due', whole(time + lease_span - grace(lease_span)), 'is_overdue', 0)
+  call('PEXPIRE', node, whole(lease_span + AN_HOUR))
 
   -- A new node catches up on the last five minutes. A new master's clock may be behind the old one's.
-  local time, messages = server_time(), {}
+  local messages = {}
   local last_time = tonumber(string.match(last, '%d+'))
   if not last_time or last_time > time + 1000 then last = whole(time - 300000) .. '-0' end
   for _, entry in ipairs(call('XRANGE', stream, '(' .. last, '+', 'COUNT', 2000)) do
@@ -25,18 +27,28 @@ function operations.exchange()
   return { last, messages }
 end
 
+-- ARGV: the lease.
 function operations.alive()
-  return call('EXISTS', KEYS[1])
+  local node, time = KEYS[1], server_time()
+  local due, is_overdue = unpack(call('HMGET', node, 'due', 'is_overdue'))
+  if not due then return 0 end
+  if time < tonumber(due) then return 1 end
+  if is_overdue == '1' then return 0 end
+  call('HSET', node, 'due', whole(time + grace(ARGV[2])), 'is_overdue', 1)
+  return 1
 end
 
 function operations.leave()
   call('DEL', KEYS[1])
 end
 
--- ARGV: the node, and for how long it wants the right. Returns whether it had it or could take it.
+-- ARGV: the node, its probe's serial, and for how long it wants the right. Returns whether it had it
+-- or could take it.
 function operations.probe()
-  if (call('GET', KEYS[1]) or ARGV[2]) ~= ARGV[2] then return 0 end
-  if ARGV[3] == '0' then call('DEL', KEYS[1]) else call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
+  local right, node, serial, span = KEYS[1], ARGV[2], ARGV[3], ARGV[4]
+  local holder, latest = string.match(call('GET', right) or '', '(%d+):(%d+)')
+  if holder and (holder ~= node or tonumber(latest) > tonumber(serial)) then return 0 end
+  if span == '0' then call('DEL', right) else call('SET', right, node .. ':' .. serial, 'PX', span) end
   return 1
 end
 

@@ -20,7 +20,7 @@ if not chain then return { opening } end
 local was_leased = lease
 lease = lease or new_lease()
 reconcile(chain, lease, sequence, held, charged)
-local is_owed = was_leased or charged[2] + charged[3] > 0
+local is_owed = was_leased or charged[INPUT] + charged[OUTPUT] > 0
 
 local cap, denial, busy_at
 for at, level in ipairs(chain) do
@@ -41,7 +41,7 @@ end
 
 if busy_at and not is_waived then return refuse({ opening, WAIT, busy_at }) end
 if denial and not is_waived then
-  local from, limit = denial[1] + 1, denial[2]
+  local from, limit = denial[DENIAL_LEVEL] + 1, denial[DENIAL_LIMIT]
   for at = from, limit < RPM and #chain or 0 do
     local account = chain[at].account
     local is_same = account.tripped and account.tripped[1] == limit and account.tripped[2] == at - from
@@ -56,7 +56,7 @@ local own, narrowest = chain[#chain].account, latitude(chain)
 local output = min(MOST, (not ask.observes and cap or ask.output) * ask.choices)
 local hold = { ask.iteration and 1 or 0, ask.input, output, cost(ask, output) }
 lease.reply = {
-  opening, GRANT, hold[1], hold[2], hold[3], hold[4], cap or -1, iterations(own) + 1, narrowest,
+  opening, GRANT, hold[CALLS], hold[INPUT], hold[OUTPUT], hold[NANOS], cap or -1, iterations(own) + 1, narrowest,
   own.wound_down and 1 or 0, denial and 1 or 0, unpack(denial or {}),
 }
 if ask.iteration and narrowest > 0 and not ask.observes then own.wound_down = true end

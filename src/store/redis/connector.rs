@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
@@ -19,15 +19,18 @@ use super::target::{Layout, Target};
 use crate::clock;
 use crate::store::StoreError;
 
-pub(super) struct Link {
+pub(super) struct Connector {
     target: Target,
     current: ArcSwapOption<Connection>,
     /// Held while connecting, so that one attempt serves everyone.
     connecting: Mutex<()>,
-    /// While this is set, calls fail at once and only [`Link::probe`] tries.
+    /// While this is set, calls fail at once and only [`Self::insist`] and [`Self::check`] try.
     is_down: AtomicBool,
+    /// Whether a try has failed since [`Self::follow_cluster`] last looked.
+    is_in_doubt: AtomicBool,
     restoration: Notify,
     failures: AtomicU64,
+    last_complaint: parking_lot::Mutex<Option<Instant>>,
 }
 
 enum Connection {
@@ -35,15 +38,25 @@ enum Connection {
     Cluster(ClusterConnection),
 }
 
-impl Link {
+/// Why a try failed.
+enum Fault {
+    /// Redis is out of reach, or can take nothing for now.
+    Outage(RedisError),
+    /// Redis will not run this script on these keys, and would say so again.
+    Rejection(RedisError),
+}
+
+impl Connector {
     pub fn new(target: Target) -> Self {
         Self {
             target,
             current: None.into(),
             connecting: Mutex::default(),
             is_down: false.into(),
+            is_in_doubt: false.into(),
             restoration: Notify::new(),
             failures: 0.into(),
+            last_complaint: None.into(),
         }
     }
 
@@ -61,25 +74,30 @@ impl Link {
         &self,
         script: &ScriptInvocation<'_>,
     ) -> Result<T, StoreError> {
-        if self.is_up() { self.probe(script).await } else { Err(StoreError::Unavailable) }
+        if self.is_up() { self.insist(script).await } else { Err(StoreError::Unavailable) }
     }
 
     /// Like [`Self::run`], but it tries even during an outage.
-    pub async fn probe<T: FromRedisValue>(
+    pub async fn insist<T: FromRedisValue>(
         &self,
         script: &ScriptInvocation<'_>,
     ) -> Result<T, StoreError> {
-        let error = match self.try_once(script).await {
-            Ok(reply) => return Ok(reply),
-            Err(_) => match self.try_once(script).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
-            },
-        };
-        if !self.is_down.swap(true, Ordering::Relaxed) {
-            tracing::error!(%error, "Redis is unavailable");
-        }
-        Err(StoreError::Unavailable)
+        self.try_twice(script).await.map_err(|fault| match fault {
+            // One shard says nothing of the others.
+            Fault::Outage(error) if self.is_cluster() => {
+                self.complain(&error, "a shard of Redis is unavailable");
+                StoreError::Unavailable
+            }
+            fault => self.conclude(fault),
+        })
+    }
+
+    /// Like [`Self::insist`], for the one script whose failure is an outage of a whole cluster.
+    pub async fn check<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+    ) -> Result<T, StoreError> {
+        self.try_twice(script).await.map_err(|fault| self.conclude(fault))
     }
 
     /// Lets calls through again.
@@ -110,24 +128,79 @@ impl Link {
         }
     }
 
-    async fn try_once<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> RedisResult<T> {
+    /// A shard that is silent never says who has taken its place. The old connection serves the other
+    /// shards until the new one is made, which takes longer than a call can wait.
+    pub async fn follow_cluster(&self) {
+        let current = self.current.load_full();
+        if self.is_in_doubt.swap(false, Ordering::Relaxed)
+            && !matches!(current.as_deref(), Some(Connection::Single(..)))
+            && let Some(Ok(fresh @ Connection::Cluster(_))) =
+                clock::before(clock::now() + 4 * PATIENCE, self.connect()).await
+        {
+            self.current.compare_and_swap(&current, Some(Arc::new(fresh)));
+        }
+    }
+
+    fn is_cluster(&self) -> bool {
+        matches!(self.current.load().as_deref(), Some(Connection::Cluster(_)))
+    }
+
+    fn conclude(&self, fault: Fault) -> StoreError {
+        match fault {
+            Fault::Outage(error) => {
+                if !self.is_down.swap(true, Ordering::Relaxed) {
+                    tracing::error!(%error, "Redis is unavailable");
+                }
+                StoreError::Unavailable
+            }
+            Fault::Rejection(error) => {
+                self.complain(&error, "Redis rejected an operation");
+                StoreError::Rejected
+            }
+        }
+    }
+
+    /// At most once a second, since every call may have the same complaint.
+    fn complain(&self, error: &RedisError, what: &str) {
+        let (now, mut last) = (clock::now(), self.last_complaint.lock());
+        if last.is_none_or(|last| now >= last + Duration::from_secs(1)) {
+            *last = Some(now);
+            tracing::error!(%error, "{what}");
+        }
+    }
+
+    async fn try_twice<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+    ) -> Result<T, Fault> {
+        match self.try_once(script).await {
+            Err(Fault::Outage(_)) => self.try_once(script).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn try_once<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, Fault> {
         let mut used = None;
         let exchange = async {
-            match &**used.insert(self.connection().await?) {
+            let reply = match &**used.insert(self.connection().await.map_err(Fault::Outage)?) {
                 Connection::Single(connection, _) => {
                     script.invoke_async(&mut connection.clone()).await
                 }
                 Connection::Cluster(connection) => {
                     script.invoke_async(&mut connection.clone()).await
                 }
-            }
+            };
+            reply.map_err(Fault::of)
         };
         let reply = clock::before(clock::now() + PATIENCE, exchange)
             .await
-            .unwrap_or_else(|| Err(failure("it did not answer in time")));
-        if reply.is_err() && used.is_some() {
-            self.failures.fetch_add(1, Ordering::Relaxed);
-            self.current.compare_and_swap(&used, None);
+            .unwrap_or_else(|| Err(Fault::Outage(failure("it did not answer in time"))));
+        if let Err(Fault::Outage(_)) = reply {
+            self.is_in_doubt.store(true, Ordering::Relaxed);
+            self.failures.fetch_add(used.is_some().into(), Ordering::Relaxed);
+            if let Some(Connection::Single(..)) = used.as_deref() {
+                self.current.compare_and_swap(&used, None);
+            }
         }
         reply
     }
@@ -152,18 +225,13 @@ impl Link {
         };
         let address = server.addr().clone();
         let mut connection = self.open(server).await?;
-        // An ACL may forbid the question. That leaves one server, which is the usual case.
-        let facts: String =
-            redis::cmd("INFO").query_async(&mut connection).await.unwrap_or_default();
-        let fact =
-            |name: &str| facts.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        if let Some(policy) = fact("maxmemory_policy:").filter(|policy| *policy != "noeviction") {
-            tracing::warn!(
-                policy,
-                "this eviction policy lets Redis drop accounts, which gives their budgets back; set maxmemory-policy to noeviction"
-            );
-        }
-        if fact("cluster_enabled:") != Some("1") {
+        if !survey(&mut connection).await? {
+            if self.target.layout == Layout::Cluster {
+                // Nodes would pick different servers, and each server would grant a whole budget.
+                return Err(failure(
+                    "its URL names a cluster or several servers, but this server is not part of a cluster",
+                ));
+            }
             load_settlement(&mut connection).await;
             return Ok(Connection::Single(connection, address));
         }
@@ -240,6 +308,44 @@ impl Link {
     }
 }
 
+impl Fault {
+    fn of(error: RedisError) -> Self {
+        let is_rejection = match error.code() {
+            Some(code) => !PASSING_STATES.contains(&code),
+            None => error.kind() == ErrorKind::UnexpectedReturnType,
+        };
+        if is_rejection { Self::Rejection(error) } else { Self::Outage(error) }
+    }
+}
+
+/// Says whether a server is part of a cluster, and warns of a setting that can lose accounts.
+async fn survey(connection: &mut MultiplexedConnection) -> RedisResult<bool> {
+    let facts: String = match redis::cmd("INFO").query_async(connection).await.map_err(Fault::of) {
+        Ok(facts) => facts,
+        Err(Fault::Outage(error)) => return Err(error),
+        Err(Fault::Rejection(error)) => {
+            tracing::warn!(%error, "Redis refuses INFO, so its eviction policy is unknown; it must be noeviction");
+            return match redis::cmd("CLUSTER")
+                .arg("SLOTS")
+                .exec_async(connection)
+                .await
+                .map_err(Fault::of)
+            {
+                Err(Fault::Outage(error)) => Err(error),
+                slots => Ok(slots.is_ok()),
+            };
+        }
+    };
+    let fact = |name: &str| facts.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    if let Some(policy) = fact("maxmemory_policy:").filter(|policy| *policy != "noeviction") {
+        tracing::warn!(
+            policy,
+            "this eviction policy lets Redis drop accounts, which gives their budgets back; set maxmemory-policy to noeviction"
+        );
+    }
+    Ok(fact("cluster_enabled:") == Some("1"))
+}
+
 /// A script that Redis lacks is loaded and sent again. Nobody waits for a settlement, so the next
 /// operation would overtake it. If this fails, that is all that is lost.
 async fn load_settlement(connection: &mut impl ConnectionLike) {
@@ -249,6 +355,24 @@ async fn load_settlement(connection: &mut impl ConnectionLike) {
 fn failure(what: &'static str) -> RedisError {
     (ErrorKind::Io, what).into()
 }
+
+/// The errors that tell of the server's state, and not of the script that met them.
+const PASSING_STATES: [&str; 14] = [
+    "ASK",
+    "BUSY",
+    "CLUSTERDOWN",
+    "LOADING",
+    "MASTERDOWN",
+    "MISCONF",
+    "MOVED",
+    "NOAUTH",
+    "NOREPLICAS",
+    "NOSCRIPT",
+    "OOM",
+    "READONLY",
+    "REDIRECT",
+    "TRYAGAIN",
+];
 
 /// For one try, connecting included. Two of them fit in the two seconds within which a call hears of an outage.
 const PATIENCE: Duration = Duration::from_millis(800);

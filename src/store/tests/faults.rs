@@ -1,0 +1,53 @@
+//! Which of Redis's errors are outages, and which fail one operation.
+
+use super::bench::{ask, iterations, spent};
+use super::leases::{force_forfeit, settled};
+use super::wait::eventually;
+use super::{Bench, Redis};
+use crate::budget::{Ending, Spend};
+use crate::store::{StoreError, Tab};
+
+#[tokio::test]
+async fn a_damaged_account_fails_only_its_own_calls() {
+    for damage in ["SET {} \x01", "RPUSH {} other"] {
+        let Some(redis) = Redis::start() else { return };
+        let bench = Bench::shared(&redis.url());
+        let (chain, key) =
+            (bench.chain("run~child", iterations(5)), "fuseline:1:{acme}:account:run~child");
+        let call = bench.begin(&chain, ask(100, 500)).await;
+        redis.query::<()>(&format!("DEL {key}"));
+        redis.query::<()>(&damage.replace("{}", key));
+
+        bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
+        let refused = bench.store.reserve(&mut Tab::default(), &chain, &ask(1, 1)).await;
+
+        assert_eq!(refused.err(), Some(StoreError::Rejected));
+        settled(&bench).await;
+        assert_eq!(bench.store.peers().unwrap().dropped_settlements(), 1);
+        force_forfeit(&redis, &bench, "run").await;
+        assert_eq!(bench.balance("run").await.0, spent(1, 100, 500));
+        bench.spend(&bench.chain("run~sibling", iterations(5)), 1, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn settlements_wait_out_a_redis_that_is_full_or_takes_no_writes() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    for setting in ["maxmemory", "min-replicas-to-write"] {
+        let mut calls = Vec::new();
+        for _ in 0..200 {
+            calls.push(bench.begin(&bench.chain(setting, iterations(200)), ask(100, 500)).await);
+        }
+        redis.query::<()>(&format!("CONFIG SET {setting} 1"));
+
+        for call in calls {
+            bench.end(call, spent(1, 2, 3), "model", Ending::Completed);
+        }
+        eventually("the outage is noticed", async || !bench.store.is_available()).await;
+        redis.query::<()>(&format!("CONFIG SET {setting} 0"));
+
+        settled(&bench).await;
+        assert_eq!(bench.balance(setting).await, (spent(200, 400, 600), Spend::default()));
+    }
+}

@@ -1,0 +1,43 @@
+//! What nodes know of each other.
+
+use std::time::Duration;
+
+use super::wait::eventually;
+use super::{Bench, Redis};
+use crate::store::redis::{Probe, Target};
+use crate::store::{Policy, Store};
+
+#[tokio::test]
+async fn a_node_is_dead_only_after_it_has_been_missed_for_a_while() {
+    let Some(redis) = Redis::start() else { return };
+    let policy = Policy { lease: Duration::from_secs(1), ..Policy::default() };
+    let start = || Store::shared(Target::parse(&redis.url(), None).unwrap(), policy);
+    let (silent, witness) = (start(), start());
+    silent.peers().unwrap().exchange().await.unwrap();
+    let time = || {
+        let (seconds, micros): (u64, u64) = redis.query("TIME");
+        Duration::from_secs(seconds) + Duration::from_micros(micros)
+    };
+    let end = time() + policy.lease;
+    eventually("its lease has run out, as in an outage", async || time() > end).await;
+
+    let is_alive = async || witness.is_alive(silent.node()).await.unwrap();
+    assert!(is_alive().await);
+    eventually("it is given up", async || !is_alive().await).await;
+}
+
+#[tokio::test]
+async fn the_release_of_one_probe_leaves_the_right_to_the_next() {
+    let Some(redis) = Redis::start() else { return };
+    let (one, other) = (Bench::shared(&redis.url()), Bench::shared(&redis.url()));
+    let probe = async |node: &Bench, serial, action| {
+        node.store.peers().unwrap().probe("upstream", "model", serial, action).await.unwrap()
+    };
+    assert!(probe(&one, 1, Probe::Hold).await && probe(&one, 2, Probe::Hold).await);
+
+    probe(&one, 1, Probe::Release).await;
+    assert!(!probe(&other, 3, Probe::Hold).await);
+
+    probe(&one, 2, Probe::Release).await;
+    assert!(probe(&other, 3, Probe::Hold).await);
+}
