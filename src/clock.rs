@@ -6,6 +6,7 @@
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
 
 pub fn now() -> Instant {
@@ -21,8 +22,9 @@ pub fn sleep_until(instant: Instant) -> tokio::time::Sleep {
 }
 
 /// Runs `future` until `instant`, and gives `None` if it has not finished by then.
-pub async fn before<F: Future>(instant: Instant, future: F) -> Option<F::Output> {
-    tokio::time::timeout_at(instant.into(), future).await.ok()
+// Not an `async fn`, which would have room for `future` twice.
+pub fn before<F: Future>(instant: Instant, future: F) -> impl Future<Output = Option<F::Output>> {
+    tokio::time::timeout_at(instant.into(), future).map(Result::ok)
 }
 
 /// Milliseconds since the Unix epoch. It displays as RFC 3339.

@@ -84,9 +84,8 @@ impl Gateway {
         reason: &'static str,
         details: Details<'_>,
     ) {
-        let (tenant, workflow) = account.map(|id| (id.tenant(), id.workflow())).unzip();
-        let record =
-            Record { at: clock::wall(), tenant, workflow, request_id, decision, reason, details };
+        let (at, details) = (clock::wall(), &details);
+        let record = Record { at, account, request_id, decision, reason, details };
         let line = record.to_line();
         if tracing::enabled!(tracing::Level::INFO) {
             log::write_line(&line);

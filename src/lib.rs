@@ -6,6 +6,7 @@
 
 mod admin;
 mod api;
+mod bell;
 mod breaker;
 mod bucket;
 mod budget;

@@ -33,12 +33,12 @@ pub(super) fn tool_uses<'a>(api: Api, root: Value<'a>) -> impl Iterator<Item = T
         Api::Messages => ("messages", messages),
         Api::Gemini => ("contents", gemini),
     };
-    let mut turns: Vec<_> = root.get(key).items().collect();
+    let mut turns = root.get(key).items_backwards();
     let (mut entries, mut results) = (Vec::new(), Vec::new());
     let next = move || {
         loop {
             match entries.pop() {
-                None => read(turns.pop()?, &mut entries),
+                None => read(turns.next()?, &mut entries),
                 Some(Entry::Result { id, result }) if results.len() < MAX_PARALLEL => {
                     results.push((id, result))
                 }

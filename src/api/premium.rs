@@ -7,8 +7,9 @@ use crate::wire::json::Value;
 pub fn option(root: Value<'_>) -> Option<&'static str> {
     root.members().filter(|(_, value)| value.is_set()).find_map(|(key, value)| {
         // Some servers ignore case, in keys or in values.
-        let (key, value) = (key.as_str()?, value.as_str().unwrap_or_default());
+        let key = key.as_str()?;
         let (name, ordinary) = OPTIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&key))?;
+        let value = value.as_str().unwrap_or_default();
         (!ordinary.iter().any(|it| it.eq_ignore_ascii_case(&value))).then_some(*name)
     })
 }

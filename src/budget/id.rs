@@ -38,11 +38,11 @@ impl AccountId {
     }
 
     pub fn tenant(&self) -> &str {
-        self.0.split_once('/').map_or("", |(tenant, _)| tenant)
+        self.slash().map_or("", |at| &self.0[..at])
     }
 
     pub fn workflow(&self) -> &str {
-        self.0.split_once('/').map_or("", |(_, workflow)| workflow)
+        self.slash().map_or("", |at| &self.0[at + 1..])
     }
 
     pub fn as_str(&self) -> &str {
@@ -58,6 +58,10 @@ impl AccountId {
     pub fn lineage(&self) -> impl Iterator<Item = Self> {
         let ancestors = self.0.match_indices('~').map(|(end, _)| Self(self.0[..end].into()));
         ancestors.chain([self.clone()])
+    }
+
+    fn slash(&self) -> Option<usize> {
+        self.0.bytes().position(|byte| byte == b'/')
     }
 }
 

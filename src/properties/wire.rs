@@ -7,8 +7,18 @@ use crate::wire::oracle::{check_json, check_sse};
 
 /// Valid JSON in odd spellings, with strings that are long enough to span the scanner's blocks.
 fn json() -> impl Strategy<Value = String> {
-    let parts =
-        ["a", "é", "漢", r"\\", r#"\""#, r"\n", r"\u0061", r"\ud83d\ude00", "0123456789abcdef,:]}"];
+    let parts = [
+        "a",
+        "é",
+        "漢",
+        r"\\",
+        r#"\""#,
+        r"\n",
+        r"\/",
+        r"\u0061",
+        r"\ud83d\ude00",
+        "0123456789abcdef,:]}",
+    ];
     let string = move |length| {
         vec(select(parts.to_vec()), length).prop_map(|parts| format!("\"{}\"", parts.concat()))
     };
@@ -54,5 +64,19 @@ proptest! {
         cuts in vec(any::<u8>(), 1..8),
     ) {
         check_sse(parts.concat().as_bytes(), &cuts);
+    }
+}
+
+#[test]
+fn every_escape_is_judged_as_serde_judges_it_at_every_place_in_a_block() {
+    for padding in 0..130 {
+        for backslashes in 1..6 {
+            for ending in
+                ["\"", "\"\"", "n\"", "f\"", "x\"", "\n\"", "u00e9\"", "u00g9\"", "u0\"", ""]
+            {
+                let text = ["\"", &"a".repeat(padding), &"\\".repeat(backslashes), ending].concat();
+                check_json(text.as_bytes(), &[]);
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! The call owns its attempts: dropping it closes the upstream connection and settles the bill.
 
 use std::future::{pending, ready};
+use std::pin::pin;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
@@ -20,6 +21,7 @@ use super::standing::Standing;
 use super::tools;
 use super::trail::Trail;
 use crate::api;
+use crate::bell::undisturbed;
 use crate::refusal::{Reason, Refusal};
 use crate::telemetry::{CallOutcome, Decision, Details, Tally};
 
@@ -142,9 +144,11 @@ impl Call {
     }
 
     async fn stream(&mut self, outlet: Outlet) {
-        let departure = outlet.departure();
-        self.outlet = Some(outlet);
-        let result = self.run(departure).await;
+        let result = {
+            let departure = pin!(outlet.departure());
+            self.outlet = Some(outlet);
+            self.run(undisturbed(departure)).await
+        };
         let Some(mut outlet) = self.outlet.take() else { return };
 
         match result {
@@ -171,13 +175,13 @@ impl Call {
     async fn run(&mut self, departure: impl Future<Output = ()>) -> Result<Answer, Halt> {
         let snapshot = Arc::clone(&self.trail.snapshot);
         let model = self.admitted.request.model.clone();
-        let interrupted = interruption::watch(&self.trail, self.admitted.deadline);
+        let interrupted = pin!(interruption::watch(&self.trail, self.admitted.deadline));
         let mut dispatch = Dispatch::new(self, &snapshot, &model);
         let interruption = tokio::select! {
             biased;
             () = departure => return Err(Halt::ClientGone),
             result = dispatch.run() => return result,
-            interruption = interrupted => interruption,
+            interruption = undisturbed(interrupted) => interruption,
         };
         drop(dispatch);
         Err(self.interrupted(interruption))

@@ -93,7 +93,8 @@ fn keys(head: &Parts) -> impl Iterator<Item = &str> {
 
 /// A stray byte must not make a damaged envelope pass for an absent one.
 fn text(value: &HeaderValue) -> &str {
-    value.as_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid())
+    let valid_start = |_| value.as_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    simdutf8::basic::from_utf8(value.as_bytes()).unwrap_or_else(valid_start)
 }
 
 fn without_scheme(value: &str) -> &str {

@@ -178,7 +178,8 @@ pub(super) fn overflow(overflow: Overflow) -> Refusal {
 }
 
 const LARGEST_OBJECT: usize = 64 * 1024;
-const LARGEST_INLINE: usize = 1 << 20;
+/// Work on this much takes about as long as handing it to another thread.
+const LARGEST_INLINE: usize = 512 << 10;
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);
 /// 8 MiB, the most that RFC 9659 allows in HTTP.

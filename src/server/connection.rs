@@ -16,7 +16,9 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::listener::Port;
+use super::short_reads::ShortReads;
 use super::watchdog::Watchdog;
+use crate::bell::undisturbed;
 use crate::gateway::Gateway;
 use crate::proxy::respond::{self, Response};
 use crate::{admin, clock, proxy};
@@ -69,15 +71,23 @@ async fn speak(
     builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
     builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
     let mut connection =
-        pin!(builder.serve_connection(TokioIo::new(watchdog.watch(stream)), service));
+        pin!(builder.serve_connection(TokioIo::new(ShortReads(watchdog.watch(stream))), service));
     let mut stalled = pin!(watchdog.stalled(patience));
 
-    // An error here is the client's own, and it has had whatever answer it could get.
-    let has_stalled = tokio::select! {
-        biased;
-        _ = &mut connection => return,
-        () = &mut stalled => true,
-        _ = closing.wait_for(|closing| *closing) => false,
+    let has_stalled = {
+        let ending = pin!(async {
+            tokio::select! {
+                biased;
+                () = &mut stalled => true,
+                _ = closing.wait_for(|closing| *closing) => false,
+            }
+        });
+        // An error here is the client's own, and it has had whatever answer it could get.
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            has_stalled = undisturbed(ending) => has_stalled,
+        }
     };
     // Even a stalled connection is polled once more, so that an HTTP/2 client gets its GOAWAY.
     connection.as_mut().graceful_shutdown();

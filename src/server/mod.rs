@@ -3,6 +3,7 @@
 mod connection;
 mod listener;
 pub mod reload;
+mod short_reads;
 mod watchdog;
 
 use std::net::SocketAddr;

@@ -1,26 +1,20 @@
 //! The record of one thing that the gateway decided about a call.
 
 use std::fmt;
+use std::io::Write as _;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
-use crate::budget::{Raise, Usd};
+use crate::budget::{AccountId, Raise, Usd};
 use crate::clock::Timestamp;
 
-#[derive(Serialize)]
 pub struct Record<'a> {
-    #[serde(serialize_with = "as_text")]
     pub at: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tenant: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub workflow: Option<&'a str>,
-    #[serde(serialize_with = "as_text")]
+    pub account: Option<&'a AccountId>,
     pub request_id: RequestId,
     pub decision: Decision,
     pub reason: &'static str,
-    #[serde(flatten)]
-    pub details: Details<'a>,
+    pub details: &'a Details<'a>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,9 +39,17 @@ pub enum Decision {
 macro_rules! sparse {
     ($(#[$about:meta])* $name:ident<$life:lifetime> { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$about])*
-        #[derive(Clone, Copy, Default, Serialize)]
+        #[derive(Clone, Copy, Default)]
         pub struct $name<$life> {
-            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+            $($(#[$doc])* pub $field: Option<$type>,)*
+        }
+
+        impl $name<'_> {
+            fn add_to(&self, line: &mut Vec<u8>) {
+                $(if let Some(value) = &self.$field {
+                    add(line, concat!(",\"", stringify!($field), "\":"), value);
+                })*
+            }
         }
     };
 }
@@ -88,12 +90,27 @@ sparse! {
 }
 
 impl Record<'_> {
+    /// One JSON object and a newline. The stores find a line's owner by the order of its members.
     pub fn to_line(&self) -> Vec<u8> {
-        let mut line = Vec::with_capacity(320);
-        serde_json::to_writer(&mut line, self).expect("a record has only strings and numbers");
-        line.push(b'\n');
+        let mut line = Vec::with_capacity(384);
+        let _ = write!(line, r#"{{"at":"{}""#, self.at);
+        if let Some(id) = self.account {
+            add(&mut line, r#","tenant":"#, id.tenant());
+            add(&mut line, r#","workflow":"#, id.workflow());
+        }
+        add(&mut line, r#","request_id":"#, self.request_id.as_str());
+        add(&mut line, r#","decision":"#, &self.decision);
+        add(&mut line, r#","reason":"#, self.reason);
+        self.details.add_to(&mut line);
+        line.extend_from_slice(b"}\n");
         line
     }
+}
+
+#[inline]
+fn add(line: &mut Vec<u8>, key: &str, value: &(impl Serialize + ?Sized)) {
+    line.extend_from_slice(key.as_bytes());
+    serde_json::to_writer(line, value).expect("a record has only strings and numbers");
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,8 +131,4 @@ impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
-}
-
-fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
 }

@@ -64,6 +64,11 @@ pub fn flush() {
     let _ = finished.recv_timeout(Duration::from_secs(1));
 }
 
+/// Leaves room for as much again, so that a busy queue does not grow anew for each batch.
+pub fn take_batch(lines: &mut Vec<u8>) -> Vec<u8> {
+    std::mem::replace(lines, Vec::with_capacity(lines.len() + lines.len() / 4))
+}
+
 pub fn count_dropped(lines: u64) {
     DROPPED.fetch_add(lines, Ordering::Relaxed);
 }
@@ -74,7 +79,7 @@ pub(super) fn take_dropped() -> u64 {
 
 fn write_batch() {
     let _in_order = WRITING.lock();
-    let batch = std::mem::take(&mut *PENDING.lock());
+    let batch = take_batch(&mut PENDING.lock());
     // There is nowhere left to report a failure to.
     let _ = io::stderr().write_all(&batch);
 }

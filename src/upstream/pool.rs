@@ -21,6 +21,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
 use super::connect::{ConnectError, Connector, Resolver, Transport, system_resolver};
+use crate::bell::Bell;
 use crate::clock;
 use crate::config::{Address, Timeouts};
 
@@ -108,13 +109,17 @@ impl Pool {
         let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(transport).await;
         let (sender, driver) =
             handshake.map_err(|error| ConnectError::Network(error.to_string()))?;
-        Ok(Connection { sender, driver: Driver(Some(Box::new(driver))), retires })
+        Ok(Connection {
+            sender,
+            driver: Driver { io: Some(Box::new(driver)), bell: Bell::new() },
+            retires,
+        })
     }
 }
 
 impl Idle {
     fn is_usable(&mut self, now: Instant) -> bool {
-        self.connection.driver.advance(&mut Context::from_waker(Waker::noop()));
+        self.connection.driver.catch_up();
         now < self.expires && self.connection.sender.is_ready()
     }
 }
@@ -129,7 +134,8 @@ pub struct Lease {
 impl Lease {
     pub async fn send(mut self, request: Request<Payload>) -> Result<Reply, SendError> {
         let Connection { sender, driver, .. } = &mut self.connection;
-        match driver.until(sender.try_send_request(request)).await {
+        let answered = driver.until(pin!(sender.try_send_request(request))).await;
+        match answered {
             Ok(response) => {
                 let (head, body) = response.into_parts();
                 Ok(Reply { status: head.status, headers: head.headers, body, lease: Some(self) })
@@ -165,7 +171,13 @@ pub struct Reply {
 impl Reply {
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, hyper::Error> {
         while let Some(lease) = &mut self.lease {
-            match lease.connection.driver.until(self.body.frame()).await.transpose()? {
+            match lease
+                .connection
+                .driver
+                .until(Pin::new(&mut self.body.frame()))
+                .await
+                .transpose()?
+            {
                 Some(frame) if frame.is_data() => return Ok(frame.into_data().ok()),
                 Some(_trailers) => {}
                 None => self.lease.take().into_iter().for_each(Lease::release),
@@ -182,29 +194,44 @@ struct Connection {
     retires: Instant,
 }
 
-/// The half of a connection that does its I/O. `None` once it has closed.
-struct Driver(Option<Box<http1::Connection<Socket, Payload>>>);
+/// The half of a connection that does its I/O.
+struct Driver {
+    /// `None` once it has closed.
+    io: Option<Box<Io>>,
+    bell: Bell,
+}
 
-type Socket = TokioIo<Box<dyn Transport>>;
+type Io = http1::Connection<TokioIo<Box<dyn Transport>>, Payload>;
 
 impl Driver {
-    async fn until<F: Future>(&mut self, future: F) -> F::Output {
-        let mut future = pin!(future);
-        poll_fn(|cx| {
-            if let Poll::Ready(output) = future.as_mut().poll(cx) {
-                return Poll::Ready(output);
-            }
-            self.advance(cx);
-            future.as_mut().poll(cx)
+    /// Works until `future`, which waits on this connection, is ready.
+    async fn until<F: Future>(&mut self, mut future: Pin<&mut F>) -> F::Output {
+        let Self { io, bell } = self;
+        if let Poll::Ready(output) = future.as_mut().poll(&mut bell.context()) {
+            return output;
+        }
+        poll_fn(|task| {
+            bell.answer(task, |cx| {
+                advance(io, cx);
+                future.as_mut().poll(cx)
+            })
         })
         .await
     }
 
-    /// An error surfaces through the request or the body that it broke.
-    fn advance(&mut self, cx: &mut Context<'_>) {
-        if self.0.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
-            self.0 = None;
-        }
+    /// Takes in what has happened while no call was waiting.
+    fn catch_up(&mut self) {
+        let _ = self.bell.answer(&mut Context::from_waker(Waker::noop()), |cx| {
+            advance(&mut self.io, cx);
+            Poll::<()>::Pending
+        });
+    }
+}
+
+/// An error surfaces through the request or the body that it broke.
+fn advance(io: &mut Option<Box<Io>>, cx: &mut Context<'_>) {
+    if io.as_mut().is_some_and(|io| Pin::new(io).poll(cx).is_ready()) {
+        *io = None;
     }
 }
 

@@ -4,12 +4,13 @@
 use bytes::Bytes;
 use serde_json::Value as Tree;
 
-use super::json::{Document, Parser, Splice, SyntaxError, Value};
+use super::json::{Document, Parser, Splice, SyntaxError, Value, scans_alike_everywhere};
 use super::sse::{Event, Framer};
 
 /// The scanner accepts what `serde_json` accepts, and edits give what editing its tree gives.
 /// `choices` drives the edits.
 pub fn check_json(text: &[u8], choices: &[u8]) {
+    assert!(scans_alike_everywhere(text));
     let verdict = Parser::default().parse(text).map(drop);
     let reference = std::str::from_utf8(text)
         .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());

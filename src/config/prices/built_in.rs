@@ -1,8 +1,8 @@
 //! The prices that ship with the binary.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::Entry;

@@ -3,7 +3,7 @@
 mod built_in;
 mod entry;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use self::built_in::BuiltIn;
 pub(super) use self::entry::Entry;
@@ -22,7 +22,7 @@ pub struct Prices {
 
 impl Prices {
     pub(super) fn new(entries: &Named<Entry>) -> Self {
-        let mut qualified = HashMap::<_, Entries>::new();
+        let mut qualified = HashMap::<_, Entries>::default();
         let mut general = Entries::default();
         for (name, entry) in entries {
             general.insert(name.get_ref(), entry);

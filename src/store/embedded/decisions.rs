@@ -4,7 +4,6 @@
 //! over a fixed number of files, and a look-up scans one of them. Nothing is synced: these records
 //! explain spending, and the ledger is what counts it.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write as _};
 use std::os::unix::fs::FileExt as _;
@@ -15,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use memchr::memmem;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -70,7 +70,9 @@ impl DecisionLog {
         let before = queue.lines.len();
         // Following the clock keeps the numbers rising across restarts.
         queue.sequence = (queue.sequence + 1).max(now.millis() * 1000);
-        let _ = write!(queue.lines, r#"{{"seq":{},"#, queue.sequence);
+        queue.lines.extend_from_slice(br#"{"seq":"#);
+        let _ = serde_json::to_writer(&mut queue.lines, &queue.sequence);
+        queue.lines.push(b',');
         queue.lines.extend_from_slice(&line[1..]);
         self.pending.fetch_add(queue.lines.len() - before, Relaxed);
     }
@@ -123,7 +125,7 @@ impl DecisionLog {
         if length > 0 && file.read_exact_at(&mut last, length - 1).is_ok() && last != [b'\n'] {
             file.write_all(b"\n")?;
         }
-        let lines = std::mem::take(&mut shard.queue.lock().lines);
+        let lines = log::take_batch(&mut shard.queue.lock().lines);
         self.pending.fetch_sub(lines.len(), Relaxed);
         file.write_all(&lines)
             .inspect_err(|_| log::count_dropped(newest_first(&lines).count() as u64))?;
@@ -141,7 +143,7 @@ impl DecisionLog {
 
 /// Each workflow's latest lines, and of all those the newest that fit in `room`.
 fn latest(text: &[u8], mut room: usize) -> Vec<u8> {
-    let mut counts = HashMap::new();
+    let mut counts = HashMap::default();
     let mut kept = Vec::new();
     for line in newest_first(text) {
         let count = counts.entry(owner(line)).or_insert(0);

@@ -42,6 +42,7 @@ struct Tail {
     older: (u64, usize),
     /// The size of the journal when it was last compacted.
     compacted: u64,
+    /// Room for one record. Only the pages that records have reached are resident.
     buffer: Vec<u8>,
 }
 
@@ -77,8 +78,8 @@ impl Journal {
 
         let number = numbers.last().map_or(1, |last| last + 1);
         let file = create_segment(&folder, number)?;
-        let tail =
-            Tail { file, number, length: 0, synced: 0, older, compacted: 0, buffer: Vec::new() };
+        let buffer = vec![0; HEADER + MAX_RECORD];
+        let tail = Tail { file, number, length: 0, synced: 0, older, compacted: 0, buffer };
         Ok(Self { folder, tail: tail.into(), compacting: ().into() })
     }
 
@@ -88,20 +89,21 @@ impl Journal {
         images: impl IntoIterator<Item = (&'a AccountId, &'a Account)>,
     ) -> io::Result<()> {
         let tail = &mut *self.tail.lock();
-        tail.buffer.clear();
-        tail.buffer.extend([0; HEADER]);
+        let (header, room) = tail.buffer.split_at_mut(HEADER);
+        let mut length = 0;
         for image in images {
-            postcard::to_io(&image, &mut tail.buffer).map_err(io::Error::other)?;
+            length +=
+                postcard::to_slice(&image, &mut room[length..]).map_err(io::Error::other)?.len();
         }
-        let (header, payload) = tail.buffer.split_at_mut(HEADER);
+        let payload = &room[..length];
         header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
         header[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
 
         // A fragment that stayed behind a later, shorter record would read as damage.
         tail.file
-            .write_all_at(&tail.buffer, tail.length)
+            .write_all_at(&tail.buffer[..HEADER + length], tail.length)
             .inspect_err(|_| drop(tail.file.set_len(tail.length)))?;
-        tail.length += tail.buffer.len() as u64;
+        tail.length += (HEADER + length) as u64;
         Ok(())
     }
 

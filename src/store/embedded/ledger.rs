@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::Context as _;
 use dashmap::{DashMap, Entry};
+use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
@@ -25,7 +26,7 @@ use crate::store::folder::StateFolder;
 use crate::store::{Listing, MAX_DESCENDANTS, Policy, Reservation, StoreError};
 
 pub(in crate::store) struct Ledger {
-    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>>,
+    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>, RandomState>,
     /// Counted apart, because the map's own count visits every shard.
     pub(super) len: AtomicUsize,
     pub(super) journal: Journal,
@@ -52,7 +53,7 @@ impl Ledger {
         on_damage: OnDamage,
     ) -> anyhow::Result<Arc<Self>> {
         let lock = folder.lock()?;
-        let accounts = DashMap::new();
+        let accounts = DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS);
         let restore = |id, mut account: Account| {
             account.forfeit_holds();
             accounts.insert(id, Arc::new(Mutex::new(Slot { account, ..Slot::default() })));
@@ -263,6 +264,9 @@ fn present<'a>(slots: &'a [Arc<Mutex<Slot>>], chain: &[Link]) -> Chain<MutexGuar
     };
     slots.iter().zip(chain).map(lock).collect()
 }
+
+/// A shard is locked while it grows or is swept. With a million accounts, that must still be brief.
+const SHARDS: usize = 256;
 
 #[cfg(test)]
 mod tests {

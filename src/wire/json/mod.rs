@@ -9,6 +9,7 @@ mod string;
 mod value;
 
 use bytes::Bytes;
+use fearless_simd::Level;
 
 use self::scan::Node;
 pub use self::scan::SyntaxError;
@@ -25,7 +26,7 @@ pub struct Document {
 impl Document {
     pub fn parse(text: Bytes) -> Result<Self, SyntaxError> {
         let mut nodes = Vec::with_capacity((text.len() / 32).clamp(32, 4096));
-        scan::scan(&text, &mut nodes)?;
+        scan::scan(Level::new(), &text, &mut nodes)?;
         Ok(Self { text, nodes })
     }
 
@@ -54,9 +55,25 @@ impl Parser {
         self.nodes.clear();
         // One large event must not pin its index for the rest of a long stream.
         self.nodes.shrink_to(128);
-        scan::scan(text, &mut self.nodes)?;
+        scan::scan(Level::new(), text, &mut self.nodes)?;
         Ok(Value::root(text, &self.nodes))
     }
+}
+
+/// Whether the scanner finds the same with every set of instructions that this CPU has.
+#[cfg(any(test, fuzzing))]
+pub(super) fn scans_alike_everywhere(text: &[u8]) -> bool {
+    let scanned = |level| {
+        let mut nodes = Vec::new();
+        scan::scan(level, text, &mut nodes).map(|()| nodes)
+    };
+    let best = Level::new();
+    #[cfg(target_arch = "x86_64")]
+    let between = [best.as_sse4_2().map(Level::Sse4_2), best.as_avx2().map(Level::Avx2)];
+    #[cfg(not(target_arch = "x86_64"))]
+    let between = [None];
+    let expected = scanned(Level::baseline());
+    between.into_iter().flatten().chain([best]).all(|level| scanned(level) == expected)
 }
 
 /// `text` as a JSON string.

@@ -1,13 +1,18 @@
 //! The validating pass. It accepts exactly RFC 8259 in UTF-8, within the limits below.
+//!
+//! It is compiled once for each set of vector instructions, and the best that the CPU has is picked
+//! at run time. That takes one function, which is why it has no recursion and inlines its parts.
+
+use fearless_simd::{Level, Simd, dispatch};
 
 use super::string;
 
 /// Where one value or key lies. Nodes are stored in document order.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Node {
     pub start: u32,
     pub end: u32,
-    /// The index of the first node that is not inside this one.
+    /// The index of the first node that is not inside this one. Until it has closed, that of its parent.
     pub next: u32,
     /// Whether a string holds a backslash.
     pub escaped: bool,
@@ -27,90 +32,68 @@ pub enum SyntaxError {
     TooLarge,
 }
 
-pub(super) fn scan(text: &[u8], nodes: &mut Vec<Node>) -> Result<(), SyntaxError> {
+pub(super) fn scan(level: Level, text: &[u8], nodes: &mut Vec<Node>) -> Result<(), SyntaxError> {
     if u32::try_from(text.len()).is_err() {
         return Err(SyntaxError::TooLarge);
     }
-    simdutf8::basic::from_utf8(text).map_err(|_| SyntaxError::Encoding)?;
-
-    let mut scanner = Scanner { text, at: 0, nodes };
-    scanner.value(0)?;
-    match scanner.peek() {
-        None => Ok(()),
-        Some(_) => Err(scanner.unexpected()),
-    }
+    let scanner = Scanner { text, at: 0, nodes, container: NO_NODE, closer: 0, depth: 0 };
+    dispatch!(level, simd => scanner.document(simd)).map_err(|error| {
+        if simdutf8::basic::from_utf8(text).is_ok() { error } else { SyntaxError::Encoding }
+    })
 }
 
 struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     nodes: &'a mut Vec<Node>,
+    /// The innermost open object or array, and the bracket that will close it.
+    container: u32,
+    closer: u8,
+    depth: usize,
 }
 
 impl Scanner<'_> {
-    fn value(&mut self, depth: usize) -> Result<(), SyntaxError> {
-        match self.peek() {
-            Some(b'"') => self.string(),
-            Some(b'{' | b'[') if depth == MAX_DEPTH => Err(SyntaxError::TooDeep),
-            Some(b'{') => self.object(depth + 1),
-            Some(b'[') => self.array(depth + 1),
-            Some(b't') => self.literal(b"true"),
-            Some(b'f') => self.literal(b"false"),
-            Some(b'n') => self.literal(b"null"),
-            _ => {
-                let start = self.at;
-                self.number()?;
-                self.push(start, false)
+    #[inline(always)]
+    fn document(mut self, simd: impl Simd) -> Result<(), SyntaxError> {
+        loop {
+            if self.closer == b'}' {
+                self.key(simd)?;
+            }
+            match self.peek() {
+                Some(b'"') => self.string(simd)?,
+                Some(bracket @ (b'{' | b'[')) => {
+                    self.open(bracket)?;
+                    if self.peek() != Some(self.closer) {
+                        continue;
+                    }
+                }
+                Some(b't') => self.literal(b"true")?,
+                Some(b'f') => self.literal(b"false")?,
+                Some(b'n') => self.literal(b"null")?,
+                _ => self.numbers()?,
+            }
+            while self.depth > 0 && !self.eat(b',') {
+                self.close()?;
+            }
+            if self.depth == 0 {
+                return if self.peek().is_none() { Ok(()) } else { Err(self.unexpected()) };
             }
         }
     }
 
-    fn object(&mut self, depth: usize) -> Result<(), SyntaxError> {
-        let index = self.open()?;
-        if self.peek() != Some(b'}') {
-            loop {
-                if self.peek() != Some(b'"') {
-                    return Err(self.unexpected());
-                }
-                self.string()?;
-                if !self.eat(b':') {
-                    return Err(self.unexpected());
-                }
-                self.value(depth)?;
-                if !self.eat(b',') {
-                    break;
-                }
-            }
+    #[inline(always)]
+    fn key(&mut self, simd: impl Simd) -> Result<(), SyntaxError> {
+        if self.peek() != Some(b'"') {
+            return Err(self.unexpected());
         }
-        self.close(index, b'}')
+        self.string(simd)?;
+        if self.eat(b':') { Ok(()) } else { Err(self.unexpected()) }
     }
 
-    /// A run of numbers shares one node: embeddings hold millions, and nothing reads them.
-    fn array(&mut self, depth: usize) -> Result<(), SyntaxError> {
-        let index = self.open()?;
-        if self.peek() != Some(b']') {
-            let mut in_run = false;
-            loop {
-                let is_number = matches!(self.peek(), Some(b'-' | b'0'..=b'9'));
-                if in_run && is_number {
-                    self.number()?;
-                    let run = self.nodes.len() - 1;
-                    self.nodes[run].end = self.at as u32;
-                } else {
-                    self.value(depth)?;
-                }
-                in_run = is_number;
-                if !self.eat(b',') {
-                    break;
-                }
-            }
-        }
-        self.close(index, b']')
-    }
-
-    fn string(&mut self) -> Result<(), SyntaxError> {
+    #[inline(always)]
+    fn string(&mut self, simd: impl Simd) -> Result<(), SyntaxError> {
         let start = self.at;
-        match string::skip(self.text, start + 1) {
+        match string::skip(simd, self.text, start + 1) {
             Ok((end, escaped)) => {
                 self.at = end;
                 self.push(start, escaped)
@@ -122,6 +105,24 @@ impl Scanner<'_> {
         }
     }
 
+    /// In an array, a run of numbers shares one node: embeddings hold millions, and nothing reads them.
+    #[inline(always)]
+    fn numbers(&mut self) -> Result<(), SyntaxError> {
+        let start = self.at;
+        loop {
+            self.number()?;
+            let end = self.at;
+            let goes_on = self.closer == b']'
+                && self.eat(b',')
+                && matches!(self.peek(), Some(b'-' | b'0'..=b'9'));
+            if !goes_on {
+                self.at = end;
+                return self.push(start, false);
+            }
+        }
+    }
+
+    #[inline(always)]
     fn number(&mut self) -> Result<(), SyntaxError> {
         self.skip_one(b"-");
         if !self.skip_one(b"0") {
@@ -137,12 +138,14 @@ impl Scanner<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn digits(&mut self) -> Result<(), SyntaxError> {
         let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;
         if count == 0 { Err(self.unexpected()) } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn literal(&mut self, word: &[u8]) -> Result<(), SyntaxError> {
         let start = self.at;
         if !self.text[start..].starts_with(word) {
@@ -152,22 +155,35 @@ impl Scanner<'_> {
         self.push(start, false)
     }
 
-    fn open(&mut self) -> Result<usize, SyntaxError> {
+    #[inline(always)]
+    fn open(&mut self, bracket: u8) -> Result<(), SyntaxError> {
+        if self.depth == MAX_DEPTH {
+            return Err(SyntaxError::TooDeep);
+        }
+        let index = self.nodes.len();
         self.at += 1;
         self.push(self.at - 1, false)?;
-        Ok(self.nodes.len() - 1)
-    }
-
-    fn close(&mut self, index: usize, bracket: u8) -> Result<(), SyntaxError> {
-        if !self.eat(bracket) {
-            return Err(self.unexpected());
-        }
-        self.nodes[index].end = self.at as u32;
-        self.nodes[index].next = self.nodes.len() as u32;
+        self.nodes[index].next = std::mem::replace(&mut self.container, index as u32);
+        (self.closer, self.depth) = (closer(bracket), self.depth + 1);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
+    fn close(&mut self) -> Result<(), SyntaxError> {
+        if !self.eat(self.closer) {
+            return Err(self.unexpected());
+        }
+        let next = self.nodes.len() as u32;
+        let node = &mut self.nodes[self.container as usize];
+        node.end = self.at as u32;
+        self.container = std::mem::replace(&mut node.next, next);
+        let parent = self.nodes.get(self.container as usize);
+        self.closer = parent.map_or(0, |parent| closer(self.text[parent.start as usize]));
+        self.depth -= 1;
+        Ok(())
+    }
+
+    #[inline(always)]
     fn push(&mut self, start: usize, escaped: bool) -> Result<(), SyntaxError> {
         if self.nodes.len() == MAX_NODES {
             return Err(SyntaxError::TooLarge);
@@ -178,31 +194,32 @@ impl Scanner<'_> {
     }
 
     /// The next byte that is not white space.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
                 b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
                 byte => return Some(byte),
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         self.at += usize::from(found);
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_one(&mut self, choices: &[u8]) -> bool {
         let found = self.text.get(self.at).is_some_and(|byte| choices.contains(byte));
         self.at += usize::from(found);
         found
     }
 
-    #[cold]
+    #[inline(always)]
     fn unexpected(&self) -> SyntaxError {
         if self.at < self.text.len() {
             SyntaxError::Unexpected(self.at)
@@ -212,6 +229,11 @@ impl Scanner<'_> {
     }
 }
 
+fn closer(bracket: u8) -> u8 {
+    if bracket == b'{' { b'}' } else { b']' }
+}
+
+const NO_NODE: u32 = u32::MAX;
 const MAX_DEPTH: usize = 128;
 /// Bounds the index at 32 MiB, whatever the text.
 const MAX_NODES: usize = 1 << 21;

@@ -23,8 +23,16 @@ impl<'a> Value<'a> {
 
     /// The member named `key`. Of several, the last, as in most parsers.
     pub fn get(self, key: &str) -> Self {
-        let found = self.members().filter(|(name, _)| name.is(key)).last();
-        found.map_or(self.at(ABSENT), |(_, value)| value)
+        let Range { start: mut index, end } = self.inside(b'{');
+        let mut found = ABSENT;
+        while let Some([name, value, ..]) = self.nodes.get(index..end) {
+            let may_match = (name.end - name.start) as usize == key.len() + 2 || name.escaped;
+            if may_match && self.at(index).is(key) {
+                found = index + 1;
+            }
+            index = value.next as usize;
+        }
+        self.at(found)
     }
 
     /// This value if it is set, and otherwise `other`.
@@ -41,6 +49,13 @@ impl<'a> Value<'a> {
     /// An array's items, in order. A run of numbers appears as one item, with no numeric value.
     pub fn items(self) -> impl Iterator<Item = Self> {
         self.children(b'[')
+    }
+
+    /// The same from the last to the first.
+    pub fn items_backwards(self) -> impl Iterator<Item = Self> {
+        let mut indices = Vec::with_capacity(self.inside(b'[').len().min(1024));
+        indices.extend(self.items().map(|item| item.index as u32));
+        indices.into_iter().rev().map(move |index| self.at(index as usize))
     }
 
     pub fn first(self) -> Self {
@@ -168,15 +183,21 @@ impl<'a> Value<'a> {
     }
 
     fn children(self, bracket: u8) -> impl Iterator<Item = Self> {
-        let (mut index, end) = match self.node() {
-            Some(node) if self.lead() == Some(bracket) => (self.index + 1, node.next as usize),
-            _ => (0, 0),
-        };
+        let Range { start: mut index, end } = self.inside(bracket);
         std::iter::from_fn(move || {
             let child = (index < end).then(|| self.at(index))?;
             index = child.node()?.next as usize;
             Some(child)
         })
+    }
+
+    /// The nodes within this value, if it opens with `bracket`.
+    #[inline]
+    fn inside(self, bracket: u8) -> Range<usize> {
+        match self.node() {
+            Some(node) if self.lead() == Some(bracket) => self.index + 1..node.next as usize,
+            _ => 0..0,
+        }
     }
 
     #[inline]
