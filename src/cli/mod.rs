@@ -2,7 +2,9 @@
 
 mod admin;
 mod check;
+mod completions;
 mod demo;
+mod examples;
 mod inspect;
 mod keygen;
 mod mint;
@@ -31,6 +33,7 @@ pub fn main() -> ExitCode {
         Command::Keygen(args) => keygen::run(&args),
         Command::Mint(args) => mint::run(&path, &args),
         Command::Inspect(args) => inspect::run(&path, &args),
+        Command::Completions(args) => completions::run(&args),
         Command::Status(args) => admin::status(&path, &args),
         Command::Kill(args) => admin::kill(&path, &args),
         Command::Grant(args) => admin::grant(&path, &args),
@@ -48,7 +51,7 @@ pub fn main() -> ExitCode {
 }
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = examples::FUSELINE)]
 struct Cli {
     /// The config file [default: gateway.toml]
     #[arg(long, global = true, value_name = "PATH")]
@@ -61,29 +64,44 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the gateway (the default)
+    #[command(after_help = examples::SERVE)]
     Serve(serve::Args),
     /// Validate the config file
+    #[command(after_help = examples::CHECK)]
     Check,
     /// Make a key for signing envelopes
+    #[command(after_help = examples::KEYGEN)]
     Keygen(keygen::Args),
     /// Print a signed envelope
+    #[command(after_help = examples::MINT)]
     Mint(mint::Args),
     /// Show what an envelope holds, and whether this gateway would accept it
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Args),
     /// List workflows, or show what one has spent and what stopped it
+    #[command(after_help = examples::STATUS)]
     Status(admin::StatusArgs),
     /// End a workflow, its children and their calls in flight
+    #[command(after_help = examples::KILL)]
     Kill(admin::KillArgs),
     /// Raise a workflow's ceilings, and clear a failure or loop stop
+    #[command(after_help = examples::GRANT)]
     Grant(admin::GrantArgs),
     /// List, approve and deny the tickets that wait for a person
+    #[command(after_help = examples::TICKETS)]
     Tickets(admin::tickets::Args),
     /// Run an agent under an envelope, through a gateway of its own
+    #[command(after_help = examples::RUN)]
     Run(run::Args),
     /// Run a stand-in provider with scripted faults
+    #[command(after_help = examples::SIMULATE)]
     Simulate(simulate::Args),
     /// Replay a runaway loop and a provider outage through the gateway, with no keys
+    #[command(after_help = examples::DEMO)]
     Demo,
+    /// Print a script with which a shell completes these commands
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions(completions::Args),
 }
 
 /// The keys that a server with this config would use.

@@ -8,7 +8,6 @@ use anyhow::{Context, anyhow};
 use crate::simulator::{Script, Simulator};
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// Where to listen; port 0 picks a free one. The bound address is printed on stdout
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8900")]
@@ -29,11 +28,3 @@ pub(crate) fn run(Args { listen, script }: Args) -> anyhow::Result<ExitCode> {
         std::future::pending().await
     })
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  fuseline simulate --faults 429 --retry-after 2 --first 20
-  fuseline simulate --faults 503,reset,error-event --at either --share 0.3
-  fuseline simulate --behaviour loop --tool book_hotel --arguments '{\"city\": \"Oslo\"}'
-
-While it runs, PUT /simulator/script replaces the script and GET /simulator/stats counts the calls.";

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::client::{Client, Options, escaped};
 use super::{Amounts, report, show};
+use crate::cli::examples;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,15 +22,22 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the open tickets, the most pressing first (the default)
+    #[command(after_help = examples::TICKETS_LIST)]
     List(Listing),
     /// Grant a ticket's workflow more, and let its waiting calls go on
+    #[command(after_help = examples::TICKETS_APPROVE)]
     Approve {
+        /// The ticket, as `fuseline tickets` lists it
         id: String,
         #[command(flatten)]
         amounts: Amounts,
     },
     /// Close a ticket, and refuse its waiting calls
-    Deny { id: String },
+    #[command(after_help = examples::TICKETS_DENY)]
+    Deny {
+        /// The ticket, as `fuseline tickets` lists it
+        id: String,
+    },
 }
 
 #[derive(clap::Args)]
