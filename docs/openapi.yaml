@@ -1,0 +1,648 @@
+openapi: 3.1.0
+info:
+  title: Fuseline
+  version: 0.1.0
+  summary: The admin port, and the routes by which a workflow asks about itself.
+  description: |
+    The model routes of the agents' port are the providers' own APIs, and are not described here.
+
+    The schemas of replies list every field that this version sends. A later version may add more, so
+    a client should ignore those that it does not know.
+  license: { name: Apache-2.0, identifier: Apache-2.0 }
+
+servers:
+  - { url: "http://127.0.0.1:8801", description: The admin port }
+
+security:
+  - adminToken: []
+
+tags:
+  - { name: health, description: Probes and metrics. They need no token. }
+  - { name: workflows, description: "Minting, watching, killing and granting." }
+  - { name: tickets, description: Matters that wait for a person. }
+  - { name: upstreams, description: "Providers and services, with their breakers." }
+  - { name: agents, description: What the holder of an envelope may ask on the agents' port. }
+
+paths:
+  /healthz:
+    get:
+      operationId: getHealth
+      tags: [health]
+      summary: Whether the process runs
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Text", description: It runs. }
+    head:
+      operationId: headHealth
+      tags: [health]
+      summary: The same without a body
+      security: []
+      responses:
+        "200": { description: It runs. }
+
+  /readyz:
+    get:
+      operationId: getReadiness
+      tags: [health]
+      summary: Whether this node should get calls
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Text", description: It should. }
+        "503":
+          $ref: "#/components/responses/Text"
+          description: It is draining, or refuses calls because the store is unavailable.
+    head:
+      operationId: headReadiness
+      tags: [health]
+      summary: The same without a body
+      security: []
+      responses:
+        "200": { description: It should. }
+        "503": { description: It should not. }
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags: [health]
+      summary: Prometheus metrics
+      security: []
+      responses:
+        "200": { $ref: "#/components/responses/Text", description: The text exposition format. }
+
+  /admin/v1/envelopes:
+    post:
+      operationId: mintEnvelope
+      tags: [workflows]
+      summary: Mint an envelope
+      description: The workflow is known from then on, so it can be killed before its first call.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Claims" }
+      responses:
+        "200": { $ref: "#/components/responses/Minted" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/workflows:
+    get:
+      operationId: listWorkflows
+      tags: [workflows]
+      summary: List workflows, in the order of their ids
+      parameters:
+        - $ref: "#/components/parameters/OnlyTenant"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [workflows, next_cursor]
+                properties:
+                  workflows: { type: array, items: { $ref: "#/components/schemas/Status" } }
+                  next_cursor: { $ref: "#/components/schemas/NextCursor" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/workflows/{tenant}/{id}:
+    parameters:
+      - $ref: "#/components/parameters/Tenant"
+      - $ref: "#/components/parameters/Workflow"
+    get:
+      operationId: getWorkflow
+      tags: [workflows]
+      summary: Show one workflow
+      responses:
+        "200": { $ref: "#/components/responses/Status" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/workflows/{tenant}/{id}/decisions:
+    parameters:
+      - $ref: "#/components/parameters/Tenant"
+      - $ref: "#/components/parameters/Workflow"
+    get:
+      operationId: listDecisions
+      tags: [workflows]
+      summary: List a workflow's latest 1,000 decisions, oldest first
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [decisions, next_cursor]
+                properties:
+                  decisions: { type: array, items: { $ref: "#/components/schemas/Decision" } }
+                  next_cursor: { $ref: "#/components/schemas/NextCursor" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/workflows/{tenant}/{id}/kill:
+    parameters:
+      - $ref: "#/components/parameters/Tenant"
+      - $ref: "#/components/parameters/Workflow"
+    post:
+      operationId: killWorkflow
+      tags: [workflows]
+      summary: End a workflow, its descendants and their calls in flight
+      description: It is final, safe to repeat, and denies the workflow's open tickets.
+      responses:
+        "200": { $ref: "#/components/responses/Status" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/workflows/{tenant}/{id}/grant:
+    parameters:
+      - $ref: "#/components/parameters/Tenant"
+      - $ref: "#/components/parameters/Workflow"
+    post:
+      operationId: grantWorkflow
+      tags: [workflows]
+      summary: Raise a workflow's ceilings, and clear a failure or loop stop
+      description: Each request adds again. It approves the tickets that it answers.
+      requestBody: { $ref: "#/components/requestBodies/Grant" }
+      responses:
+        "200": { $ref: "#/components/responses/Status" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/tickets:
+    get:
+      operationId: listTickets
+      tags: [tickets]
+      summary: List the open tickets by due time, then the decided ones, newest first
+      parameters:
+        - name: state
+          in: query
+          description: Only those in this state.
+          schema: { $ref: "#/components/schemas/TicketState" }
+        - $ref: "#/components/parameters/OnlyTenant"
+        - name: workflow
+          in: query
+          description: Only this workflow's.
+          schema: { $ref: "#/components/schemas/WorkflowId" }
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [tickets, next_cursor]
+                properties:
+                  tickets: { type: array, items: { $ref: "#/components/schemas/Ticket" } }
+                  next_cursor: { $ref: "#/components/schemas/NextCursor" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/tickets/{id}/approve:
+    parameters:
+      - $ref: "#/components/parameters/Ticket"
+    post:
+      operationId: approveTicket
+      tags: [tickets]
+      summary: Grant a ticket's workflow more, and let its waiting calls go on
+      requestBody: { $ref: "#/components/requestBodies/Grant" }
+      responses:
+        "200": { $ref: "#/components/responses/Decided" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "409": { $ref: "#/components/responses/Closed" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/tickets/{id}/deny:
+    parameters:
+      - $ref: "#/components/parameters/Ticket"
+    post:
+      operationId: denyTicket
+      tags: [tickets]
+      summary: Close a ticket, and refuse its waiting calls
+      responses:
+        "200": { $ref: "#/components/responses/Decided" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "409": { $ref: "#/components/responses/Closed" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /admin/v1/upstreams:
+    get:
+      operationId: listUpstreams
+      tags: [upstreams]
+      summary: List upstreams and services by name, as this node sees them
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [upstreams, next_cursor]
+                properties:
+                  upstreams: { type: array, items: { $ref: "#/components/schemas/Upstream" } }
+                  next_cursor: { $ref: "#/components/schemas/NextCursor" }
+        "400": { $ref: "#/components/responses/Invalid" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+
+  /fuseline/v1/workflow:
+    servers:
+      - { url: "http://127.0.0.1:8800", description: The agents' port }
+    get:
+      operationId: getOwnWorkflow
+      tags: [agents]
+      summary: Show the caller's own workflow
+      description: A new workflow sees zeros. An envelope that has expired is still answered.
+      security: [{ envelope: [] }, { envelopeHeader: [] }]
+      responses:
+        "200": { $ref: "#/components/responses/Status" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /fuseline/v1/envelopes:
+    servers:
+      - { url: "http://127.0.0.1:8800", description: The agents' port }
+    post:
+      operationId: mintChild
+      tags: [agents]
+      summary: Mint a narrower envelope for a sub-agent
+      description: Omitted claims are inherited. The child's id is `<parent>~<sub>`.
+      security: [{ envelope: [] }, { envelopeHeader: [] }]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Terms"
+              unevaluatedProperties: false
+      responses:
+        "200": { $ref: "#/components/responses/Minted" }
+        "400":
+          $ref: "#/components/responses/Invalid"
+          description: >-
+            `invalid_request`: a claim is unknown, or allows more than the parent's.
+            `deadline_passed` or `workflow_killed`: the parent has ended.
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+components:
+  securitySchemes:
+    adminToken:
+      type: http
+      scheme: bearer
+      description: From `[admin] token_env`, or else `admin.token` in the state folder.
+    envelope: { type: http, scheme: bearer, bearerFormat: JWT }
+    envelopeHeader: { type: apiKey, in: header, name: x-fuseline-envelope }
+
+  parameters:
+    Tenant:
+      { name: tenant, in: path, required: true, schema: { $ref: "#/components/schemas/Name" } }
+    Workflow:
+      { name: id, in: path, required: true, schema: { $ref: "#/components/schemas/WorkflowId" } }
+    Ticket: { name: id, in: path, required: true, schema: { type: string } }
+    OnlyTenant:
+      name: tenant
+      in: query
+      description: Only this tenant's.
+      schema: { $ref: "#/components/schemas/Name" }
+    Limit:
+      name: limit
+      in: query
+      description: The size of a page, 100 by default and 1,000 for decisions. More than 1,000 is 1,000.
+      schema: { type: integer, minimum: 1 }
+    Cursor:
+      name: cursor
+      in: query
+      description: The `next_cursor` of the page before.
+      schema: { type: string }
+
+  requestBodies:
+    Grant:
+      description: An amount that is left out is zero.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Grant" }
+
+  headers:
+    Reason:
+      description: The same as `error.reason`.
+      required: true
+      schema: { $ref: "#/components/schemas/Reason" }
+
+  responses:
+    Text:
+      description: Plain text.
+      content:
+        text/plain:
+          schema: { type: string }
+    Status:
+      description: The workflow as it now stands.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Status" }
+    Decided:
+      description: The ticket as it now stands.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Ticket" }
+    Minted:
+      description: The signed envelope.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [envelope]
+            properties:
+              envelope: { type: string, contentMediaType: application/jwt }
+    Invalid:
+      description: "`invalid_request`: the message names the parameter or field at fault."
+      headers: { x-fuseline-reason: { $ref: "#/components/headers/Reason" } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Unauthenticated:
+      description: "`admin_token_invalid`, or on the agents' port `envelope_missing` or `envelope_invalid`."
+      headers: { x-fuseline-reason: { $ref: "#/components/headers/Reason" } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    NotFound:
+      description: "`not_found`: there is no such workflow or ticket."
+      headers: { x-fuseline-reason: { $ref: "#/components/headers/Reason" } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Closed:
+      description: "`ticket_closed`: it has been decided already."
+      headers: { x-fuseline-reason: { $ref: "#/components/headers/Reason" } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    TooLarge:
+      description: "`request_too_large`: the body is over 64 KiB."
+      headers: { x-fuseline-reason: { $ref: "#/components/headers/Reason" } }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Unavailable:
+      description: >-
+        `store_unavailable` or `overloaded`. A grant may have been made all the same, so look at the
+        workflow before sending it again.
+      headers:
+        x-fuseline-reason: { $ref: "#/components/headers/Reason" }
+        retry-after:
+          description: Seconds to wait.
+          required: true
+          schema: { type: string, pattern: "^[0-9]+$" }
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+
+  schemas:
+    Name: { type: string, pattern: "^[A-Za-z0-9._:@-]{1,200}$" }
+    WorkflowId:
+      description: A name, or for a child its ancestors' names and its own, joined by `~`.
+      type: string
+      pattern: "^[A-Za-z0-9._:@-]{1,200}(~[A-Za-z0-9._:@-]{1,200}){0,8}$"
+    Count: { type: integer, minimum: 0 }
+    Dollars: { type: number, minimum: 0 }
+    Seconds: { type: number, minimum: 0, description: Seconds since 1970. }
+    Time: { type: string, format: date-time }
+    Names: { type: array, items: { type: string } }
+    NextCursor: { type: [string, "null"], description: "`null` on the last page." }
+    Impact: { type: string, enum: [payment, security, compliance] }
+    TicketState: { type: string, enum: [open, approved, denied] }
+
+    Ceilings:
+      description: An absent ceiling is none, and 0 is zero.
+      type: object
+      properties:
+        exp: { $ref: "#/components/schemas/Seconds", description: The workflow's deadline. }
+        max_iterations: { $ref: "#/components/schemas/Count", description: Model calls allowed. }
+        max_tokens: { $ref: "#/components/schemas/Count" }
+        max_input_tokens: { $ref: "#/components/schemas/Count" }
+        max_output_tokens: { $ref: "#/components/schemas/Count" }
+        max_usd: { $ref: "#/components/schemas/Dollars" }
+        max_failures: { $ref: "#/components/schemas/Count", description: Failed calls in a row. }
+        read_only_from:
+          $ref: "#/components/schemas/Count"
+          description: The first iteration without write tools.
+        final_answer: { type: boolean, description: The last iteration may call no tool. }
+
+    Terms:
+      $ref: "#/components/schemas/Ceilings"
+      properties:
+        sub: { $ref: "#/components/schemas/Name", description: The workflow's id. }
+        tenant: { $ref: "#/components/schemas/Name" }
+        iat: { $ref: "#/components/schemas/Seconds" }
+        nbf: { $ref: "#/components/schemas/Seconds" }
+        models: { $ref: "#/components/schemas/Names", description: Globs of the allowed models. }
+        tools: { $ref: "#/components/schemas/Names", description: Globs of the allowed tools. }
+        fallback: { type: boolean, description: "`false`: fail rather than answer from a fallback." }
+        on_exhausted: { type: string, enum: [stop, ask] }
+        impact: { $ref: "#/components/schemas/Impact" }
+
+    Claims:
+      description: Other claims are signed as they are, unless their names start with `max_`.
+      $ref: "#/components/schemas/Terms"
+      required: [sub, exp]
+      examples:
+        - { sub: report-42, exp: 1900000000, max_iterations: 20, max_usd: 2 }
+
+    Grant:
+      type: object
+      additionalProperties: false
+      properties:
+        iterations: { $ref: "#/components/schemas/Count" }
+        tokens: { $ref: "#/components/schemas/Count", description: Added to each token ceiling. }
+        usd: { $ref: "#/components/schemas/Dollars" }
+
+    Spend:
+      type: object
+      additionalProperties: false
+      required: [iterations, input_tokens, output_tokens, usd]
+      properties:
+        iterations: { $ref: "#/components/schemas/Count" }
+        input_tokens: { $ref: "#/components/schemas/Count" }
+        output_tokens: { $ref: "#/components/schemas/Count" }
+        usd: { $ref: "#/components/schemas/Dollars" }
+
+    Status:
+      description: A workflow's figures include its children's.
+      type: object
+      additionalProperties: false
+      required:
+        [tenant, workflow, parent, state, stopped_by, used, held, limits, granted, failures, by_model]
+      properties:
+        tenant: { $ref: "#/components/schemas/Name" }
+        workflow: { $ref: "#/components/schemas/WorkflowId" }
+        parent: { type: [string, "null"] }
+        state: { type: string, enum: [active, read_only, waiting, stopped, killed] }
+        stopped_by:
+          description: Set when the state is `waiting`, `stopped` or `killed`.
+          type: [object, "null"]
+          additionalProperties: false
+          required: [reason, limit, workflow]
+          properties:
+            reason: { $ref: "#/components/schemas/Reason" }
+            limit: { type: string, description: The claim or setting that tripped. }
+            workflow:
+              type: [string, "null"]
+              description: Whose limit it is. `null` for the tenant's.
+        ticket: { type: string, description: The id of the open ticket about that stop. }
+        used: { $ref: "#/components/schemas/Spend" }
+        held:
+          $ref: "#/components/schemas/Spend"
+          description: What calls in flight have reserved. It counts against the ceilings.
+        limits:
+          description: With what was granted.
+          $ref: "#/components/schemas/Ceilings"
+          unevaluatedProperties: false
+          required: [exp]
+        granted: { $ref: "#/components/schemas/Grant", required: [iterations, tokens, usd] }
+        failures: { $ref: "#/components/schemas/Count", description: Failed calls in a row. }
+        by_model:
+          description: It names 16 models, and sums the rest as `*`.
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [model, calls, input_tokens, output_tokens, usd]
+            properties:
+              model: { type: string }
+              calls: { $ref: "#/components/schemas/Count" }
+              input_tokens: { $ref: "#/components/schemas/Count" }
+              output_tokens: { $ref: "#/components/schemas/Count" }
+              usd: { $ref: "#/components/schemas/Dollars" }
+
+    Decision:
+      type: object
+      additionalProperties: false
+      required: [seq, at, tenant, workflow, request_id, decision, reason]
+      properties:
+        seq: { $ref: "#/components/schemas/Count", description: It rises within a workflow. }
+        at: { $ref: "#/components/schemas/Time" }
+        tenant: { $ref: "#/components/schemas/Name" }
+        workflow: { $ref: "#/components/schemas/WorkflowId" }
+        request_id: { type: string, description: The call's `x-fuseline-request-id`. }
+        decision:
+          type: string
+          enum: [served, refused, retried, fell_back, skipped, clamped, failed, held, masked,
+                 observed, replayed, granted, killed]
+        reason: { type: string }
+        upstream: { type: string }
+        model: { type: string }
+        service: { type: string }
+        needs: { type: string, description: The service whose failure suppressed a write. }
+        ticket: { type: string }
+        attempt: { $ref: "#/components/schemas/Count" }
+        iteration: { $ref: "#/components/schemas/Count" }
+        status: { type: integer, description: An HTTP status. }
+        limit: { type: string, description: The claim or setting that tripped. }
+        ancestor: { type: string, description: The ancestor whose limit that is. }
+        tools: { $ref: "#/components/schemas/Names", description: Those taken out of a request. }
+        calls:
+          $ref: "#/components/schemas/Count"
+          description: Tool calls that were kept from the client, or that make up a loop's cycle.
+        grant: { $ref: "#/components/schemas/Grant" }
+        api: { type: string, description: The API that the call was translated to. }
+        dropped:
+          $ref: "#/components/schemas/Names"
+          description: Fields that a target was not sent, or that the client was not.
+        output_cap: { $ref: "#/components/schemas/Count" }
+        input_tokens: { $ref: "#/components/schemas/Count" }
+        output_tokens: { $ref: "#/components/schemas/Count" }
+        usd: { $ref: "#/components/schemas/Dollars" }
+        estimated: { type: boolean, description: The provider did not report the usage in full. }
+        detail: { type: string }
+
+    Ticket:
+      type: object
+      additionalProperties: false
+      required: [id, tenant, workflow, reason, limit, upstream, priority, impact, state, waiting,
+                 overdue, opened_at, due_at, decided_at, grant]
+      properties:
+        id: { type: string }
+        tenant: { type: [string, "null"] }
+        workflow:
+          type: [string, "null"]
+          description: The workflow that an approval's grant goes to.
+        reason: { type: string }
+        limit: { type: [string, "null"], description: The claim or setting that tripped. }
+        upstream: { type: [string, "null"], description: Set if the matter is an upstream's. }
+        priority: { type: string, enum: [low, medium, high, critical] }
+        impact: { oneOf: [{ $ref: "#/components/schemas/Impact" }, { type: "null" }] }
+        state: { $ref: "#/components/schemas/TicketState" }
+        waiting: { type: boolean, description: A call may be waiting for the decision. }
+        overdue: { type: boolean }
+        opened_at: { $ref: "#/components/schemas/Time" }
+        due_at: { $ref: "#/components/schemas/Time" }
+        decided_at: { oneOf: [{ $ref: "#/components/schemas/Time" }, { type: "null" }] }
+        grant: { oneOf: [{ $ref: "#/components/schemas/Grant" }, { type: "null" }] }
+
+    Upstream:
+      type: object
+      additionalProperties: false
+      required: [name, apis, disabled, in_flight, breakers]
+      properties:
+        name: { type: string }
+        apis:
+          description: Empty for a service.
+          type: array
+          items: { type: string, enum: [chat, responses, messages, gemini] }
+        disabled: { type: [string, "null"], description: Why it gets no calls. }
+        in_flight: { $ref: "#/components/schemas/Count" }
+        breakers:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [model, state]
+            properties:
+              model: { type: string, description: "`*` is shared by models with none of their own." }
+              state: { type: string, enum: [closed, open, half_open] }
+
+    Reason:
+      type: string
+      enum: [iterations_spent, tokens_spent, usd_spent, failures_spent, deadline_passed,
+             tenant_budget_spent, loop_detected, workflow_killed, model_forbidden, model_unpriced,
+             tool_forbidden, read_only, suppressed, invalid_request, request_too_large,
+             idempotency_conflict, ticket_closed, reply_not_kept, envelope_missing,
+             envelope_invalid, admin_token_invalid, not_found, no_route, rate_limited,
+             upstreams_unavailable, store_unavailable, overloaded, timeout, outcome_unknown]
+
+    Error:
+      type: object
+      additionalProperties: false
+      required: [type, error]
+      properties:
+        type: { const: error }
+        error:
+          type: object
+          additionalProperties: false
+          required: [type, code, param, message, reason]
+          properties:
+            type: { type: string, description: For the providers' SDKs. }
+            code: { type: string, description: For the providers' SDKs. }
+            param: { type: "null" }
+            message: { type: string, description: What happened and what to do. }
+            reason: { $ref: "#/components/schemas/Reason" }
+            limit: { type: string, description: The claim or setting that tripped. }
