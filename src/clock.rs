@@ -17,6 +17,11 @@ pub fn wall() -> Timestamp {
     SystemTime::now().into()
 }
 
+/// Wall time for spans, many of which are shorter than a [`Timestamp`] can tell.
+pub fn unix_nanos() -> u64 {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
 pub fn sleep_until(instant: Instant) -> tokio::time::Sleep {
     tokio::time::sleep_until(instant.into())
 }

@@ -14,7 +14,7 @@ use crate::escalation::{Desk, Webhook};
 use crate::proxy::{Flights, ModelCache};
 use crate::store::folder::StateFolder;
 use crate::store::{OnDamage, Store, StoreError};
-use crate::telemetry::{Decision, Details, Metrics, Record, RequestId, RouteMeters, log};
+use crate::telemetry::{Decision, Details, Exporter, Metrics, Record, RequestId, RouteMeters, log};
 use crate::upstream::Upstream;
 use crate::{clock, status};
 
@@ -22,6 +22,7 @@ pub struct Gateway {
     snapshot: ArcSwap<Snapshot>,
     pub store: Store,
     pub metrics: Metrics,
+    pub exporter: Exporter,
     pub buffers: Arc<Buffers>,
     pub flights: Flights,
     /// Calls in flight watch this, and look again at whether they may go on when it is marked.
@@ -65,6 +66,7 @@ impl Gateway {
                 )?,
             },
             buffers: Buffers::new(config.limits.buffered_total),
+            exporter: Exporter::start(config.traces.as_ref(), &metrics),
             snapshot: ArcSwap::from_pointee(Snapshot::new(config, None, &metrics)?),
             phase: watch::Sender::new(Phase::Serving),
             flights: Flights::default(),
@@ -130,6 +132,7 @@ impl Gateway {
         }
         self.store.set_policy(new.config.store);
         self.buffers.set_limit(new.config.limits.buffered_total);
+        self.exporter.reconfigure(new.config.traces.as_ref());
         self.snapshot.store(Arc::new(new));
         Ok(())
     }

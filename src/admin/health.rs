@@ -41,10 +41,6 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
     readings.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);
     readings.store_up.set(gateway.store.is_available().into());
     let dropped = gateway.store.peers().map_or(0, |peers| peers.dropped_settlements());
-    format!(
-        "{}# HELP {DROPPED} Settlements that Redis never took.\n# TYPE {DROPPED} counter\n{DROPPED} {dropped}\n",
-        gateway.metrics.render()
-    )
+    readings.dropped_settlements.inc_by(dropped.saturating_sub(readings.dropped_settlements.get()));
+    gateway.metrics.render()
 }
-
-const DROPPED: &str = "fuseline_settlements_dropped_total";

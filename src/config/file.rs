@@ -12,6 +12,7 @@ use super::escalation::EscalationTable;
 use super::preset::{Provider, QuirksTable};
 use super::prices;
 use super::service::ServiceTable;
+use super::telemetry::TelemetryTable;
 use super::tenant::Tenant;
 use super::units::{self, Listen, Share, Size, Span, Wait};
 use super::{Auth, Timeouts};
@@ -44,6 +45,7 @@ pub(super) struct File {
     pub services: Named<ServiceTable>,
     pub escalation: EscalationTable,
     pub store: StoreTable,
+    pub telemetry: TelemetryTable,
 }
 
 #[derive(Default, Deserialize)]

@@ -127,6 +127,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         store: store_policy(&file.store),
         redis: redis(&file, sources)?,
         on_outage: file.store.on_outage,
+        traces: file.telemetry.traces(sources, &mut warnings)?,
         secrets: Secrets::default(),
         warnings,
         fingerprint: sources.fingerprint(),

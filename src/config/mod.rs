@@ -10,6 +10,7 @@ mod prices;
 mod secret;
 mod service;
 mod sources;
+mod telemetry;
 mod tenant;
 mod tls;
 mod units;
@@ -29,6 +30,7 @@ pub use self::prices::Prices;
 pub use self::secret::{Secret, Secrets};
 pub use self::service::{Service, ServiceKind};
 pub use self::sources::{Fingerprint, clean_text};
+pub use self::telemetry::Traces;
 pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
 use crate::api::estimate::Estimate;
 use crate::budget::{Chain, Link};
@@ -62,6 +64,8 @@ pub struct Config {
     /// `None` for the embedded store.
     pub redis: Option<store::redis::Target>,
     pub on_outage: OnOutage,
+    /// `None` while tracing is off.
+    pub traces: Option<Traces>,
     pub secrets: Secrets,
     /// Things that work, but probably not as meant.
     pub warnings: Vec<String>,

@@ -53,6 +53,10 @@ pub(super) struct QuirksTable {
 impl Provider {
     pub const SIMULATOR: Self = Self("simulator");
 
+    pub fn name(self) -> &'static str {
+        self.0
+    }
+
     /// The variable that each preset reads its key from.
     pub fn key_variables() -> impl Iterator<Item = &'static str> {
         PRESETS.values().filter_map(|preset| preset.api_key_env.as_deref())

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::error::Problem;
-use super::file::UpstreamTable;
+use super::file::{Named, UpstreamTable};
 use super::preset::{Preset, Provider};
 use super::sources::{Lookup, Sources};
 use super::{Secret, Timeouts, tls};
@@ -20,6 +20,7 @@ use crate::breaker;
 #[derive(Debug)]
 pub struct Upstream {
     pub name: String,
+    pub preset: Option<&'static str>,
     pub address: Address,
     /// The base URL's path, with no trailing slash, and its query.
     pub base_path: String,
@@ -128,6 +129,7 @@ impl Upstream {
 
         Ok(Self {
             name: name.get_ref().clone(),
+            preset: table.provider.map(Provider::name),
             address,
             base_path: url.path,
             base_query: url.query,
@@ -135,7 +137,7 @@ impl Upstream {
             auth: table.auth,
             key,
             disabled: disabled.filter(|_| table.auth == Auth::Key),
-            headers: headers(table)?,
+            headers: headers(&table.headers)?,
             capacity: Capacity {
                 max_concurrent: table.max_concurrent,
                 rpm: table.rpm,
@@ -211,7 +213,7 @@ fn usable(lookup: Lookup) -> (Option<Secret>, Option<String>) {
     }
 }
 
-fn headers(table: &UpstreamTable) -> Result<HeaderMap, Problem> {
+pub(super) fn headers(table: &Named<String>) -> Result<HeaderMap, Problem> {
     const OURS: [HeaderName; 4] = [
         header::CONTENT_LENGTH,
         header::TRANSFER_ENCODING,
@@ -219,7 +221,7 @@ fn headers(table: &UpstreamTable) -> Result<HeaderMap, Problem> {
         header::ACCEPT_ENCODING,
     ];
     let mut headers = HeaderMap::new();
-    for (key, value) in &table.headers {
+    for (key, value) in table {
         let name = HeaderName::try_from(key.get_ref())
             .map_err(|_| Problem::at(key, "this is not a valid header name"))?;
         if OURS.contains(&name) {

@@ -74,6 +74,7 @@ pub(super) async fn admit(
     let mut index = buffers.claim(Purpose::Request);
     index.resize(request.index_size()).map_err(intake::overflow)?;
 
+    trail.trace(|it| it.name_model(&request));
     let model = &request.model;
     trail.route = config.routes.find(model);
     if claims.as_ref().is_some_and(|claims| !claims.allows_model(model)) {

@@ -53,6 +53,9 @@ impl<'a> Attempt<'a> {
         let request = &call.admitted.request;
         let api = candidate.translation.map_or(request.endpoint.api, |target| target.api);
         let reader = Reader::new(api, request.options.choices);
+        let Candidate { settings, model, circumstances, .. } = candidate;
+        call.trail
+            .trace(|it| it.begin_model_attempt(settings, (api, model), circumstances.is_fallback));
         Self {
             passage: Passage { screen: call.screen(), ..Passage::default() },
             dropped: Dropped::default(),
@@ -74,6 +77,7 @@ impl<'a> Attempt<'a> {
         };
         // Boxed, so that a long stream does not keep the memory that only its start needs.
         let reply = Box::pin(self.send(draft, limit, timeout)).await?;
+        self.call.trail.trace(|it| it.read_status(reply.status));
 
         if !reply.status.is_success() {
             self.reach = Reach::Rejected;
@@ -219,9 +223,10 @@ impl<'a> Attempt<'a> {
             draft.translated = Some(Box::new(translated));
         }
         let granted = self.guards.as_ref().and_then(|(_, _, hold)| hold.output_cap);
-        let Outbound { request, translator, dropped } =
+        let Outbound { mut request, translator, dropped } =
             draft.finish(self.call, self.candidate, granted)?;
         (self.passage.translator, self.dropped) = (translator, dropped);
+        self.call.trail.trace(|it| it.pass_on(request.headers_mut()));
         Ok(request)
     }
 
@@ -229,7 +234,10 @@ impl<'a> Attempt<'a> {
         let body = self.read_body(&mut reply, self.buffer()).await?;
         let text = body.clone();
         let signal = match intake::sized_work(body.len(), move || Document::parse(text)).await {
-            Ok(json) => self.reader.read_reply(self.operation(), json.root()),
+            Ok(json) => {
+                self.call.trail.trace(|it| it.read_reply(json.root()));
+                self.reader.read_reply(self.operation(), json.root())
+            }
             Err(SyntaxError::TooLarge | SyntaxError::TooDeep) => return Err(Overflow::Body.into()),
             Err(_) => Signal::Garbled,
         };
@@ -368,6 +376,7 @@ impl<'a> Attempt<'a> {
             estimated: estimated.then_some(true),
             ..details
         };
+        self.call.trail.trace(|it| it.end_model_attempt(note, &usage, &details));
         self.call.trail.record(note.0, note.1, details);
     }
 }

@@ -56,7 +56,7 @@ pub async fn handle(
     request: Request<Incoming>,
     presence: impl Send + Sync + 'static,
 ) -> Response {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let mut body = Intake::new(body);
     let mut trail = Trail::begin(gateway);
     let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
@@ -75,6 +75,9 @@ pub async fn handle(
         return response;
     }
 
+    if (endpoint.is_some() && head.method == Method::POST) || path.starts_with(service::PREFIX) {
+        trail.begin_trace((&head.method, endpoint.as_ref()), &mut head.headers);
+    }
     let answered = match (&head.method, path, endpoint) {
         (&Method::POST, _, Some(endpoint)) => {
             match admit::admit(&mut trail, &head, endpoint, &mut body).await {

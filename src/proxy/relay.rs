@@ -135,6 +135,7 @@ impl<'a, 'b> Relay<'a, 'b> {
         self.framer.push(chunk);
         while let Some(frame) = self.framer.next_frame().map_err(|_| Overflow::Body)? {
             let before = phase(self.attempt);
+            self.attempt.call.trail.trace(|it| it.read_frame(&frame));
             let signal = self.attempt.reader.read_frame(&frame);
             let is_content = signal == Signal::Content;
             match signal {

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue, Method};
 
 use super::headers::REQUEST_ID;
 use super::once::{Fate, Receipt};
 use super::respond::{self, Response};
-use crate::api::Api;
+use crate::api::{Api, Endpoint};
 use crate::budget::{AccountId, Chain};
 use crate::clock;
 use crate::envelope::Claims;
 use crate::gateway::{Gateway, Snapshot};
 use crate::refusal::{Kind, Reason, Refusal};
-use crate::telemetry::{CallOutcome, Decision, Details, RequestId, RouteMeters};
+use crate::telemetry::{CallOutcome, Decision, Details, RequestId, RouteMeters, Trace};
 
 #[derive(Clone)]
 pub(super) struct Trail {
@@ -26,6 +26,8 @@ pub(super) struct Trail {
     pub route: Option<usize>,
     /// Set if the request is executed for an `Idempotency-Key`.
     pub receipt: Option<Receipt>,
+    /// Set if the request is a sampled call. Its span ends with the last clone of the trail.
+    pub trace: Option<Arc<Trace>>,
 }
 
 impl Trail {
@@ -37,6 +39,20 @@ impl Trail {
             claims: None,
             route: None,
             receipt: None,
+            trace: None,
+        }
+    }
+
+    /// `endpoint` is `None` for a call to a service.
+    pub fn begin_trace(&mut self, call: (&Method, Option<&Endpoint>), headers: &mut HeaderMap) {
+        if let Some(settings) = &self.snapshot.config.traces {
+            self.trace = Trace::begin((settings, &self.gateway.exporter), self.id, call, headers);
+        }
+    }
+
+    pub fn trace(&self, tell: impl FnOnce(&Trace)) {
+        if let Some(trace) = &self.trace {
+            tell(trace);
         }
     }
 
@@ -51,6 +67,7 @@ impl Trail {
     }
 
     pub fn record(&self, decision: Decision, reason: &'static str, details: Details<'_>) {
+        self.trace(|it| it.note(self.account(), (decision, reason), &details));
         self.gateway.record((self.account(), self.id), decision, reason, details);
     }
 

@@ -64,14 +64,14 @@ impl Server {
         clock::before(due, self.gateway.flights.landed()).await;
     }
 
-    /// Ends the calls that are left with an error, charges them, and syncs the ledger.
+    /// Ends the calls that are left with an error, charges them, syncs the ledger and sends the last spans.
     pub async fn stop(self) {
         self.gateway.phase.send_replace(Phase::Stopping);
         let closed = async {
             tokio::join!(self.agents.close(), self.admin.close(), self.gateway.flights.landed())
         };
         clock::before(clock::now() + LAST_WORDS, closed).await;
-        self.gateway.store.flush().await;
+        tokio::join!(self.gateway.store.flush(), self.gateway.exporter.flush());
     }
 }
 

@@ -32,6 +32,7 @@ pub struct Metrics {
     /// Indexed by priority.
     pub open_tickets: [IntGauge; 4],
     pub webhooks: IntCounterVec,
+    pub spans: IntCounterVec,
     pub reloads_ok: IntCounter,
     pub reloads_failed: IntCounter,
     /// Set at each scrape, from the state that they describe.
@@ -46,6 +47,7 @@ pub struct Readings {
     pub workflows: IntGauge,
     pub store_up: IntGauge,
     pub unsettled: IntGauge,
+    pub dropped_settlements: IntCounter,
 }
 
 impl Metrics {
@@ -114,6 +116,7 @@ impl Metrics {
             open_tickets: ["low", "medium", "high", "critical"]
                 .map(|it| tickets.with_label_values(&[it])),
             webhooks: add.counters("webhooks_total", "Announcements of tickets.", &["result"])?,
+            spans: add.counters("spans_total", "Spans of sampled calls.", &["result"])?,
             reloads_ok: reloads.with_label_values(&["ok"]),
             reloads_failed: reloads.with_label_values(&["error"]),
             readings: parking_lot::Mutex::new(Readings {
@@ -132,6 +135,8 @@ impl Metrics {
                 workflows: add.gauge("workflows", "Accounts in the store.")?,
                 unsettled: add
                     .gauge("unsettled_calls", "Settlements that Redis has not confirmed.")?,
+                dropped_settlements: add
+                    .counter("settlements_dropped_total", "Settlements that Redis never took.")?,
                 store_up: add.gauge("store_up", "1 while the store can record spending.")?,
             }),
             registry,

@@ -3,6 +3,8 @@
 mod decision;
 pub mod log;
 mod metrics;
+mod trace;
 
 pub use self::decision::{Decision, Details, Record, RequestId};
 pub use self::metrics::{CallOutcome, Metrics, RouteMeters, Tally, UpstreamMeters};
+pub use self::trace::{Exporter, Trace};

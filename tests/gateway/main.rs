@@ -53,6 +53,7 @@ mod tenants;
 mod tickets;
 mod timeouts;
 mod tokens;
+mod traces;
 mod translated_limits;
 mod translated_replies;
 mod translated_requests;

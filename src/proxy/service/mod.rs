@@ -87,6 +87,7 @@ async fn admit(
     })?;
     let service = &config.services[index];
     trail.route = Some(config.routes.len() + index);
+    trail.trace(|it| it.name_service(&service.name));
 
     if !path::stays_below(path) {
         return Err(Refusal::invalid(

@@ -71,7 +71,7 @@ pub(super) async fn end(trail: &Trail, service: usize, call: Option<Pending>, ve
     tracing::warn!(%error, "the end of a call to a needed service could not be stored");
     if call.is_some() {
         // A repeat is replayed and ends nothing, so writes would stay suppressed.
-        let trail = trail.clone();
+        let trail = Trail { trace: None, ..trail.clone() };
         let end =
             move |mark: Mark| if mark.pending == call { mark.ended(call, verdict) } else { mark };
         persist::later("ending a call to a needed service", move || {

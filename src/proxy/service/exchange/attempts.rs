@@ -52,12 +52,18 @@ impl Exchange {
             };
             let _slot = upstream.load.occupy(settings.capacity, 0, now);
             self.begin_attempt(upstream, is_retry, now);
+            self.trail.trace(|it| it.begin_service_attempt(settings));
 
             let due = now + settings.timeouts.unstreamed;
             let received = clock::before(due, self.attempt(upstream, due))
                 .await
                 .unwrap_or(Err(Failure::Silent("unstreamed")));
             let (outcome, retry_after) = judge(&received);
+            self.trail.trace(|it| {
+                it.end_service_attempt(
+                    received.as_ref().map(|(reply, _)| reply.status).map_err(Failure::reason),
+                )
+            });
             permit.report(outcome);
             upstream.meters.count(outcome, &Default::default(), Default::default());
             let is_hopeless = matches!(received, Err(Failure::Silent(_)));
@@ -128,6 +134,7 @@ impl Exchange {
             Failure::Unreachable(ConnectError::Network("its URL is not valid".into()))
         })?;
         *request.headers_mut() = headers.clone();
+        self.trail.trace(|it| it.pass_on(request.headers_mut()));
         let left = deadline.at.min(due).duration_since(clock::now());
         request.headers_mut().insert(TIMEOUT, (left.as_millis() as u64).into());
         // Some servers refuse a POST that does not state its length.

@@ -62,7 +62,12 @@ async fn read_request(stream: &mut BufReader<impl AsyncRead + Unpin>) -> io::Res
     assert_eq!(request.header("transfer-encoding"), None, "some providers need a content-length");
     let mut body = vec![0; request.header("content-length").map_or(0, |n| n.parse().unwrap())];
     stream.read_exact(&mut body).await?;
-    Ok(Received { body: String::from_utf8(body).unwrap(), ..request })
+    let body = match request.header("content-type") {
+        // Its strings can still be searched for.
+        Some("application/x-protobuf") => String::from_utf8_lossy(&body).into_owned(),
+        _ => String::from_utf8(body).unwrap(),
+    };
+    Ok(Received { body, ..request })
 }
 
 async fn play(

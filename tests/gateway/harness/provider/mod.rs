@@ -116,6 +116,10 @@ impl Provider {
         self.state.lock().requests.last().expect("the provider was never called").clone()
     }
 
+    pub fn bodies(&self) -> Vec<String> {
+        self.state.lock().requests.iter().map(|request| request.body.clone()).collect()
+    }
+
     /// Connections accepted so far, whether or not they carried a request.
     pub fn connections(&self) -> usize {
         self.state.lock().connections
