@@ -5,6 +5,7 @@ info:
   summary: The admin port, and the routes by which a workflow asks about itself.
   description: |
     The model routes of the agents' port are the providers' own APIs, and are not described here.
+    Nor are the console's files, at `/` and under `/console/`.
 
     The schemas of replies list every field that this version sends. A later version may add more, so
     a client should ignore those that it does not know.
@@ -91,8 +92,24 @@ paths:
     get:
       operationId: listWorkflows
       tags: [workflows]
-      summary: List workflows, in the order of their ids
+      summary: List workflows
       parameters:
+        - name: sort
+          in: query
+          description: By id, or with the most dollars used first and equals by id.
+          schema: { type: string, enum: [id, spend], default: id }
+        - name: search
+          in: query
+          description: Only those whose `tenant/id` holds this text, in either case.
+          schema: { type: string }
+        - name: roots
+          in: query
+          description: Only those that have no parent.
+          schema: { type: boolean, default: false }
+        - name: under
+          in: query
+          description: Only the descendants, at any depth, of this `tenant/id`.
+          schema: { type: string, pattern: "^[^/]+/[^/]+$" }
         - $ref: "#/components/parameters/OnlyTenant"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
@@ -257,6 +274,10 @@ paths:
       tags: [upstreams]
       summary: List upstreams and services by name, as this node sees them
       parameters:
+        - name: window
+          in: query
+          description: Adds `traffic`, for about this many seconds up to now.
+          schema: { type: integer, minimum: 1, maximum: 3600 }
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -519,6 +540,9 @@ components:
           required: [exp]
         granted: { $ref: "#/components/schemas/Grant", required: [iterations, tokens, usd] }
         failures: { $ref: "#/components/schemas/Count", description: Failed calls in a row. }
+        descendants:
+          $ref: "#/components/schemas/Count"
+          description: How many were ever opened below it. Only in a list, and if it has no parent.
         by_model:
           description: It names 16 models, and sums the rest as `*`.
           type: array
@@ -619,6 +643,34 @@ components:
             properties:
               model: { type: string, description: "`*` is shared by models with none of their own." }
               state: { type: string, enum: [closed, open, half_open] }
+        traffic:
+          type: object
+          additionalProperties: false
+          required: [step_seconds, total, periods]
+          properties:
+            step_seconds: { $ref: "#/components/schemas/Count" }
+            total: { $ref: "#/components/schemas/Period" }
+            periods:
+              description: Oldest first. The last is still filling.
+              type: array
+              maxItems: 60
+              items: { $ref: "#/components/schemas/Period" }
+
+    Period:
+      description: The attempts that ended on this node in a span of time.
+      type: object
+      additionalProperties: false
+      required:
+        [from, success, failure, neutral, usd, first_content_mean, first_content_p95, breaker_open]
+      properties:
+        from: { $ref: "#/components/schemas/Time" }
+        success: { $ref: "#/components/schemas/Count" }
+        failure: { $ref: "#/components/schemas/Count" }
+        neutral: { $ref: "#/components/schemas/Count" }
+        usd: { $ref: "#/components/schemas/Dollars" }
+        first_content_mean: { type: [number, "null"], description: In seconds. }
+        first_content_p95: { type: [number, "null"], description: "In seconds, estimated." }
+        breaker_open: { type: boolean, description: Whether a breaker was seen open or half-open. }
 
     Reason:
       type: string

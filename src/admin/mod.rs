@@ -1,6 +1,9 @@
-//! The admin port: probes and metrics for anyone, and the admin API for whoever has its token.
+//! The admin port: probes, metrics and the console's files for anyone, and the admin API for
+//! whoever has its token.
 
+mod console;
 mod health;
+mod listing;
 mod page;
 mod tickets;
 mod upstreams;
@@ -16,6 +19,7 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 use self::page::Query;
+pub use self::upstreams::note_traffic;
 use crate::api::Api;
 use crate::escalation::Ruling;
 use crate::gateway::Gateway;
@@ -35,6 +39,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: Request<Incoming>) -> Respon
         (&Method::GET, "/metrics") => {
             respond::typed(StatusCode::OK, prometheus::TEXT_FORMAT, health::metrics(&gateway))
         }
+        (&Method::GET | &Method::HEAD, path) if let Some(file) = console::file(path) => file,
         _ => {
             let mut response = match api(&gateway, &head, &mut body).await {
                 Ok(answer) => respond::json(&answer),
@@ -54,9 +59,10 @@ async fn api(gateway: &Arc<Gateway>, head: &Parts, body: &mut Intake) -> Result<
     authorize(gateway, head)?;
 
     let query = Query::parse(head.uri.query().unwrap_or_default());
-    let decode = |segment| percent_encoding::percent_decode_str(segment).decode_utf8_lossy();
-    let segments: Vec<_> = path.trim_end_matches('/').split('/').map(decode).collect();
-    let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+    // No name holds a slash, so an escaped one is as good as any. A browser has no other way to name
+    // a workflow that is called `..`.
+    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let segments: Vec<_> = path.trim_end_matches('/').split('/').collect();
     match (head.method.as_str(), &segments[..]) {
         ("POST", ["envelopes"]) => {
             workflows::mint(gateway, &body.read_object(gateway).await?).await
@@ -71,7 +77,7 @@ async fn api(gateway: &Arc<Gateway>, head: &Parts, body: &mut Intake) -> Result<
             to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Ruling::Deny)).await
         }
         ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
-        ("GET", ["workflows"]) => workflows::list(gateway, &query).await,
+        ("GET", ["workflows"]) => listing::list(gateway, &query).await,
         (method, ["workflows", tenant, workflow, action @ ..]) => {
             let id = workflows::id(tenant, workflow)?;
             match (method, action) {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::page::{LARGEST_PAGE, Query, USUAL_PAGE, page, text};
-use crate::budget::{AccountId, Raise};
+use super::page::{LARGEST_PAGE, Query, page};
+use crate::budget::{Account, AccountId, Raise};
 use crate::clock;
 use crate::envelope::{self, Invalid, is_name};
 use crate::escalation::{Desk, Ruling};
 use crate::gateway::Gateway;
 use crate::refusal::{Reason, Refusal};
-use crate::store::Listing;
 use crate::telemetry::{Decision, Details, RequestId};
 
 pub(super) fn id(tenant: &str, workflow: &str) -> Result<AccountId, Refusal> {
@@ -29,21 +28,9 @@ pub(super) async fn mint(gateway: &Gateway, claims: &Map<String, Value>) -> Resu
     Ok(json!({ "envelope": envelope }))
 }
 
-pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
-    let limit = query.limit(USUAL_PAGE)?;
-    let after = query.cursor(|cursor| cursor.contains('/').then(|| cursor.to_owned()))?;
-    let listing = Listing { tenant: query.get("tenant").map(Into::into), after, limit: limit + 1 };
-    let mut items = Vec::new();
-    for id in gateway.store.list(listing).await? {
-        items.extend(find(gateway, &id).await?);
-    }
-    Ok(page("workflows", items, limit, |last| {
-        format!("{}/{}", text(last, "tenant"), text(last, "workflow"))
-    }))
-}
-
 pub(super) async fn status(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
-    find(gateway, id).await?.ok_or_else(|| unknown(id))
+    let accounts = accounts(gateway, id).await?.ok_or_else(|| unknown(id))?;
+    Ok(gateway.status(id, &accounts).await?)
 }
 
 pub(super) async fn decisions(
@@ -99,13 +86,14 @@ pub(super) async fn record(
     let _ = gateway.store.save_decisions(id).await;
 }
 
-async fn find(gateway: &Gateway, id: &AccountId) -> Result<Option<Value>, Refusal> {
+/// From the root of a workflow's tree down to its own, if there is such a workflow.
+pub(super) async fn accounts(
+    gateway: &Gateway,
+    id: &AccountId,
+) -> Result<Option<Vec<Account>>, Refusal> {
     let lineage = gateway.store.lineage(id).await?;
-    if !matches!(lineage.last(), Some(Some(_))) {
-        return Ok(None);
-    }
-    let accounts: Vec<_> = lineage.into_iter().map(Option::unwrap_or_default).collect();
-    Ok(Some(gateway.status(id, &accounts).await?))
+    let is_known = matches!(lineage.last(), Some(Some(_)));
+    Ok(is_known.then(|| lineage.into_iter().map(Option::unwrap_or_default).collect()))
 }
 
 fn unknown(id: &AccountId) -> Refusal {

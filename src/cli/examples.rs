@@ -96,7 +96,8 @@ While it runs, PUT /simulator/script replaces the script and GET /simulator/stat
 
 pub const DEMO: &str = "\
 Examples:
-  fuseline demo";
+  fuseline demo
+  fuseline demo --stay --admin-listen 127.0.0.1:8801";
 
 pub const COMPLETIONS: &str = "\
 Examples:

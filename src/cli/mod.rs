@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
         Command::Tickets(args) => admin::tickets::run(&path, &args),
         Command::Run(args) => run::run(config.as_deref(), &args),
         Command::Simulate(args) => simulate::run(args),
-        Command::Demo => demo::run(),
+        Command::Demo(args) => demo::run(&args),
     };
     result.unwrap_or_else(|error| {
         // A config error starts with its place, which is the form that editors jump to.
@@ -98,7 +98,7 @@ enum Command {
     Simulate(simulate::Args),
     /// Replay a runaway loop and a provider outage through the gateway, with no keys
     #[command(after_help = examples::DEMO)]
-    Demo,
+    Demo(demo::Args),
     /// Print a script with which a shell completes these commands
     #[command(after_help = examples::COMPLETIONS)]
     Completions(completions::Args),

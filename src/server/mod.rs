@@ -38,6 +38,7 @@ impl Server {
         let admin = bind("admin_listen", config.server.admin_listen)?;
         let gateway = Gateway::new(config, on_damage)?;
         tokio::spawn(sweep(Arc::downgrade(&gateway)));
+        tokio::spawn(crate::admin::note_traffic(Arc::downgrade(&gateway)));
         tokio::spawn(crate::escalation::remind(Arc::downgrade(&gateway)));
         Ok(Self {
             agents: Listener::start(agents, Port::Agents, &gateway)?,

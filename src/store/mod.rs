@@ -5,6 +5,7 @@
 
 mod embedded;
 pub mod folder;
+mod listing;
 mod news;
 pub mod redis;
 pub mod shelf;
@@ -22,6 +23,7 @@ use tokio::sync::broadcast;
 use self::embedded::Embedded;
 pub use self::embedded::OnDamage;
 use self::folder::StateFolder;
+pub use self::listing::{Listing, Order, Position};
 pub use self::news::News;
 use self::news::Notice;
 use self::redis::{Lease, Redis};
@@ -61,14 +63,6 @@ pub struct Policy {
     pub decision_log: usize,
     /// The same for the replies to calls that had an `Idempotency-Key`.
     pub replies: usize,
-}
-
-/// Which workflows to list, in the order of their ids.
-#[derive(Clone, Debug)]
-pub struct Listing {
-    pub tenant: Option<String>,
-    pub after: Option<String>,
-    pub limit: usize,
 }
 
 /// What a store remembers of one call, from one of its operations to the next.
@@ -155,7 +149,7 @@ impl Store {
         either!(self, store => store.lineage(id).await)
     }
 
-    pub async fn list(&self, listing: Listing) -> Result<Vec<AccountId>, StoreError> {
+    pub async fn list(&self, listing: Listing) -> Result<Vec<Position>, StoreError> {
         either!(self, store => store.list(listing).await)
     }
 

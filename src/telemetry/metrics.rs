@@ -3,7 +3,7 @@
 //! Labels come from the config and from fixed lists, never from traffic. Looking a label set up
 //! takes a lock, so the handles that a call uses are resolved when the config is loaded.
 
-use prometheus::core::Collector;
+use prometheus::core::{Collector, Metric as _};
 use prometheus::{
     Counter, CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec,
     IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
@@ -225,7 +225,33 @@ pub struct UpstreamMeters {
     pub first_content: Histogram,
 }
 
+/// What an upstream's meters have counted so far.
+#[derive(Clone)]
+pub struct Totals {
+    /// Indexed by [`Outcome`].
+    pub attempts: [u64; 3],
+    pub usd: f64,
+    /// The attempts that came to a first content, and their waits for it in all.
+    pub answers: u64,
+    pub seconds_waited: f64,
+    /// How many of those waits were within each number of seconds, from the least.
+    pub answers_within: Box<[(f64, u64)]>,
+}
+
 impl UpstreamMeters {
+    pub fn totals(&self) -> Totals {
+        let waits = self.first_content.metric();
+        let waits = waits.get_histogram();
+        let buckets = waits.get_bucket().iter();
+        Totals {
+            attempts: self.attempts.each_ref().map(IntCounter::get),
+            usd: self.cost.get(),
+            answers: waits.get_sample_count(),
+            seconds_waited: waits.get_sample_sum(),
+            answers_within: buckets.map(|it| (it.upper_bound(), it.cumulative_count())).collect(),
+        }
+    }
+
     pub fn count(&self, outcome: Outcome, usage: &Usage, cost: Usd) {
         self.attempts[outcome as usize].inc();
         let writes = usage.cache_write + usage.cache_write_1h;

@@ -6,5 +6,5 @@ mod metrics;
 mod trace;
 
 pub use self::decision::{Decision, Details, Record, RequestId};
-pub use self::metrics::{CallOutcome, Metrics, RouteMeters, Tally, UpstreamMeters};
+pub use self::metrics::{CallOutcome, Metrics, RouteMeters, Tally, Totals, UpstreamMeters};
 pub use self::trace::{Exporter, Trace};

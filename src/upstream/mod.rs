@@ -7,14 +7,18 @@ mod circuit;
 mod connect;
 mod load;
 mod pool;
+mod traffic;
 
 use std::sync::Arc;
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 pub use self::circuit::{Circuit, Circuits, Permit};
 pub use self::connect::ConnectError;
 pub use self::load::{Load, Slot};
 pub use self::pool::{Payload, Pool, Reply, SendError};
+pub use self::traffic::Traffic;
 use crate::config;
 use crate::route::Standing;
 use crate::telemetry::{Metrics, UpstreamMeters};
@@ -24,6 +28,7 @@ pub struct Upstream {
     pub load: Arc<Load>,
     pub pool: Arc<Pool>,
     pub meters: UpstreamMeters,
+    pub traffic: Arc<Mutex<Traffic>>,
 }
 
 impl Upstream {
@@ -43,6 +48,7 @@ impl Upstream {
             load: earlier.map_or_else(Arc::default, |it| Arc::clone(&it.load)),
             pool: pool.map_or_else(|| Pool::new(settings.address.clone()), Arc::clone),
             meters: metrics.upstream(&settings.name),
+            traffic: earlier.map_or_else(Arc::default, |it| Arc::clone(&it.traffic)),
         }
     }
 

@@ -3,8 +3,7 @@ const globals = require("globals");
 
 module.exports = [
   js.configs.recommended,
-  {
-    languageOptions: { globals: globals.node },
-    rules: { curly: "error", eqeqeq: "error", "no-var": "error", "prefer-const": "error" },
-  },
+  { rules: { curly: "error", eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
+  { ignores: ["src/admin/console/**"], languageOptions: { globals: globals.node } },
+  { files: ["src/admin/console/*.js"], languageOptions: { globals: globals.browser } },
 ];

@@ -159,6 +159,9 @@ def test_lists_fit_their_schemas_on_every_page(admin, run):
 
     narrowed = {"state": "approved", "tenant": "acme", "workflow": run.place["id"]}
     assert [it["id"] for it in admin.call("listTickets", **narrowed)["tickets"]] == [run.ticket]
+    tree = {"under": f"acme/{run.place['id']}", "sort": "spend", "search": "~", "roots": False}
+    assert len(admin.call("listWorkflows", **tree)["workflows"]) == 1
+    assert admin.call("listUpstreams", window=60)["upstreams"][0]["traffic"]["periods"]
 
 
 def test_the_server_has_no_other_route(admin, run):

@@ -104,7 +104,7 @@ async fn an_unknown_workflow_is_not_found_and_not_created() {
 #[tokio::test]
 async fn each_list_gives_every_item_once_whatever_the_size_of_a_page() {
     let Pair { gateway, primary, .. } =
-        &Pair::start("tenants.acme.rpm = 1000\nbreaker.failures = 1").await;
+        &Pair::start(&format!("tenants.acme.rpm = 1000\nbreaker.failures = 1\n{PRICE}")).await;
     let operator = gateway.operator();
     primary.once(Reply::error(500));
     for (tenant, sub) in [("acme", "b"), ("acme-2", "a"), ("acme", "a:1@x"), ("acme", "b")] {
@@ -116,6 +116,8 @@ async fn each_list_gives_every_item_once_whatever_the_size_of_a_page() {
     for (path, name, key, expected) in [
         ("/workflows?", "workflows", "workflow", &["a", "a:1@x", "b"][..]),
         ("/workflows?tenant=acme&", "workflows", "workflow", &["a:1@x", "b"]),
+        ("/workflows?sort=spend&roots=true&", "workflows", "workflow", &["b", "a", "a:1@x"]),
+        ("/workflows?sort=id&search=E/A&", "workflows", "workflow", &["a:1@x"]),
         ("/workflows/acme/b/decisions?", "decisions", "decision", &kinds),
         ("/upstreams?", "upstreams", "name", &["fallback", "primary"]),
     ] {
@@ -137,6 +139,50 @@ async fn each_list_gives_every_item_once_whatever_the_size_of_a_page() {
     let upstreams = operator.get("/upstreams").await.json();
     assert_eq!(upstreams["upstreams"][1]["breakers"], json!([{"model": "*", "state": "open"}]));
 }
+
+#[tokio::test]
+async fn a_tree_is_counted_at_its_root_and_listed_under_it() {
+    let Pair { gateway, .. } = &Pair::without_fallback("").await;
+    let (operator, parent) = (gateway.operator(), Envelope::ample("run"));
+    let child = gateway.child(&parent, json!({"sub": "a"})).await;
+    let grandchild = gateway.child(&child, json!({"sub": "b"})).await;
+    gateway.send(&Call::new(Api::Chat, &grandchild)).await.assert_ok();
+
+    let roots = operator.pages("/workflows?roots=true", "workflows").await.concat();
+    assert_eq!((roots.len(), &roots[0]["descendants"]), (1, &json!(2)));
+    let tree = operator.pages("/workflows?under=default/run&limit=1", "workflows").await.concat();
+    assert_eq!(tree.iter().map(|it| &it["workflow"]).collect::<Vec<_>>(), ["run~a", "run~a~b"]);
+    for (query, name) in [
+        ("/workflows?sort=name", "sort"),
+        ("/workflows?roots=1", "roots"),
+        ("/workflows?under=run", "under"),
+        ("/workflows?sort=spend&cursor=default/run", "cursor"),
+        ("/upstreams?window=0", "window"),
+        ("/upstreams?window=3601", "window"),
+    ] {
+        assert_names(&operator.get(query).await.assert_error(400, "invalid_request"), name);
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_has_its_recent_traffic_for_whoever_asks() {
+    let Pair { gateway, primary, .. } =
+        &Pair::start(&format!("breaker.failures = 1\n{PRICE}")).await;
+    let operator = gateway.operator();
+    primary.once(Reply::error(500));
+    gateway.send(&Call::new(Api::Chat, &Envelope::ample("run"))).await.assert_ok();
+
+    let upstreams = operator.pages("/upstreams?window=300", "upstreams").await.concat();
+
+    let [answered, failed] = [0, 1].map(|at| &upstreams[at]["traffic"]["total"]);
+    let counts = |it: &Value| json!([it["success"], it["failure"], it["breaker_open"]]);
+    assert_eq!([counts(answered), counts(failed)], [json!([1, 0, false]), json!([0, 1, true])]);
+    assert_eq!(answered["usd"], operator.status("default/run").await["used"]["usd"]);
+    assert!(answered["first_content_mean"].is_f64() && failed["first_content_mean"].is_null());
+    assert_eq!(operator.get("/upstreams").await.json()["upstreams"][0].get("traffic"), None);
+}
+
+const PRICE: &str = r#"prices."*" = { input = 1, output = 2 }"#;
 
 fn pairs<'a>(names: &[&'a str], values: &[&'a str]) -> Vec<(&'a str, &'a str)> {
     names.iter().flat_map(|&name| values.iter().map(move |&value| (name, value))).collect()

@@ -3,11 +3,12 @@
 use std::fs;
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::harness::{Api, Call, Connection, Home, MODEL, Protocol};
+use crate::harness::{Api, Call, Connection, Home, MODEL, Protocol, eventually};
 
 #[tokio::test]
 async fn the_demo_reports_what_the_gateway_did_and_leaves_no_files() {
@@ -29,6 +30,42 @@ async fn the_demo_reports_what_the_gateway_did_and_leaves_no_files() {
         assert!(story.contains(claim), "no {claim:?} in {finished:#?}");
     }
     assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_demo_that_stays_has_agents_at_work_and_still_leaves_no_files() {
+    let home = Home::empty();
+    let mut demo = Command::new(env!("CARGO_BIN_EXE_fuseline"))
+        .args(["demo", "--stay"])
+        .env_clear()
+        .env("TMPDIR", home.path(""))
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    let mut printed = async |name| loop {
+        let line = lines.next_line().await.unwrap().unwrap();
+        if let Some(value) = line.trim().strip_prefix(name) {
+            break value.trim().to_owned();
+        }
+    };
+    let address = printed("console  http://").await.trim_end_matches('/').parse().unwrap();
+    let token = printed("token ").await;
+
+    let list = Call::get("/admin/v1/workflows").bearer(&token);
+    let is_lively = async || {
+        let list = Connection::plain(address, Protocol::Http1).await.send(&list).await.json();
+        let all = list["workflows"].as_array().unwrap();
+        all.iter().any(|it| it["parent"].is_string() && it["used"]["usd"].as_f64() > Some(0.0))
+            && all.iter().any(|it| it["state"] == "waiting")
+    };
+    eventually("a sub-agent has spent, and a workflow waits for a person", is_lively).await;
+
+    let pid = Pid::from_raw(demo.id().unwrap() as i32).unwrap();
+    kill_process(pid, Signal::INT).unwrap();
+    assert_eq!(demo.wait().await.unwrap().code(), Some(130));
+    assert_eq!(fs::read_dir(home.path("")).unwrap().count(), 0);
 }
 
 #[tokio::test]

@@ -3,8 +3,10 @@
 //! Every figure printed was observed, and every claim is checked before it is printed. No claim
 //! depends on how fast the machine is.
 
+mod life;
 mod stage;
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -20,19 +22,28 @@ use super::scratch::Scratch;
 use crate::simulator::{Behaviour, Fault, Script};
 use crate::{clock, server};
 
-pub fn run() -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stay up afterwards, with made-up agents at work, until Ctrl-C: something to see in the console
+    #[arg(long)]
+    stay: bool,
+    /// The address of the agents' port
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// The address of the admin port, which has the console and the metrics
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
+    admin_listen: SocketAddr,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     server::runtime(Some(1))?.block_on(async {
         // Signals are caught before there is a folder to leave behind.
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let scratch = Scratch::create("demo")?;
-        let stage = Stage::set(&scratch)?;
+        let stage = Stage::set(&scratch, args)?;
         let result = tokio::select! {
-            told = clock::before(clock::now() + PATIENCE, tell(&stage)) => told
-                .context("it did not finish in time")
-                .flatten()
-                .context("the demo did not go as it should")
-                .map(|()| ExitCode::SUCCESS),
+            played = play(&stage, args) => played.map(|()| ExitCode::SUCCESS),
             _ = interrupt.recv() => Ok(ExitCode::from(130)),
             _ = terminate.recv() => Ok(ExitCode::from(143)),
         };
@@ -41,17 +52,32 @@ pub fn run() -> anyhow::Result<ExitCode> {
     })
 }
 
+async fn play(stage: &Stage, args: &Args) -> anyhow::Result<()> {
+    clock::before(clock::now() + PATIENCE, tell(stage))
+        .await
+        .context("it did not finish in time")
+        .flatten()
+        .context("the demo did not go as it should")?;
+    if !args.stay {
+        return Ok(print(
+            "\nTo watch it in the console, run `fuseline demo --stay`.\n\
+             To put it in front of your own agent, run `fuseline serve`.",
+        )?);
+    }
+    print("\nMade-up agents now keep the gateway busy, until Ctrl-C. Watch and steer them:\n")?;
+    print(stage.directions())?;
+    match life::go_on(stage).await? {}
+}
+
 async fn tell(stage: &Stage) -> anyhow::Result<()> {
-    print("A real gateway and two simulated providers are running on loopback ports.")?;
+    print("A real gateway and simulated providers are running on loopback ports.")?;
     print("\n1. A runaway loop\n")?;
     runaway_loop(stage).await?;
-    let agent = stage.agent("support-bot", 1000)?;
+    let agent = stage.agent("support-bot", json!({"max_iterations": 1000}))?;
     print("\n2. A provider outage\n")?;
     outage(stage, &agent).await?;
     print("\n3. Recovery\n")?;
-    recovery(stage, &agent).await?;
-    print("\nTo put it in front of your own agent, run `fuseline serve`.")?;
-    Ok(())
+    recovery(stage, &agent).await
 }
 
 async fn runaway_loop(stage: &Stage) -> anyhow::Result<()> {
@@ -60,7 +86,7 @@ async fn runaway_loop(stage: &Stage) -> anyhow::Result<()> {
          The agent's envelope allows {MAX_ITERATIONS} model calls.\n"
     ))?;
     stage.primary.follow(Script { behaviour: Behaviour::Loop, ..Script::default() });
-    let agent = stage.agent("trip-planner", MAX_ITERATIONS)?;
+    let agent = stage.agent("trip-planner", json!({"max_iterations": MAX_ITERATIONS}))?;
 
     let mut history = vec![json!({"role": "user", "content": "Find me a hotel."})];
     let tools = json!([{"type": "function", "function": {"name": "get_hotels"}}]);

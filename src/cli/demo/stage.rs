@@ -1,6 +1,7 @@
-//! What the demo plays on: a gateway, two simulated providers, and agents that call over HTTP.
+//! What the demo plays on: a gateway, three simulated providers, and agents that call over HTTP.
 //!
-//! Every port is a free one on loopback, and every file is in a folder that is removed on drop.
+//! Unless told otherwise, every port is a free one on loopback. Every file is in a folder that is
+//! removed on drop.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
+use http::response::Parts;
 use http::{HeaderMap, Request, StatusCode};
 use http_body_util::{BodyExt as _, Full};
 use hyper_util::client::legacy::Client;
@@ -17,8 +19,9 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Map, Value, json};
 
-use super::PATIENCE;
+use super::{Args, PATIENCE};
 use crate::cli::scratch::Scratch;
+use crate::cli::serve::reachable;
 use crate::clock;
 use crate::config::Config;
 use crate::server::Server;
@@ -28,47 +31,59 @@ use crate::store::OnDamage;
 pub struct Stage {
     pub primary: Simulator,
     pub fallback: Simulator,
+    pub local: Simulator,
     layout: Layout,
     server: Server,
     client: Client<HttpConnector, Full<Bytes>>,
 }
 
 impl Stage {
-    pub fn set(scratch: &Scratch) -> anyhow::Result<Self> {
-        let [primary, fallback] = [(); 2].map(|()| Simulator::new(Script::default()));
+    pub fn set(scratch: &Scratch, args: &Args) -> anyhow::Result<Self> {
+        let [primary, fallback, local] = [(); 3].map(|()| Simulator::new(Script::default()));
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let layout = Layout {
             folder: scratch.path().to_owned(),
             primary: primary.listen(any_port)?,
             fallback: fallback.listen(any_port)?,
+            local: local.listen(any_port)?,
+            listen: args.listen,
+            admin_listen: args.admin_listen,
         };
         // A cooldown that cannot end by itself while the demo runs.
         let server = Server::start(layout.config(PATIENCE)?, OnDamage::Refuse)?;
         let client = Client::builder(TokioExecutor::new()).build_http();
-        Ok(Self { primary, fallback, layout, server, client })
+        Ok(Self { primary, fallback, local, layout, server, client })
     }
 
     pub fn reload(&self, cooldown: Duration) -> anyhow::Result<()> {
         self.server.gateway.reconfigure(self.layout.config(cooldown)?)
     }
 
+    /// Where to find the gateway, as lines of a name and a value.
+    pub fn directions(&self) -> String {
+        format!(
+            "   console  http://{}/\n   token    {}\n   agents   http://{}/v1",
+            reachable(self.server.admin_address()),
+            self.server.gateway.snapshot().admin_token.expose(),
+            reachable(self.server.address()),
+        )
+    }
+
     /// An agent with a newly minted envelope.
-    pub fn agent(&self, workflow: &str, max_iterations: u64) -> anyhow::Result<Agent> {
-        let claims = Map::from_iter([
-            ("sub".into(), json!(workflow)),
-            ("exp".into(), json!(clock::wall().millis() / 1000 + 3600)),
-            ("max_iterations".into(), json!(max_iterations)),
-        ]);
+    pub fn agent(&self, workflow: &str, mut claims: Value) -> anyhow::Result<Agent> {
+        claims["sub"] = json!(workflow);
+        claims["exp"] = json!(clock::wall().millis() / 1000 + 3600);
+        let claims: Map<_, _> = serde_json::from_value(claims)?;
         Ok(Agent {
             client: self.client.clone(),
-            gateway: self.server.address(),
+            gateway: reachable(self.server.address()),
             envelope: self.server.gateway.snapshot().keyring.mint(&claims)?,
         })
     }
 
     /// The state that an operator would read from `/metrics`.
     pub async fn primary_breaker(&self) -> anyhow::Result<Breaker> {
-        let uri = format!("http://{}/metrics", self.server.admin_address()).parse()?;
+        let uri = format!("http://{}/metrics", reachable(self.server.admin_address())).parse()?;
         let metrics = self.client.get(uri).await?.collect().await?.to_bytes();
         let labels = [r#"upstream="primary""#, &format!(r#"model="{MODEL}""#)];
         let series = str::from_utf8(&metrics)?.lines().find(|line| {
@@ -101,18 +116,27 @@ struct Layout {
     folder: PathBuf,
     primary: SocketAddr,
     fallback: SocketAddr,
+    local: SocketAddr,
+    listen: SocketAddr,
+    admin_listen: SocketAddr,
 }
 
 impl Layout {
     fn config(&self, cooldown: Duration) -> anyhow::Result<Config> {
-        let Self { folder, primary, fallback } = self;
+        let Self { folder, primary, fallback, local, listen, admin_listen } = self;
         let cooldown = humantime::format_duration(cooldown);
         let text = format!(
             r#"
-            server = {{ listen = "127.0.0.1:0", admin_listen = "127.0.0.1:0" }}
+            server = {{ listen = "{listen}", admin_listen = "{admin_listen}" }}
+            store = {{ retention = "1h", decision_log = "64MiB" }}
             breaker = {{ cooldown = "{cooldown}" }}
             upstreams.primary = {{ base_url = "http://{primary}/v1", apis = ["chat"] }}
             upstreams.fallback = {{ base_url = "http://{fallback}/v1", apis = ["chat"] }}
+            upstreams.local = {{ base_url = "http://{local}/v1", apis = ["chat"] }}
+            prices.{MODEL} = {{ input = 5, output = 25 }}
+            prices.small = {{ input = 1, output = 5 }}
+            prices."local/*" = {{ input = 0, output = 0 }}
+            routes.small.targets = [{{ upstream = "local" }}]
             routes.{MODEL}.targets = [
               {{ upstream = "primary" }},
               {{ upstream = "fallback", model = "small" }},
@@ -131,18 +155,45 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Makes one Chat call, with the envelope in place of an API key.
+    /// Makes one Chat call.
     pub fn ask(&self, mut body: Value) -> impl Future<Output = anyhow::Result<Reply>> + use<> {
-        body["model"] = json!(MODEL);
-        let response = Request::post(format!("http://{}/v1/chat/completions", self.gateway))
+        if body["model"].is_null() {
+            body["model"] = json!(MODEL);
+        }
+        let response = self.post(CHAT, &body);
+        async {
+            let (head, body) = response.await?;
+            let body = serde_json::from_slice(&body).context("the gateway's reply is not JSON")?;
+            Ok(Reply { status: head.status, headers: head.headers, body })
+        }
+    }
+
+    /// Makes one streamed Chat call, and reads it to its end.
+    pub async fn stream(&self, mut body: Value) -> anyhow::Result<StatusCode> {
+        body["stream"] = json!(true);
+        Ok(self.post(CHAT, &body).await?.0.status)
+    }
+
+    pub async fn child(&self, claims: Value) -> anyhow::Result<Self> {
+        let (_, body) = self.post("/fuseline/v1/envelopes", &claims).await?;
+        let body: Value = serde_json::from_slice(&body)?;
+        let envelope = body["envelope"].as_str().with_context(|| format!("no child: {body}"))?;
+        Ok(Self { client: self.client.clone(), gateway: self.gateway, envelope: envelope.into() })
+    }
+
+    /// The envelope goes in place of an API key.
+    fn post(
+        &self,
+        path: &str,
+        body: &Value,
+    ) -> impl Future<Output = anyhow::Result<(Parts, Bytes)>> + use<> {
+        let response = Request::post(format!("http://{}{path}", self.gateway))
             .header(AUTHORIZATION, format!("Bearer {}", self.envelope))
             .body(body.to_string().into())
             .map(|request| self.client.request(request));
         async {
             let (head, body) = response?.await?.into_parts();
-            let body = serde_json::from_slice(&body.collect().await?.to_bytes());
-            let body = body.context("the gateway's reply is not JSON")?;
-            Ok(Reply { status: head.status, headers: head.headers, body })
+            Ok((head, body.collect().await?.to_bytes()))
         }
     }
 }
@@ -171,3 +222,4 @@ impl fmt::Display for Reply {
 }
 
 const MODEL: &str = "large";
+const CHAT: &str = "/v1/chat/completions";

@@ -6,7 +6,6 @@
 //! Locks are taken in one order: a chain's accounts from the outermost in, and then the journal
 //! or the map.
 
-use std::collections::BinaryHeap;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -20,10 +19,11 @@ use tokio::sync::Notify;
 
 use super::journal::{Journal, OnDamage};
 use super::upkeep;
-use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Verdict};
+use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Usd, Verdict};
 use crate::clock::Timestamp;
 use crate::store::folder::StateFolder;
-use crate::store::{Listing, MAX_DESCENDANTS, Policy, Reservation, StoreError};
+use crate::store::listing::Page;
+use crate::store::{Listing, MAX_DESCENDANTS, Order, Policy, Position, Reservation, StoreError};
 
 pub(in crate::store) struct Ledger {
     pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>, RandomState>,
@@ -151,22 +151,23 @@ impl Ledger {
     }
 
     /// It visits every account, and holds only one page.
-    pub fn list(&self, listing: &Listing) -> Vec<AccountId> {
-        let mut page = BinaryHeap::new();
-        for entry in &self.accounts {
-            let id = entry.key();
-            let is_wanted = listing.after.as_ref().is_none_or(|after| id.as_str() > after.as_str())
-                && (page.len() < listing.limit || page.peek().is_some_and(|last| id < last))
-                && listing.tenant.as_ref().is_none_or(|tenant| id.tenant() == tenant)
-                && !id.is_tenants();
-            if is_wanted {
-                page.push(id.clone());
-                if page.len() > listing.limit {
-                    page.pop();
-                }
+    pub fn list(&self, listing: &Listing) -> Vec<Position> {
+        let (mut page, mut busy) = (Page::new(listing), Vec::new());
+        for entry in self.accounts.iter().filter(|entry| listing.wants(entry.key())) {
+            let (id, slot) = entry.pair();
+            if listing.order == Order::Id {
+                page.offer(Usd::default(), id);
+            } else if let Some(spend) = slot.try_lock().map(|slot| slot.account.used.usd) {
+                page.offer(spend, id);
+            } else {
+                // To wait for it now, with a shard of the map locked, would break the lock order.
+                busy.push((id.clone(), Arc::clone(slot)));
             }
         }
-        page.into_sorted_vec()
+        for (id, slot) in busy {
+            page.offer(slot.lock().account.used.usd, &id);
+        }
+        page.finish()
     }
 
     pub fn account(&self, id: &AccountId) -> Option<Account> {

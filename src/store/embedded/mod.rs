@@ -16,7 +16,7 @@ pub use self::journal::OnDamage;
 use self::ledger::Ledger;
 use self::rack::Rack;
 use super::folder::StateFolder;
-use super::{Entry, Expect, Listing, Place, Policy, Section, StoreError};
+use super::{Entry, Expect, Listing, Place, Policy, Position, Section, StoreError};
 use crate::budget::{Account, AccountId, Link, Raise};
 use crate::clock;
 
@@ -47,7 +47,7 @@ impl Embedded {
         Ok(id.lineage().map(|id| self.ledger.account(&id)).collect())
     }
 
-    pub async fn list(&self, listing: Listing) -> Result<Vec<AccountId>, StoreError> {
+    pub async fn list(&self, listing: Listing) -> Result<Vec<Position>, StoreError> {
         let ledger = Arc::clone(&self.ledger);
         blocking(move || Ok(ledger.list(&listing))).await
     }

@@ -8,7 +8,7 @@ use super::codec::{self, MANAGE, NODES, Numbers, Reply, millis};
 use super::{Redis, keys};
 use crate::budget::{Account, AccountId, Link, Raise};
 use crate::clock::{self, Timestamp};
-use crate::store::{Listing, MAX_DESCENDANTS, StoreError};
+use crate::store::{MAX_DESCENDANTS, StoreError};
 
 impl Redis {
     pub(in crate::store) async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
@@ -49,35 +49,6 @@ impl Redis {
         self.connector
             .run(self.manage("kill", id.tenant(), Numbers::default()).key(keys::account(id)))
             .await
-    }
-
-    pub(in crate::store) async fn list(
-        &self,
-        listing: Listing,
-    ) -> Result<Vec<AccountId>, StoreError> {
-        let mut tenants = match listing.tenant {
-            Some(tenant) => Vec::from_iter(crate::envelope::is_name(&tenant).then_some(tenant)),
-            None => self.tenants().await?,
-        };
-        tenants.sort_by_cached_key(|tenant| format!("{tenant}/"));
-        let (after, mut page) = (listing.after.unwrap_or_default(), Vec::new());
-        for tenant in tenants {
-            let start = format!("{tenant}/");
-            let within = after.strip_prefix(&start);
-            if page.len() < listing.limit && (within.is_some() || start > after) {
-                let mut call = self.manage(
-                    "list",
-                    &tenant,
-                    Numbers::default().add([(listing.limit - page.len()) as u64]),
-                );
-                call.key(keys::account(&AccountId::new(&tenant, within.unwrap_or_default())));
-                let names: Vec<String> = self.connector.run(&call).await?;
-                page.extend(
-                    names.iter().map(|key| AccountId::new(&tenant, keys::workflow_of(key))),
-                );
-            }
-        }
-        Ok(page)
     }
 
     /// Forfeits a tenant's lapsed leases, and returns how many workflows it has.
@@ -141,7 +112,12 @@ impl Redis {
         call
     }
 
-    fn manage(&self, operation: &str, tenant: &str, numbers: Numbers) -> ScriptInvocation<'static> {
+    pub(super) fn manage(
+        &self,
+        operation: &str,
+        tenant: &str,
+        numbers: Numbers,
+    ) -> ScriptInvocation<'static> {
         let mut call = self.about_accounts(&MANAGE, tenant, clock::wall());
         call.key(keys::of_tenant(tenant, format_args!("done:{:032x}", self.unique())))
             .arg(numbers.0)

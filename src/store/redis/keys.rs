@@ -21,9 +21,10 @@ pub(super) fn decisions(id: &AccountId) -> String {
 }
 
 /// The keys that every script about accounts gets first: the tenant's leases by their end, and its
-/// accounts by name and by expiry.
-pub(super) fn indexes(tenant: &str) -> [String; 3] {
-    ["leases", "names", "expiries"].map(|index| [PREFIX, "{", tenant, "}:", index].concat())
+/// accounts by name, by expiry and by spend.
+pub(super) fn indexes(tenant: &str) -> [String; 4] {
+    ["leases", "names", "expiries", "spends"]
+        .map(|index| [PREFIX, "{", tenant, "}:", index].concat())
 }
 
 pub(super) fn of_tenant(tenant: &str, name: impl std::fmt::Display) -> String {

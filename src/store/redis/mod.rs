@@ -9,6 +9,7 @@ mod connector;
 mod decisions;
 mod keys;
 mod lease;
+mod listing;
 mod peers;
 mod shelf;
 mod target;

@@ -10,7 +10,7 @@ use super::bench::{ask, dollars, in_minutes, iterations, spent, tokens};
 use super::wait::patiently;
 use crate::budget::{Ask, Denial, Ending, Latitude, Limit, Limits, Raise, Spend, Trip, Usd};
 use crate::clock::Timestamp;
-use crate::store::{Listing, MAX_DESCENDANTS, Reservation, StoreError};
+use crate::store::{MAX_DESCENDANTS, Reservation, StoreError};
 
 macro_rules! cases {
     ($($case:ident),+ $(,)?) => {
@@ -38,7 +38,6 @@ cases!(
     the_last_iterations_wind_down,
     a_kill_reaches_descendants_only,
     a_loop_stops_until_pardoned,
-    workflows_are_listed_in_pages,
     spend_is_kept_by_model,
 );
 
@@ -239,30 +238,6 @@ async fn a_loop_stops_until_pardoned(bench: &Bench) {
     bench.begin(&chain, looping).await;
     bench.begin(&chain, looping).await;
     assert_eq!(bench.denial(&chain, looping).await.limit, Limit::Loop);
-}
-
-async fn workflows_are_listed_in_pages(bench: &Bench) {
-    // `-` sorts before the `/` that ends a tenant's name, and `0` after it.
-    let [before, after] = ["-", "0"].map(|end| bench.of(&format!("{}{end}", bench.tenant)));
-    let mut expected = Vec::new();
-    for tenant in [&before, bench, &after] {
-        for workflow in ["a", "ab", "a~child"] {
-            tenant.store.enrol(&tenant.tenants_chain(workflow, Limits::default())).await.unwrap();
-            expected.push(tenant.id(workflow));
-        }
-    }
-    let list = async |tenant: Option<&str>, after: &str, limit| {
-        let listing = Listing { tenant: tenant.map(Into::into), after: Some(after.into()), limit };
-        bench.store.list(listing).await.unwrap()
-    };
-
-    assert_eq!(list(None, &bench.tenant, 9).await, expected);
-    for (at, last) in expected[..7].iter().enumerate() {
-        assert_eq!(list(None, last.as_str(), 2).await, expected[at + 1..at + 3]);
-    }
-    assert_eq!(list(Some(&bench.tenant), "", 100).await, expected[3..6]);
-    assert_eq!(list(Some(&bench.tenant), expected[4].as_str(), 100).await, expected[5..6]);
-    assert_eq!(list(Some("nobody"), "", 100).await, []);
 }
 
 async fn spend_is_kept_by_model(bench: &Bench) {

@@ -3,7 +3,7 @@
 use super::bench::{ask, iterations, spent};
 use super::leases::settled;
 use super::wait::{eventually, patiently};
-use super::{Bench, Redis, accounts, assert_keys_are_versioned_and_expire};
+use super::{Bench, Redis, accounts, assert_keys_are_versioned_and_expire, listing};
 use crate::budget::{Ending, Limit, Spend};
 use crate::store::news::Notice;
 use crate::store::redis::Target;
@@ -34,6 +34,7 @@ async fn accounts_work_on_a_cluster_of_three() {
     nodes[1..].iter().for_each(|node| node.query("ACL SETUSER blind on nopass ~* +@all"));
     let url = nodes[0].url().replace("://", "://blind:any@");
 
+    listing::filters_narrow_either_order(&Bench::shared(&url)).await;
     accounts::all(&Bench::shared(&url), "cluster").await;
 
     for node in &nodes {

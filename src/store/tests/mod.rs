@@ -7,6 +7,7 @@ mod differential;
 mod faults;
 mod layouts;
 mod leases;
+mod listing;
 mod nodes;
 mod records;
 #[path = "../../../tests/gateway/harness/redis.rs"]

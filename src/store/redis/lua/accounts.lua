@@ -1,12 +1,12 @@
 -- Accounts and leases. The transitions are those of src/budget/account.rs, and the store's tests hold
 -- the two to the same results.
 --
--- KEYS: a tenant's three indexes, a key for this operation, and then the accounts of a chain.
+-- KEYS: a tenant's four indexes, a key for this operation, and then the accounts of a chain.
 -- ARGV: the settings, this operation's numbers, a word, and then each account's terms.
 -- A spend is a list of iterations, input tokens, output tokens and billionths of a dollar: CALLS to NANOS.
 
-local LEASES, NAMES, EXPIRIES, OWN_KEY = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local ACCOUNTS, WORD, TERMS = { unpack(KEYS, 5) }, ARGV[3], { unpack(ARGV, 4) }
+local LEASES, NAMES, EXPIRIES, SPENDS, OWN_KEY = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local ACCOUNTS, WORD, TERMS = { unpack(KEYS, 6) }, ARGV[3], { unpack(ARGV, 4) }
 local now, lease_span, retention, may_open, max_descendants = struct.unpack('<ddddd', ARGV[1])
 local take = numbers(ARGV[2])
 
@@ -61,12 +61,19 @@ local function is_tenants(key)
   return string.find(key, ':account:#', 1, true)
 end
 
+-- A score is minus the spend, so that the dearest come first and equals stay in the order of their names.
+local function rerank(key, account)
+  call('ZADD', SPENDS, 'XX', whole(-account.used[NANOS]), key)
+end
+
 local function index(key, account)
   local span = lifetime(account)
   call('ZADD', NAMES, 0, key)
   call('ZADD', EXPIRIES, whole(now + span), key)
+  call('ZADD', SPENDS, whole(-account.used[NANOS]), key)
   outlive(NAMES, span)
   outlive(EXPIRIES, span)
+  outlive(SPENDS, span)
 end
 
 -- Reads the chain, opens the accounts that it lacks, and notes in each the terms that are presented.
@@ -99,7 +106,8 @@ end
 local function write_chain(chain, is_changed)
   for _, level in ipairs(chain) do
     if is_changed or level.is_changed then write(level.key, level.account) end
-    if level.is_extended and not is_tenants(level.key) then index(level.key, level.account) end
+    local note = level.is_extended and index or level.is_charged and rerank
+    if note and not is_tenants(level.key) then note(level.key, level.account) end
   end
 end
 
@@ -118,6 +126,7 @@ local function reconcile(chain, lease, sequence, held, charged)
   for _, level in ipairs(chain) do
     shift(level.account.held, lease.held, held)
     shift(level.account.used, lease.charged, charged)
+    level.is_charged = charged[NANOS] ~= lease.charged[NANOS]
     if lease.forfeited then reprieve(level.account) end
   end
   lease.sequence, lease.held, lease.charged, lease.forfeited = sequence, held, charged, nil
@@ -141,6 +150,7 @@ local function change_accounts(lease, change)
     if account then
       change(account)
       write(key, account)
+      rerank(key, account)
     end
   end
 end

@@ -93,15 +93,42 @@ function operations.tidy()
     else
       call('ZREM', EXPIRIES, key)
       call('ZREM', NAMES, key)
+      call('ZREM', SPENDS, key)
     end
   end
   return call('ZCARD', NAMES)
 end
 
--- The accounts whose keys come after the one given.
-function operations.list()
+-- Both lists are of the accounts that come after the one given, and of what each has spent.
+function operations.list_by_name()
   operations.tidy()
-  return call('ZRANGEBYLEX', NAMES, '(' .. ACCOUNTS[1], '+', 'LIMIT', 0, whole(take()))
+  local count, _, wants_spends = take(), take(), take() == 1
+  local keys, spends = call('ZRANGEBYLEX', NAMES, '(' .. ACCOUNTS[1], '+', 'LIMIT', 0, whole(count)), {}
+  for at, key in ipairs(wants_spends and keys or {}) do spends[at] = -(call('ZSCORE', SPENDS, key) or 0) end
+  return { keys, spends }
+end
+
+-- Lua's own comparison goes by the server's locale, and an index goes by bytes.
+local function is_after(one, other)
+  for at = 1, min(#one, #other) do
+    if one:byte(at) ~= other:byte(at) then return one:byte(at) > other:byte(at) end
+  end
+  return #one > #other
+end
+
+function operations.list_by_spend()
+  operations.tidy()
+  local count, score = take(), string.format('%.0f', -take())
+  -- The account given may have moved or gone, so its place among its equals is found by halving.
+  local low, high = call('ZCOUNT', SPENDS, '-inf', '(' .. score), call('ZCOUNT', SPENDS, '-inf', score)
+  while low < high do
+    local middle = floor((low + high) / 2)
+    local key = call('ZRANGE', SPENDS, whole(middle), whole(middle))[1]
+    if is_after(key, ACCOUNTS[1]) then high = middle else low = middle + 1 end
+  end
+  local found, keys, spends = call('ZRANGE', SPENDS, whole(low), whole(low + count - 1), 'WITHSCORES'), {}, {}
+  for at = 1, #found / 2 do keys[at], spends[at] = found[2 * at - 1], -found[2 * at] end
+  return { keys, spends }
 end
 
 return operations[WORD]()

@@ -1,0 +1,86 @@
+// Numbers, times and the gateway's terms, as a person reads them.
+
+const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const DOLLARS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+
+/** @type {Record<string, string | undefined>} */
+const REASONS = {
+  iterations_spent: "Out of calls",
+  tokens_spent: "Out of tokens",
+  usd_spent: "Out of dollars",
+  failures_spent: "Too many failures",
+  tenant_budget_spent: "Tenant out of budget",
+  workflow_killed: "Killed",
+};
+
+/** @param {number} amount */
+export function count(amount) {
+  return (amount < 10_000 ? WHOLE : COMPACT).format(amount);
+}
+
+/**
+ * @param {number} amount
+ * @param {string} noun
+ */
+export function plural(amount, noun) {
+  return `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+}
+
+/** @param {number} usd */
+export function dollars(usd) {
+  if (usd > 0 && usd < 0.01) {
+    return usd < 0.0001 ? "<$0.0001" : `$${usd.toFixed(4)}`;
+  }
+  return DOLLARS.format(usd);
+}
+
+/** @param {number} share */
+export function percent(share) {
+  return `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`;
+}
+
+/** @param {number} seconds */
+export function latency(seconds) {
+  return seconds < 0.9995 ? `${Math.round(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`;
+}
+
+/** @param {number} millis */
+export function span(millis) {
+  const seconds = Math.floor(Math.abs(millis) / 1000);
+  const [minutes, hours, days] = [60, 3600, 86_400].map((unit) => Math.floor(seconds / unit));
+  if (minutes < 10) {
+    return minutes ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
+  }
+  if (hours < 48) {
+    return hours ? `${hours}h ${minutes % 60}m` : `${minutes}m`;
+  }
+  return `${count(days)}d`;
+}
+
+/**
+ * In the reader's zone, with the day unless that is today.
+ * @param {string | number} at
+ */
+export function time(at) {
+  const date = new Date(at);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? TIME.format(date) : `${DATE.format(date)}, ${TIME.format(date)}`;
+}
+
+/** @param {string} term Such as `fell_back`. */
+export function words(term) {
+  return REASONS[term] ?? term.charAt(0).toUpperCase() + term.slice(1).replaceAll("_", " ");
+}
+
+/** @param {import("./api.js").Grant} grant */
+export function amounts({ iterations, tokens, usd }) {
+  const parts = [
+    iterations && plural(iterations, "call"),
+    tokens && plural(tokens, "token"),
+    usd && dollars(usd),
+  ];
+  return parts.filter(Boolean).join(", ");
+}

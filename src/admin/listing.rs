@@ -1,0 +1,68 @@
+//! The list of workflows: its filters, its orders and its cursors.
+
+use serde_json::{Value, json};
+
+use super::page::{Query, USUAL_PAGE};
+use super::workflows;
+use crate::budget::{AccountId, Usd};
+use crate::gateway::Gateway;
+use crate::refusal::Refusal;
+use crate::store::{Listing, Order, Position};
+
+pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
+    let listing = read(query)?;
+    let (order, limit) = (listing.order, listing.limit);
+    let mut positions = gateway.store.list(Listing { limit: limit + 1, ..listing }).await?;
+    let has_more = positions.len() > limit;
+    positions.truncate(limit);
+
+    let mut items = Vec::new();
+    for Position { id, .. } in &positions {
+        // It may have expired since it was listed.
+        let Some(accounts) = workflows::accounts(gateway, id).await? else { continue };
+        let mut status = gateway.status(id, &accounts).await?;
+        if let [root] = &accounts[..] {
+            status["descendants"] = root.descendants.into();
+        }
+        items.push(status);
+        // The embedded store never makes this wait, and calls may share its thread.
+        tokio::task::yield_now().await;
+    }
+    let next_cursor = positions.last().filter(|_| has_more).map(|last| cursor(order, last));
+    Ok(json!({ "workflows": items, "next_cursor": next_cursor }))
+}
+
+fn read(query: &Query) -> Result<Listing, Refusal> {
+    let order = match query.get("sort") {
+        None | Some("id") => Order::Id,
+        Some("spend") => Order::Spend,
+        Some(_) => return Err(Refusal::invalid("`sort` must be id or spend.")),
+    };
+    let roots_only = query.get("roots").map_or(Ok(false), str::parse);
+    let under = query.get("under").map(|text| {
+        let id = text.split_once('/').and_then(|(tenant, id)| workflows::id(tenant, id).ok());
+        id.ok_or_else(|| Refusal::invalid("`under` must be a tenant, a slash and a workflow's id."))
+    });
+    Ok(Listing {
+        tenant: query.get("tenant").map(Into::into),
+        under: under.transpose()?,
+        roots_only: roots_only.map_err(|_| Refusal::invalid("`roots` must be true or false."))?,
+        search: query.get("search").map(Into::into),
+        order,
+        after: query.cursor(|cursor| position(order, cursor))?,
+        limit: query.limit(USUAL_PAGE)?,
+    })
+}
+
+fn cursor(order: Order, position: &Position) -> String {
+    match order {
+        Order::Id => position.id.to_string(),
+        Order::Spend => format!("{}:{}", position.spend().nanos(), position.id),
+    }
+}
+
+fn position(order: Order, cursor: &str) -> Option<Position> {
+    let (nanos, id) = if order == Order::Id { ("0", cursor) } else { cursor.split_once(':')? };
+    let (tenant, workflow) = id.split_once('/')?;
+    Some(Position::new(Usd::from_nanos(nanos.parse().ok()?), AccountId::new(tenant, workflow)))
+}

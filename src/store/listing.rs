@@ -1,0 +1,101 @@
+//! Which workflows a list holds, and in what order. No I/O and no clock.
+//!
+//! A store offers candidates to a [`Page`], which keeps the first few. So both stores list alike, and
+//! neither holds more than a page however many workflows there are.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::budget::{AccountId, Usd};
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    pub tenant: Option<String>,
+    /// Only the descendants of this workflow.
+    pub under: Option<AccountId>,
+    /// Only workflows that have no parent.
+    pub roots_only: bool,
+    /// Text that `tenant/workflow` must hold, in either case. It is not empty.
+    pub search: Option<String>,
+    pub order: Order,
+    pub after: Option<Position>,
+    pub limit: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Id,
+    /// The most dollars used first, and then by id.
+    Spend,
+}
+
+/// A workflow's place in a list.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// Zero in the order of ids.
+    spend: Reverse<Usd>,
+    pub id: AccountId,
+}
+
+pub(super) struct Page<'a> {
+    listing: &'a Listing,
+    kept: BinaryHeap<Position>,
+}
+
+impl Listing {
+    pub(super) fn wants(&self, id: &AccountId) -> bool {
+        let holds = |text: &String| {
+            let mut parts = id.as_str().as_bytes().windows(text.len().max(1));
+            parts.any(|part| part.eq_ignore_ascii_case(text.as_bytes()))
+        };
+        self.tenant.as_ref().is_none_or(|tenant| id.tenant() == tenant)
+            && self.under.as_ref().is_none_or(|under| id.is_within(under) && id != under)
+            && !(self.roots_only && id.workflow().contains('~'))
+            && self.search.as_ref().is_none_or(holds)
+            && !id.is_tenants()
+    }
+}
+
+impl Position {
+    pub fn new(spend: Usd, id: AccountId) -> Self {
+        Self { spend: Reverse(spend), id }
+    }
+
+    pub fn spend(&self) -> Usd {
+        self.spend.0
+    }
+}
+
+impl<'a> Page<'a> {
+    pub fn new(listing: &'a Listing) -> Self {
+        Self { listing, kept: BinaryHeap::new() }
+    }
+
+    /// Takes in a workflow that the listing wants.
+    pub fn offer(&mut self, spend: Usd, id: &AccountId) {
+        let is_due =
+            self.listing.after.as_ref().is_none_or(|after| key(after) < (Reverse(spend), id));
+        if is_due && self.has_room_for(spend, id) {
+            self.kept.push(Position::new(spend, id.clone()));
+            if self.kept.len() > self.listing.limit {
+                self.kept.pop();
+            }
+        }
+    }
+
+    /// If it has none, it has none for anything that comes later in the order either.
+    pub fn has_room_for(&self, spend: Usd, id: &AccountId) -> bool {
+        self.kept.len() < self.listing.limit
+            || self.kept.peek().is_some_and(|last| (Reverse(spend), id) < key(last))
+    }
+
+    pub fn finish(self) -> Vec<Position> {
+        self.kept.into_sorted_vec()
+    }
+}
+
+/// Orders as the position does, and can be compared with an id that has not been cloned.
+fn key(position: &Position) -> (Reverse<Usd>, &AccountId) {
+    (position.spend, &position.id)
+}

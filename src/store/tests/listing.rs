@@ -1,0 +1,119 @@
+//! Lists of workflows: their orders, their filters and their pages.
+
+use super::bench::{Bench, spent};
+use super::on_both_stores;
+use crate::budget::{AccountId, Limits};
+use crate::store::{Listing, Order, Position};
+
+on_both_stores!(
+    workflows_are_listed_by_id,
+    workflows_are_listed_by_spend_and_then_by_id,
+    filters_narrow_either_order,
+    a_list_reaches_past_many_workflows_that_it_does_not_want,
+);
+
+async fn workflows_are_listed_by_id(bench: &Bench) {
+    // `-` sorts before the `/` that ends a tenant's name, and `0` after it.
+    let mut expected = Vec::new();
+    for tenant in ["acme-", "acme", "acme0"].map(|name| bench.of(name)) {
+        for workflow in ["a", "ab", "a~child"] {
+            tenant.store.enrol(&tenant.tenants_chain(workflow, Limits::default())).await.unwrap();
+            expected.push(tenant.id(workflow).to_string());
+        }
+    }
+    spend(bench, "acme/ab", 5).await;
+    let of = |tenant: &str| Listing { tenant: Some(tenant.into()), ..Listing::default() };
+
+    assert_eq!(listed(bench, Listing::default()).await, expected);
+    assert_eq!(listed(bench, of("acme")).await, expected[3..6]);
+    assert_eq!(listed(bench, of("nobody")).await, [""; 0]);
+}
+
+async fn workflows_are_listed_by_spend_and_then_by_id(bench: &Bench) {
+    // Ties go by bytes: in most locales `B` would come after `a`.
+    let ties = ["acme-/z", "acme/B", "acme/a", "acme/a-b", "acme/ab", "acme0/a"];
+    for id in ties {
+        spend(bench, id, 20).await;
+    }
+    spend(bench, "acme0/most", 1_000_000_000).await;
+    spend(bench, "acme/late", 10).await;
+    bench.store.enrol(&bench.tenants_chain("idle", Limits::default())).await.unwrap();
+    let expected = [&["acme0/most"][..], &ties, &["acme/late", "acme/idle"]].concat();
+    assert_eq!(listed(bench, by_spend()).await, expected);
+
+    spend(bench, "acme/late~child", 15).await;
+
+    let expected = [&["acme0/most", "acme/late"][..], &ties, &["acme/late~child", "acme/idle"]];
+    assert_eq!(listed(bench, by_spend()).await, expected.concat());
+    let first = bench.store.list(Listing { limit: 1, ..by_spend() }).await.unwrap();
+    let most = spent(1, 1_000_000_000, 16).usd;
+    assert_eq!(first, [Position::new(most, AccountId::new("acme0", "most"))]);
+}
+
+pub async fn filters_narrow_either_order(bench: &Bench) {
+    let ids = ["acme/run~a", "acme/run~b~Deep", "acme/run~bb", "acme/runs~a", "other/run~deep"];
+    for (id, tokens) in ids.into_iter().zip(1..) {
+        spend(bench, id, 100 * tokens).await;
+    }
+    let all = Listing::default;
+    let under = |workflow| Listing { under: Some(bench.id(workflow)), ..all() };
+    let search = |text: &str, listing| Listing { search: Some(text.into()), ..listing };
+
+    for (listing, dearest_first) in [
+        (Listing { roots_only: true, ..all() }, "acme/run other/run acme/runs"),
+        (under("run"), "acme/run~bb acme/run~b acme/run~b~Deep acme/run~a"),
+        (under("run~b"), "acme/run~b~Deep"),
+        (under("run~a"), ""),
+        (Listing { tenant: Some("other".into()), ..under("run") }, ""),
+        (search("dEEp", all()), "other/run~deep acme/run~b~Deep"),
+        (search("er/r", all()), "other/run other/run~deep"),
+        (search("deep", under("run")), "acme/run~b~Deep"),
+        (search("account", all()), ""),
+    ] {
+        let mut expected: Vec<_> = dearest_first.split_whitespace().collect();
+        let dearest = Listing { order: Order::Spend, ..listing.clone() };
+        assert_eq!(listed(bench, dearest).await, expected, "{listing:?}");
+        expected.sort_unstable();
+        assert_eq!(listed(bench, listing.clone()).await, expected, "{listing:?}");
+    }
+}
+
+async fn a_list_reaches_past_many_workflows_that_it_does_not_want(bench: &Bench) {
+    for child in 0..1100 {
+        let chain = bench.chain(&format!("run~{child:04}"), Limits::default());
+        bench.store.enrol(&chain).await.unwrap();
+    }
+    spend(bench, "acme/run~1098", 5).await;
+
+    for order in [Order::Id, Order::Spend] {
+        let search = Listing { search: Some("1099".into()), order, ..Listing::default() };
+        assert_eq!(listed(bench, search).await, ["acme/run~1099"]);
+    }
+    let dearest = Listing { under: Some(bench.id("run")), limit: 2, ..by_spend() };
+    let dearest = bench.store.list(dearest).await.unwrap();
+    assert_eq!([0, 1].map(|at| dearest[at].id.workflow()), ["run~1098", "run~0000"]);
+}
+
+fn by_spend() -> Listing {
+    Listing { order: Order::Spend, ..Listing::default() }
+}
+
+async fn spend(bench: &Bench, id: &str, tokens: u64) {
+    let (tenant, workflow) = id.split_once('/').unwrap();
+    let tenant = bench.of(tenant);
+    tenant.spend(&tenant.tenants_chain(workflow, Limits::default()), tokens, 16).await;
+}
+
+/// The whole list, which must be the same in pages of any size.
+async fn listed(bench: &Bench, listing: Listing) -> Vec<String> {
+    let whole = bench.store.list(Listing { limit: 100, ..listing.clone() }).await.unwrap();
+    for limit in [1, 2, 3] {
+        let mut after = None;
+        for expected in whole.chunks(limit).chain([&[][..]]) {
+            let page = bench.store.list(Listing { limit, after, ..listing.clone() }).await.unwrap();
+            assert_eq!(page, expected, "in pages of {limit}");
+            after = page.last().cloned();
+        }
+    }
+    whole.iter().map(|position| position.id.to_string()).collect()
+}
