@@ -34,7 +34,7 @@ fn part(name: &str) -> Option<(&'static str, &'static str)> {
     }
     embed! {
         "image/svg+xml": "icon.svg";
-        "text/css; charset=utf-8": "base.css" "views.css";
+        "text/css; charset=utf-8": "base.css" "frame.css" "views.css";
         "text/javascript; charset=utf-8":
             "actions.js" "api.js" "budget.js" "chart.js" "dom.js" "feed.js" "format.js" "main.js"
             "overview.js" "route.js" "sign-in.js" "tickets.js" "timeline.js" "tree.js"

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::page::{Query, USUAL_PAGE, page};
 use super::workflows;
+use crate::budget::AccountId;
 use crate::clock;
-use crate::escalation::{self, Desk, Ruling};
+use crate::escalation::{self, Desk, Ruling, State, Ticket};
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
 use crate::telemetry::{Decision, Details};
@@ -15,24 +16,25 @@ use crate::telemetry::{Decision, Details};
 pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
     let (limit, now) = (query.limit(USUAL_PAGE)?, clock::wall());
     let after = query.cursor(|cursor| cursor.contains('.').then_some(cursor))?;
-    if query.get("state").is_some_and(|state| !["open", "approved", "denied"].contains(&state)) {
-        return Err(Refusal::invalid("`state` must be open, approved or denied."));
-    }
-    let is_wanted = |item: &Value| {
-        ["state", "tenant", "workflow"]
-            .iter()
-            .all(|key| query.get(key).is_none_or(|wanted| item[key] == wanted))
+    let state = match query.get("state") {
+        None => None,
+        Some("open") => Some(State::Open),
+        Some("approved") => Some(State::Approved),
+        Some("denied") => Some(State::Denied),
+        Some(_) => return Err(Refusal::invalid("`state` must be open, approved or denied.")),
+    };
+    let (tenant, workflow) = (query.get("tenant"), query.get("workflow"));
+    let is_wanted = |ticket: &&Ticket| {
+        let account = ticket.matter.account.as_ref();
+        state.is_none_or(|state| ticket.state == state)
+            && (tenant.is_none() || account.map(AccountId::tenant) == tenant)
+            && (workflow.is_none() || account.map(AccountId::workflow) == workflow)
     };
     let tickets = Desk(gateway).list().await?;
-    let ranked = tickets
-        .iter()
-        .map(|ticket| (ticket.rank(), ticket))
-        .filter(|(rank, _)| Some(rank.as_str()) > after);
-    let described = ranked
-        .map(|(rank, ticket)| (rank, ticket.describe(now)))
-        .filter(|(_, item)| is_wanted(item));
-    let (ranks, items): (Vec<_>, _) = described.take(limit + 1).unzip();
-    Ok(page("tickets", items, limit, |_| ranks[limit - 1].clone()))
+    let start = tickets.partition_point(|ticket| Some(ticket.rank().as_str()) <= after);
+    let wanted: Vec<_> = tickets[start..].iter().filter(is_wanted).take(limit + 1).collect();
+    let items = wanted.iter().map(|ticket| ticket.describe(now)).collect();
+    Ok(page("tickets", items, limit, |_| wanted[limit - 1].rank()))
 }
 
 pub(super) async fn decide(

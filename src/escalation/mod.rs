@@ -123,11 +123,16 @@ impl Desk<'_> {
 
     /// In the order of [`Ticket::rank`].
     pub async fn list(&self) -> Result<Vec<Ticket>, StoreError> {
-        let mut tickets: Vec<_> = self.stored().await?.map(|stored| stored.ticket).collect();
-        tickets.sort_by_cached_key(Ticket::rank);
-        // One is in two places for a moment, on its way to the archive.
-        tickets.dedup_by(|a, b| a.id == b.id);
-        Ok(tickets)
+        let all = self.stored().await?;
+        // There can be thousands, and the console asks often, so this keeps off the calls' threads.
+        let sorted = tokio::task::spawn_blocking(|| {
+            let mut tickets: Vec<_> = all.map(|stored| stored.ticket).collect();
+            tickets.sort_by_cached_key(Ticket::rank);
+            // One is in two places for a moment, on its way to the archive.
+            tickets.dedup_by(|a, b| a.id == b.id);
+            tickets
+        });
+        sorted.await.map_err(|_| StoreError::Unavailable)
     }
 
     /// Announces those that are overdue, and ends holds that have run out. Returns how many tickets it looked at.

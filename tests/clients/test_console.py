@@ -189,6 +189,17 @@ def test_the_dearest_workflow_is_found_and_killed_from_the_keyboard(page, agent)
     expect(page.get_by_role("searchbox")).to_have_value("DEEP")
 
 
+def test_a_long_list_comes_in_pages(page, agent):
+    ids = [f"run-{number:02}" for number in range(52)]
+    assert [agent(name).call(1 + 10 * at) for at, name in enumerate(ids)] == ["ok"] * 52
+    sign_in(page, "workflows")
+    expect(names(page)).to_have_text(ids[:1:-1])
+
+    for link, expected in {"Next page": ids[1::-1], "By id": ids[:50]}.items():
+        page.get_by_role("link", name=link).click()
+        expect(names(page)).to_have_text(expected)
+
+
 def test_a_grant_lets_a_stopped_workflow_go_on(page, agent):
     # A browser takes this name for a step up the path.
     run = agent("..", max_iterations=1)

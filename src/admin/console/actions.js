@@ -171,7 +171,8 @@ function grantFields(status, reached) {
       value: claim === reached && proposal > 0 ? proposal : "",
       placeholder: "0",
     });
-    const use = status && h("small.muted", {}, `${show(read(status.used))} of ${show(ceiling)} used`);
+    const use =
+      status && h("small.muted", {}, `${show(read(status.used))} of ${show(ceiling)} used`);
     return h("label.field", {}, h("span", {}, `More ${label.toLowerCase()}`), use, input);
   });
 }

@@ -170,6 +170,7 @@ async function send(method, path, body, token) {
   if (response.status === 401 && token === session.token) {
     signOut("The gateway no longer accepts that token. Sign in again.");
   }
-  const message = answer?.error?.message ?? `The answer, HTTP ${response.status}, was not readable.`;
+  const message =
+    answer?.error?.message ?? `The answer, HTTP ${response.status}, was not readable.`;
   throw new Failure(response.status, message);
 }

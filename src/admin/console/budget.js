@@ -26,7 +26,13 @@ export const MEASURES = [
 ];
 
 /** @type {Record<Status["state"], import("./widgets.js").Tone>} */
-const TONES = { active: "good", read_only: "info", waiting: "warn", stopped: "bad", killed: "idle" };
+const TONES = {
+  active: "good",
+  read_only: "info",
+  waiting: "warn",
+  stopped: "bad",
+  killed: "idle",
+};
 
 /** @param {Status} status */
 export function stateBadge(status) {

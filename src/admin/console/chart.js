@@ -11,7 +11,7 @@ import { time } from "./format.js";
  * @property {"bars" | "lines"} kind
  * @property {Record<string, (period: Period) => number | null>} series By class, the hindmost first.
  * @property {number} least The lowest that the top of the scale may be, so that noise looks small.
- * @property {(amount: number) => string} scale
+ * @property {(top: number, seconds: number) => string} scale Labels its top, for periods that long.
  * @property {(period: Period) => [figure: string, remark: string]} describe
  */
 
@@ -22,7 +22,8 @@ const HEIGHT = 100;
  * @param {Chart} design
  * @param {import("./api.js").Upstream["traffic"]} traffic
  */
-export function chart({ label, kind, series, least, scale, describe }, { periods, total }) {
+export function chart({ label, kind, series, least, scale, describe }, traffic) {
+  const { periods, total, step_seconds } = traffic;
   const first = SLOTS - periods.length;
   const amounts = Object.values(series).flatMap((read) => periods.map((it) => read(it) ?? 0));
   const top = Math.max(least, ...amounts);
@@ -48,8 +49,14 @@ export function chart({ label, kind, series, least, scale, describe }, { periods
   return h(
     "figure.chart",
     {},
-    h("figcaption", {}, h("span.label", {}, label), h("b", {}, figure), h("span.muted", {}, remark)),
-    h("span.scale", { "aria-hidden": "true" }, scale(top)),
+    h(
+      "figcaption",
+      {},
+      h("span.label", {}, label),
+      h("b", {}, figure),
+      h("span.muted", {}, remark),
+    ),
+    h("span.scale", { "aria-hidden": "true" }, scale(top, step_seconds)),
     h("svg", canvas, slots, marks),
   );
 }
@@ -65,14 +72,20 @@ function bars(heights, first) {
 }
 
 /**
- * A period with no answer is a gap, and one between two gaps is a dot.
+ * A period with no answer is a gap, and one between two gaps is a dash.
  * @param {(number | null)[]} heights
  * @param {number} first
  */
 function line(heights, first) {
   const step = (/** @type {number | null} */ height, /** @type {number} */ at) => {
-    const command = typeof heights[at - 1] === "number" ? "L" : "M";
-    return height === null ? "" : `${command}${first + at + 0.5} ${HEIGHT - height}h0`;
+    if (height === null) {
+      return "";
+    }
+    const [x, y] = [first + at + 0.5, HEIGHT - height];
+    if (typeof heights[at - 1] === "number") {
+      return `L${x} ${y}`;
+    }
+    return typeof heights[at + 1] === "number" ? `M${x} ${y}` : `M${x - 0.3} ${y}h0.6`;
   };
   return heights.map(step).join("");
 }

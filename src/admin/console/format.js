@@ -1,7 +1,10 @@
 // Numbers, times and the gateway's terms, as a person reads them.
 
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
-const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const COMPACT = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
 const DOLLARS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
@@ -73,6 +76,14 @@ export function time(at) {
 /** @param {string} term Such as `fell_back`. */
 export function words(term) {
   return REASONS[term] ?? term.charAt(0).toUpperCase() + term.slice(1).replaceAll("_", " ");
+}
+
+/**
+ * Joins those that there are. A line may break between two of them, but not within one.
+ * @param {(string | false | 0 | null | undefined)[]} all
+ */
+export function facts(...all) {
+  return all.flatMap((fact) => (fact ? fact.replaceAll(" ", "\u00a0") : [])).join(" · ");
 }
 
 /** @param {import("./api.js").Grant} grant */

@@ -100,7 +100,11 @@ function frame() {
   const waiting = open?.tickets[0] && `${open.tickets.length}${open.next_cursor ? "+" : ""}`;
   const tabs = [
     tab("", "Overview"),
-    tab("upstreams", "Upstreams", tripped ? tally("bad", `${tripped}`, "with a breaker open") : null),
+    tab(
+      "upstreams",
+      "Upstreams",
+      tripped ? tally("bad", `${tripped}`, "with a breaker open") : null,
+    ),
     tab("workflows", "Workflows"),
     tab("tickets", "Tickets", waiting && tally("warn", waiting, "open")),
   ];
@@ -145,7 +149,7 @@ function staleBanner({ error, answeredAt }) {
     "p.banner.bad",
     {},
     h("strong", { role: "alert" }, error?.message),
-    ` What is greyed is ${span(Date.now() - answeredAt)} old. `,
+    ` The greyed figures are ${span(Date.now() - answeredAt)} old. `,
     h("button", { onclick: refresh }, "Try again"),
   );
 }

@@ -4,7 +4,7 @@ import { approve, deny, subjectOf } from "./actions.js";
 import { get, now } from "./api.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
-import { amounts, span, time, words } from "./format.js";
+import { amounts, facts, span, time, words } from "./format.js";
 import { linkTo, route } from "./route.js";
 import { badge, choice, empty, heading, pager, table, whenLoaded } from "./widgets.js";
 
@@ -53,7 +53,10 @@ export function ticketsView() {
 }
 
 export function noTickets() {
-  return empty("Nothing waits for you", "A ceiling, a loop or a rejected provider key opens a ticket.");
+  return empty(
+    "Nothing waits for you",
+    "A ceiling, a loop or a rejected provider key opens a ticket.",
+  );
 }
 
 /** @param {Ticket[]} tickets */
@@ -66,20 +69,15 @@ export function ticketTable(tickets) {
 function row(ticket) {
   const { id, tenant, workflow, upstream, priority, reason, impact, waiting } = ticket;
   const href = tenant && workflow && !upstream ? linkTo({ tenant, workflow }) : "#/upstreams";
-  const facts = [
+  const about = facts(
     upstream ? "upstream" : tenant !== "default" && tenant,
     impact && `${impact} impact`,
     `opened ${time(ticket.opened_at)}`,
-  ];
+  );
   return h(
     "tr",
     { key: id },
-    h(
-      "td.name",
-      {},
-      h("a.id", { href }, subjectOf(ticket)),
-      h("small.muted", {}, facts.filter(Boolean).join(" · ")),
-    ),
+    h("td.name", {}, h("a.id", { href }, subjectOf(ticket)), h("small.muted", {}, about)),
     h("td.state", {}, badge(TONES[priority], words(priority))),
     h("td.reason", {}, words(reason), waiting && h("small.rate", {}, "A call is waiting")),
     h("td.due", {}, ticket.decided_at ? time(ticket.decided_at) : due(ticket)),

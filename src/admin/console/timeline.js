@@ -47,6 +47,9 @@ const FIELDS = {
   output_tokens: (tokens) => (tokens ? `${count(tokens)} out` : ""),
   usd: (usd) => (usd ? dollars(usd) : ""),
   estimated: (isEstimated) => (isEstimated ? "estimated" : ""),
+  output_cap: (tokens) => `output cap ${count(tokens)}`,
+  tools: (names) => `tools ${names.join(", ")}`,
+  dropped: (names) => `dropped ${names.join(", ")}`,
   grant: amounts,
 };
 const SHOWN_APART = ["seq", "at", "tenant", "workflow", "request_id", "decision", "reason"];
@@ -78,13 +81,19 @@ export class Timeline {
   /** @param {Decision[]} decisions */
   #list(decisions) {
     if (decisions.length === 0) {
-      return empty("No decisions yet", "Each call leaves a record. A sub-agent’s are on its own page.");
+      return empty(
+        "No decisions yet",
+        "Each call leaves a record. A sub-agent’s are on its own page.",
+      );
     }
     const isTrouble = (/** @type {Decision} */ it) => /warn|bad/.test(TONES[it.decision] ?? "");
     const wantsAll = route().query.show !== "trouble";
     const all = entries(decisions).filter(({ steps }) => wantsAll || steps.some(isTrouble));
     if (all.length === 0) {
-      return empty("No trouble", "None of its latest calls failed, fell back, waited or was refused.");
+      return empty(
+        "No trouble",
+        "None of its latest calls failed, fell back, waited or was refused.",
+      );
     }
     const onclick = () => {
       this.#shown += 3 * PAGE;
@@ -136,12 +145,13 @@ function entry({ steps, repeats, since }) {
       h("span.muted", {}, particulars(step)),
     );
   });
-  const remark = repeats > 1 && `${count(repeats)} times since ${time(since)} · `;
+  const remark = repeats > 1 && `${count(repeats)} times since ${time(since)}`;
   return h(
     "li",
     { key: request_id, class: TONES[steps[steps.length - 1].decision] ?? "idle" },
     h("time.muted", { datetime: at, title: at }, time(at)),
-    h("div", {}, lines, h("small.muted", {}, remark, h("code", { title: "Request id" }, request_id))),
+    h("div", {}, lines, remark && h("p.muted", {}, remark)),
+    h("code.muted", { title: "Request id" }, request_id),
   );
 }
 

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { bar, hasExpired, stateBadge, tightest } from "./budget.js";
 import { h } from "./dom.js";
 import { Feed, redraw } from "./feed.js";
-import { count, dollars, plural, words } from "./format.js";
+import { count, dollars, facts, plural, words } from "./format.js";
 import { linkTo } from "./route.js";
 import { table } from "./widgets.js";
 
@@ -92,17 +92,17 @@ export class Tree {
   #row(status, name, depth) {
     const { tenant, descendants, stopped_by: stop, used } = status;
     const isTop = name === status.workflow;
-    const facts = [
+    const about = facts(
       isTop && tenant !== "default" && tenant,
       plural(used.iterations, "call"),
       `${count(used.input_tokens + used.output_tokens)} tokens`,
       descendants && plural(descendants, "sub-agent"),
-    ];
+    );
     const label = h(
       "div",
       {},
       h("a.id", { href: linkTo(status) }, name),
-      h("small.muted", {}, facts.filter(Boolean).join(" · ")),
+      h("small.muted", {}, about),
     );
     const guides = Array.from({ length: depth }, () => h("span.guide"));
     const rate = this.#dollarsPerMinute(status);

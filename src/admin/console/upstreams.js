@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
-import { count, dollars, latency, percent, words } from "./format.js";
+import { count, dollars, facts, latency, percent, words } from "./format.js";
 import { route } from "./route.js";
 import { badge, choice, heading, whenLoaded } from "./widgets.js";
 
@@ -27,7 +27,7 @@ const TRAFFIC = {
   kind: "bars",
   series: { bad: attempts, info: (it) => attempts(it) - it.failure },
   least: 4,
-  scale: count,
+  scale: (top, seconds) => `${count(top)} in ${seconds} s`,
   describe: (it) => [count(attempts(it)), attempts(it) === 1 ? "attempt" : "attempts"],
 };
 
@@ -82,16 +82,16 @@ export function upstreamTiles(all) {
   const tile = (/** @type {Upstream} */ upstream) => {
     const { total } = upstream.traffic;
     const wait = total.first_content_mean;
-    const facts = [
+    const about = facts(
       `${percent(errorShare(total))} errors`,
       wait !== null && `${latency(wait)} to first content`,
-    ];
+    );
     return h(
       "a.card.upstream",
       { key: upstream.name, href: "#/upstreams", class: isTripped(upstream) && "tripped" },
       h("header", {}, h("h3", {}, upstream.name), health(upstream)),
       chart(TRAFFIC, upstream.traffic),
-      h("p.muted", {}, facts.filter(Boolean).join(" · ")),
+      h("p.muted", {}, about),
     );
   };
   return h("div.tiles", {}, worstFirst(all).map(tile));
@@ -105,24 +105,29 @@ export function isTripped(upstream) {
 /** @param {Upstream} upstream */
 function card(upstream) {
   const { name, apis, disabled, in_flight, traffic } = upstream;
-  const facts = [
+  const about = facts(
     apis.join(", ") || "service",
     `${count(in_flight)} in flight`,
     `${dollars(traffic.total.usd)} charged`,
-  ];
+  );
   const breakers = upstream.breakers.map(({ model, state }) => {
-    const others = upstream.breakers.length > 1 ? "other models" : apis.length ? "any model" : "all";
+    const others =
+      upstream.breakers.length > 1 ? "other models" : apis.length ? "any model" : "all";
     const label = model === "*" ? h("span.muted", {}, others) : h("code", {}, model);
     return h("li", { key: model }, label, badge(BREAKER_TONES[state], words(state)));
   });
   return h(
     "section.card.upstream",
     { key: name, "aria-label": name, class: isTripped(upstream) && "tripped" },
-    h("header", {}, h("h2", {}, name), health(upstream), h("span.muted", {}, facts.join(" · "))),
+    h("header", {}, h("h2", {}, name), health(upstream), h("span.muted", {}, about)),
     disabled
       ? h("p.muted", {}, `It is sent nothing: ${disabled}.`)
       : [
-          h("div.charts", {}, [TRAFFIC, ERRORS, LATENCY].map((it) => chart(it, traffic))),
+          h(
+            "div.charts",
+            {},
+            [TRAFFIC, ERRORS, LATENCY].map((it) => chart(it, traffic)),
+          ),
           h("footer", {}, h("span.label", {}, "Breakers"), h("ul", {}, breakers)),
         ],
   );

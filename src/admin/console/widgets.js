@@ -29,7 +29,13 @@ export function whenLoaded(feed, what, render) {
   if (feed.error) {
     const retry = h("button", { onclick: refresh }, "Try again");
     const heading = h("strong", {}, `Could not load ${what}`);
-    return h("div.card.blank.bad", { role: "alert" }, heading, h("p", {}, feed.error.message), retry);
+    return h(
+      "div.card.blank.bad",
+      { role: "alert" },
+      heading,
+      h("p", {}, feed.error.message),
+      retry,
+    );
   }
   const props = { role: "status", "aria-label": `Loading ${what}` };
   return h("div.card.skeleton", props, h("span"), h("span"), h("span"));

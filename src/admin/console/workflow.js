@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { Feed } from "./feed.js";
 import { amounts, count, dollars, span, time, words } from "./format.js";
 import { linkTo } from "./route.js";
-import { openTickets, ticketTable } from "./tickets.js";
+import { ticketTable } from "./tickets.js";
 import { Timeline } from "./timeline.js";
 import { Tree, actions, descendantsOf } from "./tree.js";
 import { empty, heading, table, whenLoaded } from "./widgets.js";
@@ -23,18 +23,18 @@ export function workflowView(id) {
   const own = new Feed(() => get(pathOf(id)).catch(unlessNotFound));
   const tree = new Tree(() => descendantsOf(`${id.tenant}/${id.workflow}`));
   const timeline = new Timeline(id);
+  /** @type {Feed<import("./api.js").Tickets>} */
+  const open = new Feed(() => get("tickets", { state: "open", ...id }));
 
   /** @param {Status} status */
   function details(status) {
-    const tickets = (openTickets.data?.tickets ?? []).filter(
-      ({ tenant, workflow }) => tenant === id.tenant && workflow === id.workflow,
-    );
+    const tickets = open.data?.tickets ?? [];
     const branch = tree.feed.data;
     const rest = branch?.next_cursor && h("span.muted", {}, "Those that have spent most");
     const side = [heading("h2", "Terms"), terms(status), models(status)];
     return [
       stop(status),
-      h("div.tiles", { key: "meters" }, meters(status)),
+      h("div.meters", { key: "meters" }, meters(status)),
       tickets.length > 0 &&
         h("section.stack", { key: "tickets" }, heading("h2", "Open tickets"), ticketTable(tickets)),
       branch?.workflows[0] &&
@@ -54,14 +54,16 @@ export function workflowView(id) {
     const advice = "A workflow is known from its first call, until its retention ends.";
     return [
       h("div", { key: "title" }, ancestors(id), h("div.heading.subject", {}, title, controls)),
-      whenLoaded(own, "the workflow", (it) => (it ? details(it) : empty("No such workflow", advice))),
+      whenLoaded(own, "the workflow", (it) =>
+        it ? details(it) : empty("No such workflow", advice),
+      ),
     ];
   }
 
   return {
     title: id.workflow,
     get feeds() {
-      return own.data === null ? [own] : [own, tree.feed, timeline.feed];
+      return own.data === null ? [own] : [own, open, tree.feed, timeline.feed];
     },
     render,
   };
@@ -97,7 +99,11 @@ function stop(status) {
   const isKilled = status.state === "killed";
   const cause = isKilled
     ? ["An operator ended ", whose, "."]
-    : ["The ", h("code", {}, limit), " of ", whose, " refuses its calls."];
+    : [
+        "Calls are stopped by ",
+        h("code", {}, limit),
+        owner || !workflow ? [" of ", whose, "."] : ".",
+      ];
   const isWaiting = status.state === "waiting";
   return h(
     "p.banner",
@@ -122,7 +128,7 @@ function meters(status) {
       h("span.label", {}, label),
       h("p", {}, h("b", {}, show(read(status.used))), " ", h("span.muted", {}, room)),
       ceiling !== undefined && bar(status, measure),
-      h("small.muted", {}, held ? `${show(held)} held in flight` : "Nothing held"),
+      h("small.muted", {}, held > 0 && `+${show(held)} in flight`),
     );
   });
 }
@@ -131,9 +137,15 @@ function meters(status) {
 function terms({ limits, granted, failures }) {
   const left = 1000 * limits.exp - now();
   const facts = [
-    ["Deadline", `${time(1000 * limits.exp)} (${left > 0 ? `in ${span(left)}` : `${span(left)} ago`})`],
+    [
+      "Deadline",
+      `${time(1000 * limits.exp)} (${left > 0 ? `in ${span(left)}` : `${span(left)} ago`})`,
+    ],
     ["Read-only from", limits.read_only_from ? `call ${count(limits.read_only_from)}` : "never"],
-    ["Failures in a row", [failures, limits.max_failures].filter((it) => it !== undefined).join(" of ")],
+    [
+      "Failures in a row",
+      [failures, limits.max_failures].filter((it) => it !== undefined).join(" of "),
+    ],
     ["Granted", amounts(granted) || "nothing"],
   ];
   const pairs = facts.map(([name, value]) => [h("dt.muted", {}, name), h("dd", {}, value)]);
@@ -147,7 +159,11 @@ function models({ by_model }) {
     .map(({ model, calls, input_tokens, output_tokens, usd }) => {
       const name = model === "*" ? "other models" : h("code", {}, model);
       const cells = [name, count(calls), count(input_tokens + output_tokens), dollars(usd)];
-      return h("tr", { key: model }, cells.map((cell) => h("td", {}, cell)));
+      return h(
+        "tr",
+        { key: model },
+        cells.map((cell) => h("td", {}, cell)),
+      );
     });
   const columns = ["Model", "Calls", "Tokens", "Spend"];
   return rows.length > 0 && [heading("h2", "Spend by model"), table("models", columns, rows)];

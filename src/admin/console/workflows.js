@@ -13,7 +13,13 @@ export function workflowsView() {
   const tree = new Tree(() => {
     const { search = "", sort = "spend", cursor } = route().query;
     // A search looks among sub-agents too.
-    return { search: search.trim(), roots: search.trim() ? null : "true", sort, cursor, limit: PAGE };
+    return {
+      search: search.trim(),
+      roots: search.trim() ? null : "true",
+      sort,
+      cursor,
+      limit: PAGE,
+    };
   });
   let timer = 0;
 
@@ -58,5 +64,9 @@ export function workflowsView() {
 
 export function noWorkflows() {
   const command = h("code", {}, "fuseline mint");
-  return empty("No workflows yet", ["One appears at its first call. ", command, " makes its envelope."]);
+  return empty("No workflows yet", [
+    "One appears at its first call. ",
+    command,
+    " makes its envelope.",
+  ]);
 }

@@ -94,8 +94,13 @@ fn cast() -> Vec<Role> {
             pause: 3000,
             ..role("market-report", json!({"tenant": "research", "max_usd": 15}))
         },
-        Role { pause: 200, ..role("refund-review", asks) },
-        Role { patience: 2000, ..role("lead-scorer", json!({"max_usd": 0.1})) },
+        Role { reads: 1500, pause: 100, ..role("refund-review", asks) },
+        Role {
+            reads: 4000,
+            pause: 900,
+            patience: 2000,
+            ..role("lead-scorer", json!({"max_usd": 0.5}))
+        },
         Role {
             model: "small",
             pause: 200,
@@ -126,10 +131,10 @@ impl Role {
 
     async fn play(self: Arc<Self>, agent: Agent) -> anyhow::Result<()> {
         let tool = |name| json!({"type": "function", "function": {"name": name}});
-        let tools = json!([tool("get_page"), tool("send_email")]);
+        let tools = json!([tool(TOOL), tool("send_email")]);
         let (mut history, mut errors) = (vec![json!({"role": "user", "content": "Begin."})], 0);
         for call in 0..self.calls {
-            let mut body = json!({"model": self.model, "messages": history});
+            let mut body = json!({"model": self.model, "max_tokens": 1024, "messages": history});
             let page = if self.manner == Manner::Loops { 0 } else { call };
             let text = format!("Page {page}. {}", "and ".repeat(self.reads));
             if self.manner == Manner::Streams {
@@ -162,9 +167,11 @@ impl Role {
 async fn weather(stage: &Stage) -> Infallible {
     let script = |delay_ms: u32, fault, share| Script {
         behaviour: Behaviour::Loop,
-        tokens: Some(80),
+        tool: Some(TOOL.into()),
+        arguments: Some(json!({"prompt": "What does it cost? ".repeat(fastrand::usize(3..12))})),
+        tokens: Some(fastrand::usize(40..160)),
         delay_ms: fastrand::u32(delay_ms * 2 / 3..delay_ms * 3 / 2),
-        pace_ms: 12,
+        pace_ms: 8,
         faults: vec![Fault::Status(fault)],
         share: Some(share),
         seed: fastrand::u64(..),
@@ -185,4 +192,6 @@ async fn weather(stage: &Stage) -> Infallible {
     }
 }
 
+/// One that is known to only read, so a wind-down leaves it.
+const TOOL: &str = "WebFetch";
 const MAX_HISTORY: usize = 25;

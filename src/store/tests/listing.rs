@@ -1,8 +1,9 @@
 //! Lists of workflows: their orders, their filters and their pages.
 
-use super::bench::{Bench, spent};
-use super::on_both_stores;
-use crate::budget::{AccountId, Limits};
+use super::bench::{Bench, ask, spent};
+use super::leases::force_forfeit;
+use super::{Redis, on_both_stores};
+use crate::budget::{AccountId, Ending, Limits};
 use crate::store::{Listing, Order, Position};
 
 on_both_stores!(
@@ -92,6 +93,20 @@ async fn a_list_reaches_past_many_workflows_that_it_does_not_want(bench: &Bench)
     let dearest = Listing { under: Some(bench.id("run")), limit: 2, ..by_spend() };
     let dearest = bench.store.list(dearest).await.unwrap();
     assert_eq!([0, 1].map(|at| dearest[at].id.workflow()), ["run~1098", "run~0000"]);
+}
+
+#[tokio::test]
+async fn the_order_by_spend_follows_a_forfeit_and_its_undoing() {
+    let Some(redis) = Redis::start() else { return };
+    let bench = Bench::shared(&redis.url());
+    spend(&bench, "acme/steady", 100).await;
+    let call = bench.begin(&bench.chain("silent", Limits::default()), ask(1000, 1000)).await;
+
+    force_forfeit(&redis, &bench, "silent").await;
+    assert_eq!(listed(&bench, by_spend()).await, ["acme/silent", "acme/steady"]);
+
+    bench.end(call, spent(1, 1, 1), "model", Ending::Completed);
+    assert_eq!(listed(&bench, by_spend()).await, ["acme/steady", "acme/silent"]);
 }
 
 fn by_spend() -> Listing {
