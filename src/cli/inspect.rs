@@ -1,14 +1,14 @@
 //! `fuseline inspect`.
 
 use std::io::{self, Read as _};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, anyhow, ensure};
 use serde_json::json;
 
+use super::ConfigFile;
 use crate::clock;
-use crate::config::{Config, clean_text};
+use crate::config::clean_text;
 use crate::envelope::Parts;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 /// Exits with 1 unless the gateway would accept the envelope now.
-pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
     let mut text = args.envelope.clone();
     if text == "-" {
         let mut bytes = Vec::new();
@@ -29,7 +29,7 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     let token = text.trim().trim_start_matches("Bearer ");
     let parts = Parts::decode(token).context("this is not an envelope")?;
 
-    let verdict = verify(path, token);
+    let verdict = verify(file, token);
     let mut report =
         json!({ "valid": verdict.is_ok(), "header": parts.header, "claims": parts.claims });
     match &verdict {
@@ -40,8 +40,8 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
     Ok(if verdict.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn verify(path: &Path, token: &str) -> anyhow::Result<clock::Timestamp> {
-    let config = Config::load(path).context("its signature cannot be checked")?;
+fn verify(file: &ConfigFile, token: &str) -> anyhow::Result<clock::Timestamp> {
+    let config = file.load_existing().context("its signature cannot be checked")?;
     let claims = super::keyring(&config)?.verify(token)?;
     ensure!(clock::wall() < claims.own.expires, "it expired at {}", claims.own.expires);
     ensure!(

@@ -1,15 +1,14 @@
 //! `fuseline mint`.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context as _;
 use serde_json::{Map, Value, json};
 
+use super::ConfigFile;
 use crate::budget::Usd;
 use crate::clock;
-use crate::config::Config;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -64,8 +63,8 @@ pub struct Args {
     impact: Option<String>,
 }
 
-pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let keyring = super::keyring(&Config::load(path)?)?;
+pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
+    let keyring = super::keyring(&file.load_or_built_in()?)?;
     super::print(keyring.mint(&args.claims()).context("cannot mint this envelope")?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod completions;
+mod config_file;
 mod demo;
 mod examples;
 mod inspect;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::config_file::ConfigFile;
 use crate::config::{Config, ConfigError};
 use crate::envelope::Keyring;
 use crate::store::folder::StateFolder;
@@ -26,19 +28,19 @@ use crate::store::folder::StateFolder;
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
-    let path = config.clone().unwrap_or_else(|| DEFAULT_CONFIG.into());
+    let file = ConfigFile { named: config.as_deref() };
     let result = match command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
-        Command::Serve(args) => serve::run(&path, &args),
-        Command::Check => check::run(&path),
+        Command::Serve(args) => serve::run(&file, &args),
+        Command::Check => check::run(file.path()),
         Command::Keygen(args) => keygen::run(&args),
-        Command::Mint(args) => mint::run(&path, &args),
-        Command::Inspect(args) => inspect::run(&path, &args),
+        Command::Mint(args) => mint::run(&file, &args),
+        Command::Inspect(args) => inspect::run(&file, &args),
         Command::Completions(args) => completions::run(&args),
-        Command::Status(args) => admin::status(&path, &args),
-        Command::Kill(args) => admin::kill(&path, &args),
-        Command::Grant(args) => admin::grant(&path, &args),
-        Command::Tickets(args) => admin::tickets::run(&path, &args),
-        Command::Run(args) => run::run(config.as_deref(), &args),
+        Command::Status(args) => admin::status(&file, &args),
+        Command::Kill(args) => admin::kill(&file, &args),
+        Command::Grant(args) => admin::grant(&file, &args),
+        Command::Tickets(args) => admin::tickets::run(&file, &args),
+        Command::Run(args) => run::run(&file, &args),
         Command::Simulate(args) => simulate::run(args),
         Command::Demo(args) => demo::run(&args),
     };
@@ -116,5 +118,3 @@ fn print(line: impl std::fmt::Display) -> io::Result<()> {
         written => written,
     }
 }
-
-const DEFAULT_CONFIG: &str = "gateway.toml";

@@ -9,6 +9,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
+use super::ConfigFile;
 use crate::config::{Address, Config};
 use crate::server::{self, Server, reload};
 use crate::store::OnDamage;
@@ -22,12 +23,12 @@ pub struct Args {
     salvage: bool,
 }
 
-pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(path)?;
+pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
+    let config = file.load_or_built_in()?;
     log::init(LevelFilter::INFO);
     let on_damage = if args.salvage { OnDamage::Skip } else { OnDamage::Refuse };
     let runtime = server::runtime(config.server.workers)?;
-    let served = runtime.block_on(serve(config, path, on_damage));
+    let served = runtime.block_on(serve(config, file.path(), on_damage));
     // A DNS look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     log::flush();

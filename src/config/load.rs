@@ -41,6 +41,15 @@ impl Config {
         (config, sources.fingerprint())
     }
 
+    /// The shipped `gateway.toml`, in place of the missing file at `path`.
+    pub fn built_in(path: &Path) -> Result<Self, ConfigError> {
+        const TEXT: &str = include_str!("../../gateway.toml");
+        let mut sources = Sources::beside(path);
+        // The failed read is part of the fingerprint, so a file that appears there is reloaded.
+        let _ = sources.read(path);
+        parse(TEXT, &mut sources).map_err(|problem| ConfigError::new(path, TEXT, problem))
+    }
+
     /// Reads `text` as if it were the file at `path`.
     pub fn from_text(path: &Path, text: &str) -> Result<Self, ConfigError> {
         parse(text, &mut Sources::beside(path))

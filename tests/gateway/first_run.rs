@@ -1,4 +1,4 @@
-//! A fresh clone serves the shipped config with no keys and no set-up.
+//! A fresh clone or an empty folder serves the shipped config with no keys and no set-up.
 
 use crate::harness::{Api, Call, Gateway, Home, eventually};
 
@@ -28,6 +28,28 @@ async fn the_generated_key_is_shared_with_mint_and_survives_a_restart() {
     gateway.crash_and_restart().await;
 
     gateway.send(&call).await.assert_error(400, "iterations_spent");
+}
+
+/// `tests/install` serves from an empty folder, which takes the default ports.
+#[tokio::test]
+async fn an_empty_folder_gets_the_built_in_config() {
+    let home = Home::empty();
+
+    let mint = home.run(&["mint", "--workflow", "first"]).await;
+
+    assert!(mint.stderr.contains("built-in config"), "{mint:#?}");
+    home.run(&["inspect", mint.success()]).await.success();
+}
+
+#[tokio::test]
+async fn the_built_in_config_hides_no_mistake() {
+    let home = Home::empty();
+
+    for command in [&["check"][..], &["status"], &["serve", "--config", "gateway.toml"]] {
+        let finished = home.run(command).await;
+        assert!(finished.failure().contains("cannot read the config file"), "{finished:#?}");
+    }
+    assert!(!home.path("fuseline-state").exists());
 }
 
 /// The shipped file on free ports, and an empty environment, which disables the real providers.

@@ -1,13 +1,13 @@
 //! Calls the admin API of a running gateway.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use http::{Method, Request, Uri, header};
 use serde_json::Value;
 
-use crate::config::{Address, Config, Secret, Timeouts};
+use crate::cli::ConfigFile;
+use crate::config::{Address, Secret, Timeouts};
 use crate::store::folder::StateFolder;
 use crate::upstream::{Payload, Pool};
 use crate::{clock, server};
@@ -29,13 +29,13 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(path: &Path, options: &Options) -> anyhow::Result<Self> {
+    pub fn new(file: &ConfigFile, options: &Options) -> anyhow::Result<Self> {
         let from_env =
             std::env::var("FUSELINE_ADMIN_TOKEN").ok().filter(|it| !it.trim().is_empty());
         let (url, token) = match (options.admin.clone(), from_env) {
             (Some(url), Some(token)) => (url, Secret::new(token.trim().to_owned())),
             (url, _) => {
-                let config = Config::load(path)?;
+                let config = file.load_existing()?;
                 let generated = || StateFolder::open(&config.server.state_dir)?.admin_token();
                 let address = crate::cli::serve::reachable(config.server.admin_listen);
                 (

@@ -4,12 +4,12 @@ mod client;
 mod report;
 pub mod tickets;
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
 use self::client::{Client, Options, escaped};
+use super::ConfigFile;
 use crate::budget::Usd;
 use crate::envelope::DEFAULT_TENANT;
 
@@ -63,8 +63,8 @@ struct Amounts {
     usd: Usd,
 }
 
-pub fn status(path: &Path, args: &StatusArgs) -> anyhow::Result<ExitCode> {
-    let client = Client::new(path, &args.options)?;
+pub fn status(file: &ConfigFile, args: &StatusArgs) -> anyhow::Result<ExitCode> {
+    let client = Client::new(file, &args.options)?;
     let Some(workflow) = &args.workflow else {
         let [tenant, cursor] =
             [&args.tenant, &args.cursor].map(|it| escaped(it.as_deref().unwrap_or_default()));
@@ -79,12 +79,12 @@ pub fn status(path: &Path, args: &StatusArgs) -> anyhow::Result<ExitCode> {
     show(&args.options, &status, report::workflow)
 }
 
-pub fn kill(path: &Path, args: &KillArgs) -> anyhow::Result<ExitCode> {
-    act(path, args, "kill", &json!({}))
+pub fn kill(file: &ConfigFile, args: &KillArgs) -> anyhow::Result<ExitCode> {
+    act(file, args, "kill", &json!({}))
 }
 
-pub fn grant(path: &Path, args: &GrantArgs) -> anyhow::Result<ExitCode> {
-    act(path, &args.target, "grant", &args.amounts.body())
+pub fn grant(file: &ConfigFile, args: &GrantArgs) -> anyhow::Result<ExitCode> {
+    act(file, &args.target, "grant", &args.amounts.body())
 }
 
 impl Amounts {
@@ -93,9 +93,9 @@ impl Amounts {
     }
 }
 
-fn act(path: &Path, args: &KillArgs, action: &str, body: &Value) -> anyhow::Result<ExitCode> {
+fn act(file: &ConfigFile, args: &KillArgs, action: &str, body: &Value) -> anyhow::Result<ExitCode> {
     let route = format!("{}/{action}", route(&args.workflow, args.tenant.as_deref()));
-    show(&args.options, &Client::new(path, &args.options)?.post(&route, body)?, report::workflow)
+    show(&args.options, &Client::new(file, &args.options)?.post(&route, body)?, report::workflow)
 }
 
 /// With the targets that its call skipped, which may be the whole story.

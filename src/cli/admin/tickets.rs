@@ -1,13 +1,12 @@
 //! `fuseline tickets`.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::json;
 
 use super::client::{Client, Options, escaped};
 use super::{Amounts, report, show};
-use crate::cli::examples;
+use crate::cli::{ConfigFile, examples};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,8 +52,8 @@ struct Listing {
     cursor: Option<String>,
 }
 
-pub fn run(path: &Path, args: &Args) -> anyhow::Result<ExitCode> {
-    let client = Client::new(path, &args.options)?;
+pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
+    let client = Client::new(file, &args.options)?;
     let (id, action, body) = match &args.action {
         Some(Action::Approve { id, amounts }) => (id, "approve", amounts.body()),
         Some(Action::Deny { id }) => (id, "deny", json!({})),

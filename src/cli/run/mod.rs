@@ -27,7 +27,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::child::Supervisor;
 use super::scratch::Scratch;
-use super::{DEFAULT_CONFIG, mint};
+use super::{ConfigFile, mint};
 use crate::clock;
 use crate::config::{Auth, Config, OnOutage, Secret, doubts};
 use crate::envelope::{Key, generate_secret};
@@ -47,17 +47,13 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-/// `path` is the config file that was asked for by name, if one was.
-pub fn run(path: Option<&Path>, args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(
         args.envelope.on_exhausted.as_deref() != Some("ask"),
         "nobody can approve a call of a private gateway; for --on-exhausted ask, use `fuseline serve` and `fuseline mint`"
     );
-    let beside = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
-    let config = match path.or(beside) {
-        Some(path) => Config::load(path)?,
-        None => Config::from_environment()?,
-    };
+    let config =
+        if file.is_absent() { Config::from_environment()? } else { Config::load(file.path())? };
     log::init(LevelFilter::OFF);
     // Signals are caught before there is a folder to leave behind.
     let supervisor = Supervisor::new().context("cannot catch signals")?;
