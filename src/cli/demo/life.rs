@@ -168,7 +168,7 @@ async fn weather(stage: &Stage) -> Infallible {
     let script = |delay_ms: u32, fault, share| Script {
         behaviour: Behaviour::Loop,
         tool: Some(TOOL.into()),
-        arguments: Some(json!({"prompt": "What does it cost? ".repeat(fastrand::usize(3..12))})),
+        arguments: Some(json!({"prompt": "What does it cost? ".repeat(8)})),
         tokens: Some(fastrand::usize(40..160)),
         delay_ms: fastrand::u32(delay_ms * 2 / 3..delay_ms * 3 / 2),
         pace_ms: 8,
