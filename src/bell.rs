@@ -79,7 +79,7 @@ impl Wake for State {
 }
 
 /// A future that keeps waking itself may be asking that other tasks get a turn.
-const MAX_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 16;
 
 #[cfg(test)]
 mod tests {

@@ -4,10 +4,14 @@
 //! periods and records.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
+use tokio::time::Sleep;
 
 pub fn now() -> Instant {
     tokio::time::Instant::now().into_std()
@@ -22,7 +26,7 @@ pub fn unix_nanos() -> u64 {
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
 
-pub fn sleep_until(instant: Instant) -> tokio::time::Sleep {
+pub fn sleep_until(instant: Instant) -> Sleep {
     tokio::time::sleep_until(instant.into())
 }
 
@@ -30,6 +34,48 @@ pub fn sleep_until(instant: Instant) -> tokio::time::Sleep {
 // Not an `async fn`, which would have room for `future` twice.
 pub fn before<F: Future>(instant: Instant, future: F) -> impl Future<Output = Option<F::Output>> {
     tokio::time::timeout_at(instant.into(), future).map(Result::ok)
+}
+
+/// One timer for a deadline that keeps being put off, as a stream's is by each event.
+///
+/// The timer is left alone until it goes off, and is then set again for what remains.
+pub struct Alarm {
+    timer: Pin<Box<Sleep>>,
+    /// When the timer will go off, and whom it will wake.
+    set: Option<(Instant, Waker)>,
+}
+
+impl Alarm {
+    pub fn new() -> Self {
+        Self { timer: Box::pin(sleep_until(now())), set: None }
+    }
+
+    /// As [`before`].
+    pub fn before<F: Future>(
+        &mut self,
+        due: Instant,
+        mut future: Pin<&mut F>,
+    ) -> impl Future<Output = Option<F::Output>> {
+        poll_fn(move |cx| match future.as_mut().poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => self.poll(due, cx).map(|()| None),
+        })
+    }
+
+    pub fn poll(&mut self, due: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        let now = now();
+        match &self.set {
+            _ if now >= due => Poll::Ready(()),
+            Some((at, waker)) if now < *at && *at <= due && waker.will_wake(cx.waker()) => {
+                Poll::Pending
+            }
+            _ => {
+                self.set = Some((due, cx.waker().clone()));
+                self.timer.as_mut().reset(due.into());
+                self.timer.as_mut().poll(cx)
+            }
+        }
+    }
 }
 
 /// Milliseconds since the Unix epoch. It displays as RFC 3339.
@@ -68,5 +114,24 @@ impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = SystemTime::UNIX_EPOCH + Duration::from_millis(Self::from_millis(self.0).0);
         humantime::format_rfc3339_millis(time).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+    use std::pin::pin;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_alarm_follows_its_deadline_both_ways() {
+        let (mut alarm, start) = (Alarm::new(), now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        for (set_for, moved_to) in [(10, 20), (90, 30)] {
+            assert!(alarm.before(at(set_for), pin!(tokio::task::yield_now())).await.is_some());
+            assert!(alarm.before(at(moved_to), pin!(pending::<()>())).await.is_none());
+            assert_eq!(now().duration_since(start).as_secs(), moved_to);
+        }
     }
 }

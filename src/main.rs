@@ -1,4 +1,4 @@
-/// The C library's allocator took a sixth of a small call's time.
+/// With the C library's allocator, a tenth of a small call's time goes to allocating.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

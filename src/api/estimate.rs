@@ -3,6 +3,7 @@
 //! No tokenizer is involved: they differ between providers, and would cost more than the rest of
 //! the request.
 
+use fearless_simd::{Level, dispatch};
 use serde::Deserialize;
 
 use crate::wire::json::Value;
@@ -33,9 +34,7 @@ impl TextSize {
             return;
         }
         let blocks = text.chunks(BLOCK).step_by(text.len().div_ceil(BLOCK * SAMPLES));
-        let (weight, sampled) = blocks.fold((0, 0), |(weight, sampled), block| {
-            (weight + weigh(block), sampled + block.len() as u64)
-        });
+        let (weight, sampled) = dispatch!(Level::new(), _ => weigh_all(blocks));
         self.weight += weight * text.len() as u64 / sampled;
     }
 
@@ -53,15 +52,35 @@ impl TextSize {
     }
 }
 
+/// The weight and the length of some blocks. Inlined, so that it is compiled for each CPU.
+#[inline(always)]
+fn weigh_all<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> (u64, u64) {
+    let (mut weight, mut length) = (0, 0);
+    for block in blocks {
+        // A known length spares the loops their tails.
+        weight += match block.first_chunk::<BLOCK>() {
+            Some(whole) => weigh(whole),
+            None => weigh(block),
+        };
+        length += block.len() as u64;
+    }
+    (weight, length)
+}
+
 /// The weight of at most [`BLOCK`] bytes. It sums in byte lanes, which the compiler vectorises.
+#[inline(always)]
 fn weigh(block: &[u8]) -> u64 {
-    let count = |test: fn(&u8) -> bool| block.iter().map(|it| u8::from(test(it))).sum::<u8>();
-    let pairs = block.iter().zip(block.get(1..).unwrap_or_default());
-    let escapes = pairs.map(|(a, b)| u8::from(*a == b'\\') & u8::from(*b == b'u')).sum::<u8>();
-    let escapes = u64::from(escapes);
-    let wide = u64::from(count(|byte| !byte.is_ascii()));
+    let (mut wide, mut digits, mut escapes) = (0u8, 0u8, 0u8);
+    for byte in block {
+        wide += u8::from(!byte.is_ascii());
+        digits += u8::from(byte.is_ascii_digit());
+    }
+    for (a, b) in block.iter().zip(block.get(1..).unwrap_or_default()) {
+        escapes += u8::from(*a == b'\\') & u8::from(*b == b'u');
+    }
+    let (wide, escapes) = (u64::from(wide), u64::from(escapes));
     // An escape's own digits are not the text's.
-    let digits = if escapes == 0 { u64::from(count(u8::is_ascii_digit)) } else { 0 };
+    let digits = if escapes == 0 { u64::from(digits) } else { 0 };
     let rest = (block.len() as u64).saturating_sub(wide + digits + escapes * 6);
     rest * ASCII + wide * WIDE + (digits + escapes) * TOKEN
 }

@@ -1,5 +1,7 @@
 //! Follows one attempt's reply: what has been produced, what it cost, and whether it is complete.
 
+use std::cell::RefCell;
+
 use super::estimate::{Estimate, TextSize};
 use super::{Api, Operation, ProviderError, Usage, chat, gemini, messages, responses};
 use crate::wire::json::{Parser, Value};
@@ -8,7 +10,6 @@ use crate::wire::sse::Event;
 #[derive(Debug)]
 pub struct Reader {
     api: Api,
-    parser: Parser,
     progress: Progress,
 }
 
@@ -32,15 +33,23 @@ pub enum Signal {
 impl Reader {
     pub fn new(api: Api, choices: u64) -> Self {
         let progress = Progress { choices: Choices::expecting(choices), ..Progress::default() };
-        Self { api, parser: Parser::default(), progress }
+        Self { api, progress }
     }
 
     pub fn read_frame(&mut self, frame: &[u8]) -> Signal {
+        thread_local! {
+            /// Shared by a thread's streams, so that it stays in the CPU's cache.
+            static PARSER: RefCell<Parser> = RefCell::default();
+        }
+        PARSER.with_borrow_mut(|parser| self.read_frame_with(parser, frame))
+    }
+
+    fn read_frame_with(&mut self, parser: &mut Parser, frame: &[u8]) -> Signal {
         let (name, data) = match Event::parse(frame) {
             Event::Empty => return Signal::Quiet,
             Event::Data { name, data } => (name, data),
             Event::Foreign => {
-                let bare = self.parser.parse(frame).ok().and_then(ProviderError::inside);
+                let bare = parser.parse(frame).ok().and_then(ProviderError::inside);
                 return bare.map_or(Signal::Garbled, Signal::Error);
             }
         };
@@ -48,7 +57,7 @@ impl Reader {
             self.progress.choices.expect_no_more();
             return if self.is_complete() { Signal::End } else { Signal::Unfinished };
         }
-        let event = match self.parser.parse(&data) {
+        let event = match parser.parse(&data) {
             Ok(event) if event.is_object() => event,
             _ if name == b"error" => return Signal::Error(ProviderError::unexplained()),
             _ if name == b"ping" => return Signal::Quiet,

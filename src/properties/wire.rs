@@ -70,7 +70,7 @@ proptest! {
 #[test]
 fn every_escape_is_judged_as_serde_judges_it_at_every_place_in_a_block() {
     for padding in 0..130 {
-        for backslashes in 1..6 {
+        for backslashes in [1, 2, 3, 4, 63, 64, 65, 128, 129] {
             for ending in
                 ["\"", "\"\"", "n\"", "f\"", "x\"", "\n\"", "u00e9\"", "u00g9\"", "u0\"", ""]
             {

@@ -144,11 +144,9 @@ impl Call {
     }
 
     async fn stream(&mut self, outlet: Outlet) {
-        let result = {
-            let departure = pin!(outlet.departure());
-            self.outlet = Some(outlet);
-            self.run(undisturbed(departure)).await
-        };
+        let departure = outlet.departure();
+        self.outlet = Some(outlet);
+        let result = self.run(departure).await;
         let Some(mut outlet) = self.outlet.take() else { return };
 
         match result {
@@ -168,7 +166,7 @@ impl Call {
             }
             _ => {}
         }
-        outlet.end().await;
+        outlet.end();
     }
 
     /// Works through the targets until one answers, or until something outside ends the call.

@@ -178,7 +178,7 @@ pub(super) fn overflow(overflow: Overflow) -> Refusal {
 }
 
 const LARGEST_OBJECT: usize = 64 * 1024;
-/// Work on this much takes about as long as handing it to another thread.
+/// Work on this much holds other streams up for about a tenth of a millisecond.
 const LARGEST_INLINE: usize = 512 << 10;
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);

@@ -27,6 +27,7 @@ mod once;
 mod outbound;
 mod outlet;
 mod passage;
+mod pipe;
 mod relay;
 pub mod respond;
 mod service;

@@ -4,22 +4,22 @@
 //! reading. Only whole events pass, which is what lets keep-alives go between any two. A body ends
 //! cleanly only when the call says so: if the task just vanishes, the connection is aborted.
 
+use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::Either;
 use hyper::body::{Body, Frame};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Sleep;
+use tokio::sync::{oneshot, watch};
 
 use super::headers;
+pub(super) use super::pipe::Gone;
+use super::pipe::{self, Abandoned};
 use super::respond::Response;
-use crate::clock;
+use crate::clock::{self, Alarm};
 
 /// `known` are the headers that can go out before any target has answered.
 pub(super) fn channel(
@@ -28,18 +28,12 @@ pub(super) fn channel(
     patience: Duration,
 ) -> (Outlet, Inlet) {
     let (head, head_receiver) = oneshot::channel();
-    let (chunks, chunk_receiver) = mpsc::channel(2);
+    let (writer, reader) = pipe::new();
     let (known, known_receiver) = watch::channel(known);
-    let silence = Box::pin(clock::sleep_until(clock::now() + keep_alive.every));
-    let events = Events { chunks: chunk_receiver, keep_alive, silence };
+    let silent_until = clock::now() + keep_alive.every;
+    let events = Events { reader, keep_alive, silent_until, alarm: Alarm::new() };
     (
-        Outlet {
-            head: Some((head, known)),
-            chunks,
-            patience,
-            has_gap: false,
-            outlasts_client: Arc::default(),
-        },
+        Outlet { head: Some((head, known)), writer, patience, has_gap: false },
         Inlet { head: head_receiver, known: known_receiver, events },
     )
 }
@@ -60,23 +54,13 @@ enum Head {
     Whole(Response),
 }
 
-enum Chunk {
-    Events(Bytes),
-    End,
-}
-
-/// The client has gone, or has stopped reading.
-#[derive(Debug)]
-pub(super) struct Gone;
-
 /// The call's end.
 pub(super) struct Outlet {
     head: Option<(oneshot::Sender<Head>, watch::Sender<HeaderMap>)>,
-    chunks: mpsc::Sender<Chunk>,
+    writer: pipe::Writer,
     patience: Duration,
     /// Whether some events never got through. Nothing may follow them, least of all a clean end.
     has_gap: bool,
-    outlasts_client: Arc<AtomicBool>,
 }
 
 impl Outlet {
@@ -99,43 +83,33 @@ impl Outlet {
     }
 
     pub async fn send(&mut self, events: Bytes) -> Result<(), Gone> {
-        self.push(Chunk::Events(events)).await
+        // Set for the duration, so that a send that is cancelled leaves it set.
+        if std::mem::replace(&mut self.has_gap, true) {
+            return Err(Gone);
+        }
+        let mut unsent = self.writer.try_write(events)?;
+        while let Some(events) = unsent {
+            clock::before(clock::now() + self.patience, self.writer.room()).await.ok_or(Gone)?;
+            unsent = self.writer.try_write(events)?;
+        }
+        self.has_gap = false;
+        Ok(())
     }
 
-    pub async fn end(&mut self) {
-        let _ = self.push(Chunk::End).await;
+    pub fn end(&mut self) {
+        if !self.has_gap {
+            self.writer.finish();
+        }
     }
 
     /// Resolves when the client has gone, unless the call is to outlast it.
     pub fn departure(&self) -> impl Future<Output = ()> + use<> {
-        let (chunks, outlasts_client) = (self.chunks.clone(), Arc::clone(&self.outlasts_client));
-        async move {
-            chunks.closed().await;
-            if outlasts_client.load(Ordering::Relaxed) {
-                std::future::pending().await
-            }
-        }
+        self.writer.departure()
     }
 
     /// Lets the call go on without its client.
     pub fn outlast_client(&self) {
-        self.outlasts_client.store(true, Ordering::Relaxed);
-    }
-
-    async fn push(&mut self, chunk: Chunk) -> Result<(), Gone> {
-        // Set for the duration, so that a push that is cancelled leaves it set.
-        if std::mem::replace(&mut self.has_gap, true) {
-            return Err(Gone);
-        }
-        match self.chunks.try_send(chunk) {
-            Ok(()) => {}
-            Err(mpsc::error::TrySendError::Closed(_)) => return Err(Gone),
-            Err(mpsc::error::TrySendError::Full(chunk)) => {
-                self.chunks.send_timeout(chunk, self.patience).await.map_err(|_| Gone)?;
-            }
-        }
-        self.has_gap = false;
-        Ok(())
+        self.writer.outlast_reader();
     }
 }
 
@@ -152,7 +126,7 @@ impl Inlet {
         let head = tokio::select! {
             biased;
             head = &mut self.head => head.ok(),
-            () = &mut self.events.silence => {
+            () = poll_fn(|cx| self.events.poll_silence(cx)) => {
                 // Closing first means that the head is either here or refused, never lost.
                 self.head.close();
                 self.head.try_recv().ok()
@@ -172,14 +146,17 @@ impl Inlet {
 
 /// The body of a streamed response.
 pub struct Events {
-    chunks: mpsc::Receiver<Chunk>,
+    reader: pipe::Reader,
     keep_alive: KeepAlive,
-    silence: Pin<Box<Sleep>>,
+    silent_until: Instant,
+    alarm: Alarm,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the call ended before its stream did")]
-pub struct Abandoned;
+impl Events {
+    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.alarm.poll(self.silent_until, cx)
+    }
+}
 
 impl Body for Events {
     type Data = Bytes;
@@ -189,17 +166,15 @@ impl Body for Events {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Abandoned>>> {
-        let bytes = match self.chunks.poll_recv(cx) {
-            Poll::Ready(Some(Chunk::Events(events))) => events,
-            Poll::Ready(Some(Chunk::End)) => return Poll::Ready(None),
-            Poll::Ready(None) => return Poll::Ready(Some(Err(Abandoned))),
+        let bytes = match self.reader.poll_read(cx)? {
+            Poll::Ready(Some(events)) => events,
+            Poll::Ready(None) => return Poll::Ready(None),
             Poll::Pending => {
-                ready!(self.silence.as_mut().poll(cx));
+                ready!(self.poll_silence(cx));
                 Bytes::from_static(self.keep_alive.bytes)
             }
         };
-        let next = clock::now() + self.keep_alive.every;
-        self.silence.as_mut().reset(next.into());
+        self.silent_until = clock::now() + self.keep_alive.every;
         Poll::Ready(Some(Ok(Frame::data(bytes))))
     }
 }

@@ -4,6 +4,7 @@
 //! Before it a failure leaves no trace at the client. After it, each event goes out as it arrives,
 //! and no end marker goes out unless the answer is complete.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use super::failure::{Failure, Next, judge_class};
 use super::headers::Forwarded;
 use crate::api::{ProviderError, Signal};
 use crate::buffers::{Buffer, Claim, Overflow, Purpose};
-use crate::clock;
+use crate::clock::{self, Alarm};
 use crate::route::Delivery;
 use crate::upstream::Reply;
 use crate::wire::sse::{self, Framer};
@@ -75,9 +76,11 @@ impl<'a, 'b> Relay<'a, 'b> {
     /// Reads until the answer is complete. That is `Ended` if its end marker came.
     async fn follow(&mut self) -> Result<Flow, Failure> {
         self.attempt.passage.begin(&mut self.pending)?;
+        let mut alarm = Alarm::new();
         loop {
             let (due, timeout) = self.due();
-            let lapse = match clock::before(due, self.reply.next_chunk()).await {
+            let next = alarm.before(due, pin!(self.reply.next_chunk())).await;
+            let lapse = match next {
                 Some(Ok(Some(chunk))) => {
                     let flow = self.absorb(chunk)?;
                     if flow == Flow::Ended {

@@ -85,7 +85,7 @@ async fn speak(
         // An error here is the client's own, and it has had whatever answer it could get.
         tokio::select! {
             biased;
-            _ = &mut connection => return,
+            _ = undisturbed(connection.as_mut()) => return,
             has_stalled = undisturbed(ending) => has_stalled,
         }
     };

@@ -120,7 +120,9 @@ impl Drop for Slot {
         let tokens = self.used.unwrap_or(0) as f64 - self.drawn as f64;
         let mut levels = self.load.levels.lock();
         levels.in_flight -= 1;
-        levels.draw(self.capacity, requests, tokens, clock::now());
+        if self.capacity.rpm.or(self.capacity.tpm).is_some() {
+            levels.draw(self.capacity, requests, tokens, clock::now());
+        }
         drop(levels);
         if self.capacity.max_concurrent.is_some() {
             self.load.vacancy.notify_one();

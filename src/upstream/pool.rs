@@ -235,12 +235,18 @@ fn advance(io: &mut Option<Box<Io>>, cx: &mut Context<'_>) {
     }
 }
 
-/// A request body of known length, in pieces that are written without being joined.
+/// A request body of known length, in pieces that are written without being joined unless it is small.
 #[derive(Debug, Default)]
 pub struct Payload(VecDeque<Bytes>);
 
 impl From<Vec<Bytes>> for Payload {
-    fn from(pieces: Vec<Bytes>) -> Self {
+    fn from(mut pieces: Vec<Bytes>) -> Self {
+        // Copying a little costs less than taking each piece through hyper.
+        if pieces.len() > 1 && pieces.iter().map(Bytes::len).sum::<usize>() <= LARGEST_JOINED {
+            let whole = pieces.concat().into();
+            pieces.clear();
+            pieces.push(whole);
+        }
         Self(pieces.into())
     }
 }
@@ -265,6 +271,7 @@ impl Body for Payload {
     }
 }
 
+const LARGEST_JOINED: usize = 4096;
 const MAX_IDLE: usize = 1024;
 /// Bounds a response's head and the read buffer. Also how much of a request is written at once.
 const MAX_BUFFER: usize = 128 * 1024;

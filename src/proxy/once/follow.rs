@@ -74,7 +74,7 @@ impl Follower {
                 }
             };
             if may_end {
-                outlet.end().await;
+                outlet.end();
             }
             drop(self.presence);
         });

@@ -25,7 +25,7 @@ pub struct Document {
 
 impl Document {
     pub fn parse(text: Bytes) -> Result<Self, SyntaxError> {
-        let mut nodes = Vec::with_capacity((text.len() / 32).clamp(32, 4096));
+        let mut nodes = Vec::with_capacity((text.len() / 32).clamp(64, 4096));
         scan::scan(Level::new(), &text, &mut nodes)?;
         Ok(Self { text, nodes })
     }
@@ -78,5 +78,5 @@ pub(super) fn scans_alike_everywhere(text: &[u8]) -> bool {
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).expect("a string can always be written")
 }

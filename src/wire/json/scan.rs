@@ -5,7 +5,7 @@
 
 use fearless_simd::{Level, Simd, dispatch};
 
-use super::string;
+use super::string::Strings;
 
 /// Where one value or key lies. Nodes are stored in document order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,15 +36,23 @@ pub(super) fn scan(level: Level, text: &[u8], nodes: &mut Vec<Node>) -> Result<(
     if u32::try_from(text.len()).is_err() {
         return Err(SyntaxError::TooLarge);
     }
-    let scanner = Scanner { text, at: 0, nodes, container: NO_NODE, closer: 0, depth: 0 };
-    dispatch!(level, simd => scanner.document(simd)).map_err(|error| {
-        if simdutf8::basic::from_utf8(text).is_ok() { error } else { SyntaxError::Encoding }
-    })
+    let scanned = dispatch!(level, simd => Scanner::new(simd, text, nodes).document());
+    match scanned {
+        Ok(Letters::Ascii) => Ok(()),
+        _ if simdutf8::basic::from_utf8(text).is_err() => Err(SyntaxError::Encoding),
+        _ => scanned.map(drop),
+    }
 }
 
-struct Scanner<'a> {
+enum Letters {
+    Ascii,
+    Unchecked,
+}
+
+struct Scanner<'a, S: Simd> {
     text: &'a [u8],
     at: usize,
+    strings: Strings<'a, S>,
     nodes: &'a mut Vec<Node>,
     /// The innermost open object or array, and the bracket that will close it.
     container: u32,
@@ -52,15 +60,21 @@ struct Scanner<'a> {
     depth: usize,
 }
 
-impl Scanner<'_> {
+impl<'a, S: Simd> Scanner<'a, S> {
     #[inline(always)]
-    fn document(mut self, simd: impl Simd) -> Result<(), SyntaxError> {
+    fn new(simd: S, text: &'a [u8], nodes: &'a mut Vec<Node>) -> Self {
+        let strings = Strings::new(simd, text);
+        Self { text, at: 0, strings, nodes, container: NO_NODE, closer: 0, depth: 0 }
+    }
+
+    #[inline(always)]
+    fn document(mut self) -> Result<Letters, SyntaxError> {
         loop {
             if self.closer == b'}' {
-                self.key(simd)?;
+                self.key()?;
             }
             match self.peek() {
-                Some(b'"') => self.string(simd)?,
+                Some(b'"') => self.string()?,
                 Some(bracket @ (b'{' | b'[')) => {
                     self.open(bracket)?;
                     if self.peek() != Some(self.closer) {
@@ -76,24 +90,26 @@ impl Scanner<'_> {
                 self.close()?;
             }
             if self.depth == 0 {
-                return if self.peek().is_none() { Ok(()) } else { Err(self.unexpected()) };
+                let letters =
+                    if self.strings.are_ascii() { Letters::Ascii } else { Letters::Unchecked };
+                return if self.peek().is_none() { Ok(letters) } else { Err(self.unexpected()) };
             }
         }
     }
 
     #[inline(always)]
-    fn key(&mut self, simd: impl Simd) -> Result<(), SyntaxError> {
+    fn key(&mut self) -> Result<(), SyntaxError> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected());
         }
-        self.string(simd)?;
+        self.string()?;
         if self.eat(b':') { Ok(()) } else { Err(self.unexpected()) }
     }
 
     #[inline(always)]
-    fn string(&mut self, simd: impl Simd) -> Result<(), SyntaxError> {
+    fn string(&mut self) -> Result<(), SyntaxError> {
         let start = self.at;
-        match string::skip(simd, self.text, start + 1) {
+        match self.strings.skip(start + 1) {
             Ok((end, escaped)) => {
                 self.at = end;
                 self.push(start, escaped)

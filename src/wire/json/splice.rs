@@ -16,7 +16,7 @@ use super::{Value, quote};
 pub struct Splice<'a> {
     replacements: Vec<Edit>,
     /// Containers that gain or lose children, by offset.
-    containers: BTreeMap<usize, Reshape<'a>>,
+    containers: BTreeMap<usize, Box<Reshape<'a>>>,
 }
 
 impl<'a> Splice<'a> {
@@ -32,10 +32,10 @@ impl<'a> Splice<'a> {
         if current.exists() {
             self.replace(current, json.into());
         } else if object.is_object() {
-            let name = format!("{}:", quote(key));
+            let name = quote(key);
             let added = &mut self.reshape(object).added;
             added.retain(|member| !member.starts_with(&name));
-            added.push(name + &json.into());
+            added.push([&name, ":", &json.into()].concat());
         }
     }
 
@@ -119,9 +119,9 @@ impl<'a> Splice<'a> {
     }
 
     fn reshape(&mut self, container: Value<'a>) -> &mut Reshape<'a> {
-        let unchanged =
-            Reshape { container, removed: Vec::new(), leading: None, added: Vec::new() };
-        self.containers.entry(container.span().start).or_insert(unchanged)
+        self.containers.entry(container.span().start).or_insert_with(|| {
+            Box::new(Reshape { container, removed: Vec::new(), leading: None, added: Vec::new() })
+        })
     }
 }
 
@@ -168,7 +168,7 @@ impl Reshape<'_> {
         }
         if !self.added.is_empty() {
             let bracket = self.container.span().end - 1;
-            let text = format!("{}{}", if any_kept { "," } else { "" }, self.added.join(","));
+            let text = [if any_kept { "," } else { "" }, &self.added.join(",")].concat();
             edits.push(Edit { span: bracket..bracket, text: text.into() });
         }
     }

@@ -1,54 +1,100 @@
-//! Finds the end of a string, which is where nearly all of an agent's request lies.
+//! Finds the ends of strings, which is where nearly all of an agent's request lies.
 //!
 //! A block of 64 bytes becomes a few masks with one bit for each byte, and common escapes are checked
-//! by arithmetic on those. So source code, with an escape every few bytes, costs what prose does.
+//! by arithmetic on those. So source code, with an escape every few bytes, costs what prose does,
+//! and the short strings that share a block cost one look at it.
 
 use fearless_simd::prelude::*;
 use fearless_simd::u8x64;
 
-/// Validates the string whose contents begin at `start`.
-///
-/// Returns the offset past its closing quote and whether it holds an escape, or else the offset of
-/// the first byte that is wrong.
-#[inline(always)]
-pub(super) fn skip(simd: impl Simd, text: &[u8], start: usize) -> Result<(usize, bool), usize> {
-    let mut block = Block::load(simd, text, start);
-    let first = block.quotes() | block.backslashes() | block.controls() | block.non_ascii();
-    let end = start + first.trailing_zeros() as usize;
-    if first != 0 && text.get(end) == Some(&b'"') {
-        return Ok((end + 1, false));
+/// Goes through the strings of one text, in order.
+pub(super) struct Strings<'a, S: Simd> {
+    simd: S,
+    text: &'a [u8],
+    /// Where the block that the masks describe begins.
+    base: usize,
+    /// Quotes that are not escaped, and what needs a closer look: controls and rare escapes.
+    stops: u64,
+    quotes: u64,
+    /// The bytes that follow a backslash which begins an escape.
+    escaped: u64,
+    /// 1 if that goes for the first byte of the next block.
+    carry: u64,
+    /// All the blocks so far, ORed together.
+    seen: u8x64<S>,
+}
+
+impl<'a, S: Simd> Strings<'a, S> {
+    #[inline(always)]
+    pub fn new(simd: S, text: &'a [u8]) -> Self {
+        let seen = u8x64::splat(simd, 0);
+        let mut strings =
+            Self { simd, text, base: 0, stops: 0, quotes: 0, escaped: 0, carry: 0, seen };
+        strings.load(0, 0);
+        strings
     }
 
-    let (mut base, mut starts_escaped) = (start, false);
-    let (mut has_escapes, mut non_ascii) = (false, 0);
-    loop {
-        let (quotes, backslashes) = (block.quotes(), block.backslashes());
-        let leaders = escape_leaders(backslashes & !u64::from(starts_escaped));
-        let escaped = leaders << 1 | u64::from(starts_escaped);
-        let common = quotes | backslashes | block.any_of(b"ntr");
-        non_ascii |= block.non_ascii();
-
-        let mut stops = (quotes | block.controls()) & !escaped | escaped & !common;
-        while stops != 0 {
-            let bit = stops & stops.wrapping_neg();
-            let at = base + bit.trailing_zeros() as usize;
-            if bit & escaped != 0 {
-                check_rare_escape(text, at)?;
-            } else if bit & quotes != 0 && (non_ascii == 0 || is_utf8(&text[start..at])) {
-                return Ok((at + 1, has_escapes || backslashes & (bit - 1) != 0));
-            } else {
+    /// Validates the string whose contents begin at `start`, except for its encoding.
+    ///
+    /// Returns the offset past its closing quote and whether it holds an escape, or else the offset
+    /// of the first byte that is wrong.
+    #[inline(always)]
+    pub fn skip(&mut self, start: usize) -> Result<(usize, bool), usize> {
+        if start - self.base >= BLOCK {
+            self.load(start - start % BLOCK, 0);
+        }
+        let ahead = u64::MAX << (start - self.base);
+        let (mut stops, mut escaped, mut has_escapes) =
+            (self.stops & ahead, self.escaped & ahead, false);
+        loop {
+            while stops == 0 {
+                if self.base + BLOCK >= self.text.len() {
+                    return Err(self.text.len());
+                }
+                has_escapes |= escaped != 0;
+                self.load(self.base + BLOCK, self.carry);
+                (stops, escaped) = (self.stops, self.escaped);
+            }
+            let (at, bit) =
+                (self.base + stops.trailing_zeros() as usize, stops & stops.wrapping_neg());
+            if bit & self.quotes != 0 {
+                return Ok((at + 1, has_escapes || escaped & (bit - 1) != 0));
+            }
+            if bit & escaped == 0 {
                 return Err(at);
             }
+            check_rare_escape(self.text, at)?;
             stops ^= bit;
         }
+    }
 
-        has_escapes |= backslashes != 0;
-        starts_escaped = leaders >> (BLOCK - 1) != 0;
-        base += BLOCK;
-        if base >= text.len() {
-            return Err(text.len());
-        }
-        block = Block::load(simd, text, base);
+    /// Whether the strings so far are certain to be ASCII.
+    #[inline(always)]
+    pub fn are_ascii(&self) -> bool {
+        self.seen.simd_gt(0x7f).all_false()
+    }
+
+    #[inline(always)]
+    fn load(&mut self, base: usize, carry: u64) {
+        let rest = &self.text[base..];
+        let block = match rest.first_chunk() {
+            Some(bytes) => u8x64::load_array_ref(self.simd, bytes),
+            None => u8x64::load_array(self.simd, padded(rest)),
+        };
+        let (quotes, backslashes) = (block.simd_eq(b'"'), block.simd_eq(b'\\'));
+        let letters = block.simd_eq(b'n') | block.simd_eq(b't') | block.simd_eq(b'r');
+        let common = (quotes | backslashes | letters).to_bitmask();
+        let backslashes = backslashes.to_bitmask();
+
+        self.escaped = escape_leaders(backslashes & !carry) << 1 | carry;
+        // Not taken from the leaders, so that the next block need not wait for them.
+        self.carry = match backslashes.leading_ones() {
+            u64::BITS => carry,
+            last_run => u64::from(last_run % 2),
+        };
+        self.quotes = quotes.to_bitmask() & !self.escaped;
+        self.stops = self.quotes | block.simd_lt(b' ').to_bitmask() | self.escaped & !common;
+        (self.base, self.seen) = (base, self.seen | block);
     }
 }
 
@@ -63,7 +109,7 @@ fn escape_leaders(backslashes: u64) -> u64 {
 }
 
 /// `letter` is the offset past the backslash.
-#[inline]
+#[inline(always)]
 fn check_rare_escape(text: &[u8], letter: usize) -> Result<(), usize> {
     match text.get(letter..).unwrap_or_default() {
         [b'u', rest @ ..] => match rest.first_chunk::<4>() {
@@ -75,57 +121,11 @@ fn check_rare_escape(text: &[u8], letter: usize) -> Result<(), usize> {
     }
 }
 
-fn is_utf8(contents: &[u8]) -> bool {
-    simdutf8::basic::from_utf8(contents).is_ok()
-}
-
-/// Up to 64 bytes of a text. In its masks, bits past the end of the text are clear.
-struct Block<S: Simd> {
-    bytes: u8x64<S>,
-    /// How many of `bytes` come before the block. Near the end of a text, the load starts early.
-    lead: usize,
-}
-
-impl<S: Simd> Block<S> {
-    #[inline(always)]
-    fn load(simd: S, text: &[u8], at: usize) -> Self {
-        let rest = &text[at..];
-        if let Some(bytes) = rest.first_chunk() {
-            return Self { bytes: u8x64::load_array_ref(simd, bytes), lead: 0 };
-        }
-        if let Some(bytes) = text.last_chunk().filter(|_| !rest.is_empty()) {
-            return Self { bytes: u8x64::load_array_ref(simd, bytes), lead: BLOCK - rest.len() };
-        }
-        let mut padded = [b' '; BLOCK];
-        padded[..rest.len()].copy_from_slice(rest);
-        Self { bytes: u8x64::load_array(simd, padded), lead: 0 }
-    }
-
-    #[inline(always)]
-    fn quotes(&self) -> u64 {
-        self.bytes.simd_eq(b'"').to_bitmask() >> self.lead
-    }
-
-    #[inline(always)]
-    fn backslashes(&self) -> u64 {
-        self.bytes.simd_eq(b'\\').to_bitmask() >> self.lead
-    }
-
-    #[inline(always)]
-    fn controls(&self) -> u64 {
-        self.bytes.simd_lt(b' ').to_bitmask() >> self.lead
-    }
-
-    #[inline(always)]
-    fn non_ascii(&self) -> u64 {
-        self.bytes.simd_gt(0x7f).to_bitmask() >> self.lead
-    }
-
-    #[inline(always)]
-    fn any_of(&self, [a, b, c]: &[u8; 3]) -> u64 {
-        let found = self.bytes.simd_eq(*a) | self.bytes.simd_eq(*b) | self.bytes.simd_eq(*c);
-        found.to_bitmask() >> self.lead
-    }
+#[cold]
+fn padded(end: &[u8]) -> [u8; BLOCK] {
+    let mut block = [b' '; BLOCK];
+    block[..end.len()].copy_from_slice(end);
+    block
 }
 
 const BLOCK: usize = 64;

@@ -76,7 +76,7 @@ impl Exchange {
             }
             // A stream that broke is aborted, since a service's events have no form for an error.
             if passed {
-                outlet.end().await;
+                outlet.end();
             }
         });
         inlet.response().await
