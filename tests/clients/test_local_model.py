@@ -103,9 +103,10 @@ def start_sample(llama, provider, keys, tmp_path):
                 text = text.replace(old, new)
             config = tmp_path / "gateway.toml"
             config.write_text(f"{text}[retry]\nretries = 0\n{keys.config()}")
-            serve = binary.serve(["--config", config], tmp_path / "log", '"listening"', env)
+            log = tmp_path / "log"
+            serve = binary.serve(["--config", config], log, '"listening"', env)
             ports = json.loads(stack.enter_context(serve))
-            return Gateway(f"http://{ports['listen']}", f"http://{ports['admin_listen']}")
+            return Gateway(f"http://{ports['listen']}", f"http://{ports['admin_listen']}", log)
 
         yield start
 

@@ -21,6 +21,7 @@ RESULT = {"type": "tool_result", "tool_use_id": ID, "content": "Seen"}
 TEXT = {"type": "text", "text": "Go on"}
 SOUND = {
     Api.CHAT: {
+        "model": "o3",
         "reasoning_effort": "low",
         "tools": [{"type": "function", "function": {"name": "look"}}],
         "tool_choice": "auto",
@@ -59,6 +60,7 @@ FAULTS = {
         ("temperature", 0.5, "temperature"),
         ("stream_options", {}, "needs stream"),
         ("stop", list("abcde"), "over 4 stops"),
+        ("stop", ["."], "stop is unsupported"),
         ("tools", GONE, "tool_choice without tools"),
         ("tools", [], "tools is empty"),
         ("tool_choice", {"function": {"name": "other"}}, "undeclared"),
