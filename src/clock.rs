@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt as _;
 use serde::{Deserialize, Serialize};
+use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
 
 pub fn now() -> Instant {
@@ -72,7 +73,8 @@ impl Alarm {
             _ => {
                 self.set = Some((due, cx.waker().clone()));
                 self.timer.as_mut().reset(due.into());
-                self.timer.as_mut().poll(cx)
+                // A timer that is polled by a task with no budget left does not keep its waker.
+                unconstrained(self.timer.as_mut()).poll_unpin(cx)
             }
         }
     }
@@ -132,6 +134,22 @@ mod tests {
             assert!(alarm.before(at(set_for), pin!(tokio::task::yield_now())).await.is_some());
             assert!(alarm.before(at(moved_to), pin!(pending::<()>())).await.is_none());
             assert_eq!(now().duration_since(start).as_secs(), moved_to);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_alarm_goes_off_however_busy_its_task_was() {
+        // Tokio gives a task 128 operations in one turn.
+        for operations in 120..140 {
+            let due = now() + Duration::from_secs(1);
+            let task = tokio::spawn(async move {
+                for _ in 0..operations {
+                    tokio::task::coop::consume_budget().await;
+                }
+                Alarm::new().before(due, pin!(pending::<()>())).await
+            });
+            let ended = before(due + Duration::from_secs(1), task).await;
+            assert!(matches!(ended, Some(Ok(None))), "after {operations} operations");
         }
     }
 }
