@@ -106,6 +106,10 @@ paths:
           in: query
           description: Only those that have no parent.
           schema: { type: boolean, default: false }
+        - name: live
+          in: query
+          description: Only those whose `exp` has not passed.
+          schema: { type: boolean, default: false }
         - name: under
           in: query
           description: Only the descendants, at any depth, of this `tenant/id`.
@@ -639,10 +643,14 @@ components:
           items:
             type: object
             additionalProperties: false
-            required: [model, state]
+            required: [model, state, paused_until]
             properties:
               model: { type: string, description: "`*` is shared by models with none of their own." }
               state: { type: string, enum: [closed, open, half_open] }
+              paused_until:
+                type: [string, "null"]
+                format: date-time
+                description: The end of a pause that the provider asked for.
         traffic:
           type: object
           additionalProperties: false

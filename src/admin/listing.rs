@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::page::{Query, USUAL_PAGE};
 use super::workflows;
 use crate::budget::{AccountId, Usd};
+use crate::clock;
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
 use crate::store::{Listing, Order, Position};
@@ -38,7 +39,6 @@ fn read(query: &Query) -> Result<Listing, Refusal> {
         Some("spend") => Order::Spend,
         Some(_) => return Err(Refusal::invalid("`sort` must be id or spend.")),
     };
-    let roots_only = query.get("roots").map_or(Ok(false), str::parse);
     let under = query.get("under").map(|text| {
         let id = text.split_once('/').and_then(|(tenant, id)| workflows::id(tenant, id).ok());
         id.ok_or_else(|| Refusal::invalid("`under` must be a tenant, a slash and a workflow's id."))
@@ -46,7 +46,8 @@ fn read(query: &Query) -> Result<Listing, Refusal> {
     Ok(Listing {
         tenant: query.get("tenant").map(Into::into),
         under: under.transpose()?,
-        roots_only: roots_only.map_err(|_| Refusal::invalid("`roots` must be true or false."))?,
+        roots_only: query.flag("roots")?,
+        live_at: query.flag("live")?.then(clock::wall),
         search: query.get("search").map(Into::into),
         order,
         after: query.cursor(|cursor| position(order, cursor))?,

@@ -20,6 +20,11 @@ impl Query {
         Some(value)
     }
 
+    pub fn flag(&self, key: &str) -> Result<bool, Refusal> {
+        let wrong = |_| Refusal::invalid(format!("`{key}` must be true or false."));
+        self.get(key).map_or(Ok(false), str::parse).map_err(wrong)
+    }
+
     pub fn limit(&self, default: usize) -> Result<usize, Refusal> {
         match self.get("limit").map(str::parse::<usize>) {
             None => Ok(default),

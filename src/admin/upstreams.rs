@@ -47,7 +47,9 @@ fn window(query: &Query) -> Result<Option<Duration>, Refusal> {
 fn describe(settings: &config::Upstream, upstream: &Upstream, window: Option<Duration>) -> Value {
     let breakers = upstream.circuits.all().into_iter().map(|circuit| {
         let state = circuit.state(&settings.breaker, clock::now());
-        json!({ "model": circuit.model, "state": state.as_str() })
+        let paused_until =
+            circuit.pause_left(clock::now()).map(|left| clock::wall().plus(left).to_string());
+        json!({ "model": circuit.model, "state": state.as_str(), "paused_until": paused_until })
     });
     let mut item = json!({
         "name": settings.name,

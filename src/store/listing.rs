@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::budget::{AccountId, Usd};
+use crate::clock::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
@@ -15,6 +16,8 @@ pub struct Listing {
     pub under: Option<AccountId>,
     /// Only workflows that have no parent.
     pub roots_only: bool,
+    /// Only workflows whose `exp` is later than this.
+    pub live_at: Option<Timestamp>,
     /// Text that `tenant/workflow` must hold, in either case. It is not empty.
     pub search: Option<String>,
     pub order: Order,
@@ -54,6 +57,10 @@ impl Listing {
             && !(self.roots_only && id.workflow().contains('~'))
             && self.search.as_ref().is_none_or(holds)
             && !id.is_tenants()
+    }
+
+    pub(super) fn wants_until(&self, expires: Timestamp) -> bool {
+        self.live_at.is_none_or(|now| now < expires)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -102,6 +102,11 @@ impl Circuit {
 
     pub fn state(&self, policy: &Policy, now: Instant) -> State {
         self.health.lock().breaker.state(policy, now)
+    }
+
+    /// What is left of a pause that the provider asked for.
+    pub fn pause_left(&self, now: Instant) -> Option<Duration> {
+        self.health.lock().paused_until?.checked_duration_since(now)
     }
 
     pub fn standing(&self, policy: &Policy, now: Instant) -> Standing {

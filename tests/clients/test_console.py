@@ -19,7 +19,7 @@ TOKEN = "a-dummy-token-for-the-admin-port"
 MARKUP = "<img/src=x/onerror=alert(1)>"
 SETTINGS = """
 [breaker]
-failures = 1
+failures = {failures}
 cooldown = "1h"
 [retry]
 retries = 0
@@ -63,10 +63,12 @@ def browser():
 
 
 @pytest.fixture
-def gateway(start_gateway, simulator, tmp_path):
+def gateway(request, start_gateway, simulator, tmp_path):
+    """A test may give it the number of failures that open a breaker."""
+    settings = SETTINGS.format(failures=getattr(request, "param", 1))
     (tmp_path / "token").write_text(TOKEN)
     admin = f'[admin]\ntoken_file = "{tmp_path / "token"}"\n'
-    return start_gateway(Upstream(simulator.url), settings=SETTINGS + admin)
+    return start_gateway(Upstream(simulator.url), settings=settings + admin)
 
 
 @pytest.fixture
@@ -101,7 +103,7 @@ def sign_in(page, view=""):
     page.goto(f"/#/{view}")
     page.get_by_label("Admin token").fill(TOKEN)
     page.keyboard.press("Enter")
-    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    expect(page.get_by_role("banner").get_by_text("Live", exact=True)).to_be_visible()
 
 
 def button(scope, name):
@@ -154,7 +156,39 @@ def test_a_breaker_is_seen_to_open(page, agent, simulator):
 
     expect(breaker).to_have_text("mOpen")
     expect(card).to_contain_text(re.compile(r"Down.*2attempts.*50%1 failed"))
-    expect(page.get_by_role("link", name="Upstreams 1 with a breaker open")).to_be_visible()
+    expect(page.get_by_role("link", name="Upstreams 1 in trouble")).to_be_visible()
+
+
+@pytest.mark.parametrize("gateway", [100], indirect=True)
+def test_an_upstream_in_trouble_is_not_called_up_while_its_breaker_is_closed(
+    page, agent, simulator
+):
+    run = agent("run")
+    assert run.call() == "ok"
+    sign_in(page, "upstreams")
+    card = page.get_by_role("region", name="upstream-1")
+    expect(card.get_by_text("Up", exact=True)).to_be_visible()
+
+    simulator.script(faults=["503"])
+    assert run.call() == "upstreams_unavailable"
+    expect(card.get_by_text("Failing")).to_be_visible()
+
+    simulator.script(faults=["429"], retry_after=3600)
+    assert run.call() == "upstreams_unavailable"
+    expect(card.get_by_role("listitem").first).to_have_text("mPaused")
+    expect(card.locator("header")).to_contain_text("Paused")
+
+
+def test_the_overview_leaves_out_workflows_that_have_ended(page, agent):
+    assert agent("running").call() == "ok"
+    assert agent("ended", exp=int(time.time()) - 60).call() == "deadline_passed"
+    sign_in(page)
+    expect(names(page)).to_have_text(["running"])
+
+    page.get_by_role("link", name="All workflows").click()
+    expect(names(page)).to_have_text(["running", "ended"])
+    page.get_by_role("link", name="Live", exact=True).click()
+    expect(names(page)).to_have_text(["running"])
 
 
 def test_the_dearest_workflow_is_found_and_killed_from_the_keyboard(page, agent):

@@ -137,7 +137,10 @@ async fn each_list_gives_every_item_once_whatever_the_size_of_a_page() {
         assert_names(&response.assert_error(400, "invalid_request"), "cursor");
     }
     let upstreams = operator.get("/upstreams").await.json();
-    assert_eq!(upstreams["upstreams"][1]["breakers"], json!([{"model": "*", "state": "open"}]));
+    assert_eq!(
+        upstreams["upstreams"][1]["breakers"],
+        json!([{"model": "*", "state": "open", "paused_until": null}])
+    );
 }
 
 #[tokio::test]
@@ -155,6 +158,7 @@ async fn a_tree_is_counted_at_its_root_and_listed_under_it() {
     for (query, name) in [
         ("/workflows?sort=name", "sort"),
         ("/workflows?roots=1", "roots"),
+        ("/workflows?live=yes", "live"),
         ("/workflows?under=run", "under"),
         ("/workflows?sort=spend&cursor=default/run", "cursor"),
         ("/upstreams?window=0", "window"),

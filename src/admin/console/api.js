@@ -55,12 +55,19 @@
  */
 
 /**
+ * @typedef {object} Breaker
+ * @property {string} model
+ * @property {"closed" | "open" | "half_open"} state
+ * @property {string | null} paused_until
+ */
+
+/**
  * @typedef {object} Upstream
  * @property {string} name
  * @property {string[]} apis
  * @property {string | null} disabled
  * @property {number} in_flight
- * @property {{ model: string, state: "closed" | "open" | "half_open" }[]} breakers
+ * @property {Breaker[]} breakers
  * @property {{ step_seconds: number, total: Period, periods: Period[] }} traffic
  */
 

@@ -9,7 +9,7 @@ import { overview } from "./overview.js";
 import { decode, route } from "./route.js";
 import { signInPage } from "./sign-in.js";
 import { openTickets, ticketsView } from "./tickets.js";
-import { isTripped, upstreams, upstreamsView } from "./upstreams.js";
+import { isAiling, upstreams, upstreamsView } from "./upstreams.js";
 import { badge, empty } from "./widgets.js";
 import { workflowView } from "./workflow.js";
 import { workflowsView } from "./workflows.js";
@@ -95,7 +95,7 @@ function draw() {
 }
 
 function frame() {
-  const tripped = upstreams.data?.upstreams.filter(isTripped).length;
+  const ailing = upstreams.data?.upstreams.filter(isAiling).length;
   const open = openTickets.data;
   const waiting = open?.tickets[0] && `${open.tickets.length}${open.next_cursor ? "+" : ""}`;
   const tabs = [
@@ -103,7 +103,7 @@ function frame() {
     tab(
       "upstreams",
       "Upstreams",
-      tripped ? tally("bad", `${tripped}`, "with a breaker open") : null,
+      ailing ? tally("bad", `${ailing}`, "in trouble") : null,
     ),
     tab("workflows", "Workflows"),
     tab("tickets", "Tickets", waiting && tally("warn", waiting, "open")),

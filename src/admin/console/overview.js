@@ -12,12 +12,17 @@ const MOST_TICKETS = 5;
 
 /** @returns {import("./route.js").View} */
 export function overview() {
-  const tree = new Tree(() => ({ sort: "spend", roots: "true", limit: MOST_WORKFLOWS }));
+  const tree = new Tree(() => ({
+    sort: "spend",
+    roots: "true",
+    live: "true",
+    limit: MOST_WORKFLOWS,
+  }));
   const render = () => [
     h("h1.unseen", {}, "Overview"),
     section("The last 5 minutes", "upstreams", upstreams, (data) => upstreamTiles(data.upstreams)),
-    section("Highest spend", "workflows", tree.feed, (page) =>
-      page.workflows.length > 0 ? tree.render(page) : noWorkflows(),
+    section("Highest spend among live workflows", "workflows", tree.feed, (page) =>
+      page.workflows.length > 0 ? tree.render(page) : noWorkflows("No live workflows"),
     ),
     section("Open tickets", "tickets", openTickets, ({ tickets }) =>
       tickets.length > 0 ? ticketTable(tickets.slice(0, MOST_TICKETS)) : noTickets(),

@@ -9,6 +9,7 @@ import { route } from "./route.js";
 import { badge, choice, heading, whenLoaded } from "./widgets.js";
 
 /** @typedef {import("./api.js").Upstream} Upstream */
+/** @typedef {import("./api.js").Breaker} Breaker */
 /** @typedef {import("./api.js").Period} Period */
 /** @typedef {import("./widgets.js").Tone} Tone */
 
@@ -19,7 +20,7 @@ export const upstreams = new Feed(() => {
 });
 
 /** @type {Record<string, Tone>} */
-const BREAKER_TONES = { closed: "good", open: "bad", half_open: "warn" };
+const BREAKER_TONES = { closed: "good", open: "bad", half_open: "warn", paused: "warn" };
 
 /** @type {import("./chart.js").Chart} */
 const TRAFFIC = {
@@ -88,8 +89,8 @@ export function upstreamTiles(all) {
     );
     return h(
       "a.card.upstream",
-      { key: upstream.name, href: "#/upstreams", class: isTripped(upstream) && "tripped" },
-      h("header", {}, h("h3", {}, upstream.name), health(upstream)),
+      { key: upstream.name, href: "#/upstreams", class: isAiling(upstream) && "tripped" },
+      h("header", {}, h("h3", {}, upstream.name), badge(...health(upstream))),
       chart(TRAFFIC, upstream.traffic),
       h("p.muted", {}, about),
     );
@@ -98,8 +99,8 @@ export function upstreamTiles(all) {
 }
 
 /** @param {Upstream} upstream */
-export function isTripped(upstream) {
-  return upstream.breakers.some(({ state }) => state !== "closed");
+export function isAiling(upstream) {
+  return ["bad", "warn"].includes(health(upstream)[0]);
 }
 
 /** @param {Upstream} upstream */
@@ -110,7 +111,8 @@ function card(upstream) {
     `${count(in_flight)} in flight`,
     `${dollars(traffic.total.usd)} charged`,
   );
-  const breakers = upstream.breakers.map(({ model, state }) => {
+  const breakers = upstream.breakers.map((breaker) => {
+    const [model, state] = [breaker.model, stateOf(breaker)];
     const others =
       upstream.breakers.length > 1 ? "other models" : apis.length ? "any model" : "all";
     const label = model === "*" ? h("span.muted", {}, others) : h("code", {}, model);
@@ -118,8 +120,8 @@ function card(upstream) {
   });
   return h(
     "section.card.upstream",
-    { key: name, "aria-label": name, class: isTripped(upstream) && "tripped" },
-    h("header", {}, h("h2", {}, name), health(upstream), h("span.muted", {}, about)),
+    { key: name, "aria-label": name, class: isAiling(upstream) && "tripped" },
+    h("header", {}, h("h2", {}, name), badge(...health(upstream)), h("span.muted", {}, about)),
     disabled
       ? h("p.muted", {}, `It is sent nothing: ${disabled}.`)
       : [
@@ -133,26 +135,43 @@ function card(upstream) {
   );
 }
 
-/** @param {Upstream} upstream */
-function health(upstream) {
-  if (upstream.disabled) {
-    return badge("idle", "Disabled");
+/**
+ * @param {Upstream} upstream
+ * @returns {[Tone, string]}
+ */
+function health({ disabled, breakers, traffic }) {
+  if (disabled) {
+    return ["idle", "Disabled"];
   }
-  if (isTripped(upstream)) {
-    // The breaker that other models share stays closed for as long as none is asked for.
-    const inUse = upstream.breakers.filter((it) => it.model !== "*" || it.state !== "closed");
-    if (inUse.some(({ state }) => state === "closed")) {
-      return badge("warn", "Partly down");
+  // The breaker that other models share stays closed for as long as none is asked for.
+  const states = breakers.filter((it) => it.model !== "*" || stateOf(it) !== "closed").map(stateOf);
+  // One stays half-open until its model is next called, which may be never.
+  const isTrouble = (/** @type {string} */ state) =>
+    state === "half_open" ? traffic.total.failure > 0 : state !== "closed";
+  if (states.some(isTrouble)) {
+    if (states.includes("closed")) {
+      return ["warn", "Partly down"];
     }
-    const isOpen = inUse.some(({ state }) => state === "open");
-    return isOpen ? badge("bad", "Down") : badge("warn", "Probing");
+    if (states.includes("open")) {
+      return ["bad", "Down"];
+    }
+    return ["warn", states.includes("paused") ? "Paused" : "Probing"];
   }
-  return attempts(upstream.traffic.total) ? badge("good", "Up") : badge("idle", "Idle");
+  const latest = traffic.periods.findLast(attempts);
+  if (!latest) {
+    return ["idle", "Idle"];
+  }
+  return errorShare(latest) >= 0.5 ? ["warn", "Failing"] : ["good", "Up"];
+}
+
+/** @param {Breaker} breaker */
+function stateOf({ state, paused_until }) {
+  return state !== "open" && paused_until ? "paused" : state;
 }
 
 /** @param {Upstream[]} all */
 function worstFirst(all) {
-  const rank = (/** @type {Upstream} */ it) => (it.disabled ? 2 : isTripped(it) ? 0 : 1);
+  const rank = (/** @type {Upstream} */ it) => (it.disabled ? 2 : isAiling(it) ? 0 : 1);
   return all.toSorted((a, b) => rank(a) - rank(b));
 }
 

@@ -11,11 +11,12 @@ const TYPING_PAUSE_MS = 200;
 /** @returns {import("./route.js").View} */
 export function workflowsView() {
   const tree = new Tree(() => {
-    const { search = "", sort = "spend", cursor } = route().query;
+    const { search = "", sort = "spend", live, cursor } = route().query;
     // A search looks among sub-agents too.
     return {
       search: search.trim(),
       roots: search.trim() ? null : "true",
+      live: live === "true" ? live : null,
       sort,
       cursor,
       limit: PAGE,
@@ -47,11 +48,15 @@ export function workflowsView() {
       ["", "By spend"],
       ["id", "By id"],
     ]);
+    const scope = choice("Show", "live", [
+      ["", "All"],
+      ["true", "Live"],
+    ]);
     const none = search
       ? empty("No workflow matches", ["No id or tenant holds ", h("code", {}, search), "."])
-      : noWorkflows();
+      : noWorkflows(route().query.live ? "No live workflows" : "No workflows yet");
     return [
-      heading("h1", "Workflows", box, order),
+      heading("h1", "Workflows", box, scope, order),
       whenLoaded(tree.feed, "workflows", (page) => [
         page.workflows.length > 0 ? tree.render(page) : none,
         pager(page.next_cursor),
@@ -62,9 +67,10 @@ export function workflowsView() {
   return { title: "Workflows", feeds: [tree.feed], render };
 }
 
-export function noWorkflows() {
+/** @param {string} title */
+export function noWorkflows(title) {
   const command = h("code", {}, "fuseline mint");
-  return empty("No workflows yet", [
+  return empty(title, [
     "One appears at its first call. ",
     command,
     " makes its envelope.",

@@ -4,6 +4,7 @@
 //! over a fixed number of files, and a look-up scans one of them. Nothing is synced: these records
 //! explain spending, and the ledger is what counts it.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write as _};
 use std::os::unix::fs::FileExt as _;
@@ -14,7 +15,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use memchr::memmem;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -143,7 +143,7 @@ impl DecisionLog {
 
 /// Each workflow's latest lines, and of all those the newest that fit in `room`.
 fn latest(text: &[u8], mut room: usize) -> Vec<u8> {
-    let mut counts = HashMap::default();
+    let mut counts = HashMap::new();
     let mut kept = Vec::new();
     for line in newest_first(text) {
         let count = counts.entry(owner(line)).or_insert(0);

@@ -12,7 +12,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::Context as _;
 use dashmap::{DashMap, Entry};
-use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
@@ -26,7 +25,7 @@ use crate::store::listing::Page;
 use crate::store::{Listing, MAX_DESCENDANTS, Order, Policy, Position, Reservation, StoreError};
 
 pub(in crate::store) struct Ledger {
-    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>, RandomState>,
+    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>>,
     /// Counted apart, because the map's own count visits every shard.
     pub(super) len: AtomicUsize,
     pub(super) journal: Journal,
@@ -53,7 +52,7 @@ impl Ledger {
         on_damage: OnDamage,
     ) -> anyhow::Result<Arc<Self>> {
         let lock = folder.lock()?;
-        let accounts = DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS);
+        let accounts = DashMap::with_shard_amount(SHARDS);
         let restore = |id, mut account: Account| {
             account.forfeit_holds();
             accounts.insert(id, Arc::new(Mutex::new(Slot { account, ..Slot::default() })));
@@ -153,19 +152,22 @@ impl Ledger {
     /// It visits every account, and holds only one page.
     pub fn list(&self, listing: &Listing) -> Vec<Position> {
         let (mut page, mut busy) = (Page::new(listing), Vec::new());
+        let offer = |page: &mut Page<'_>, id: &AccountId, account: &Account| {
+            if listing.wants_until(account.expires) {
+                let is_by_spend = listing.order == Order::Spend;
+                page.offer(if is_by_spend { account.used.usd } else { Usd::default() }, id);
+            }
+        };
         for entry in self.accounts.iter().filter(|entry| listing.wants(entry.key())) {
             let (id, slot) = entry.pair();
-            if listing.order == Order::Id {
-                page.offer(Usd::default(), id);
-            } else if let Some(spend) = slot.try_lock().map(|slot| slot.account.used.usd) {
-                page.offer(spend, id);
-            } else {
+            match slot.try_lock() {
+                Some(slot) => offer(&mut page, id, &slot.account),
                 // To wait for it now, with a shard of the map locked, would break the lock order.
-                busy.push((id.clone(), Arc::clone(slot)));
+                None => busy.push((id.clone(), Arc::clone(slot))),
             }
         }
         for (id, slot) in busy {
-            page.offer(slot.lock().account.used.usd, &id);
+            offer(&mut page, &id, &slot.lock().account);
         }
         page.finish()
     }

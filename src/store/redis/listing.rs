@@ -3,6 +3,7 @@
 use super::codec::Numbers;
 use super::{Redis, keys};
 use crate::budget::{AccountId, Usd};
+use crate::clock::Timestamp;
 use crate::envelope::is_name;
 use crate::store::listing::Page;
 use crate::store::{Listing, Order, Position, StoreError};
@@ -38,14 +39,18 @@ impl Redis {
         let (mut last, mut size) = (start(tenant, listing), listing.limit.clamp(1, BATCH));
         while !is_in_order || page.has_room_for(last.spend(), &last.id) {
             let operation = if index == Order::Id { "list_by_name" } else { "list_by_spend" };
-            let numbers = [size as u64, last.spend().nanos(), (!is_in_order).into()];
+            let (wants_expiries, wants_spends) = (listing.live_at.is_some(), !is_in_order);
+            let numbers =
+                [size as u64, last.spend().nanos(), wants_expiries.into(), wants_spends.into()];
             let mut call = self.manage(operation, tenant, Numbers::default().add(numbers));
             call.key(keys::account(&last.id));
-            let (names, spends): (Vec<String>, Vec<u64>) = self.connector.run(&call).await?;
+            let (names, spends, expiries): (Vec<String>, Vec<u64>, Vec<u64>) =
+                self.connector.run(&call).await?;
             for (at, name) in names.iter().enumerate() {
                 let id = AccountId::new(tenant, keys::workflow_of(name));
                 let spend = Usd::from_nanos(spends.get(at).copied().unwrap_or(0));
-                if listing.wants(&id) {
+                let expires = Timestamp::from_millis(expiries.get(at).copied().unwrap_or(0));
+                if listing.wants(&id) && listing.wants_until(expires) {
                     page.offer(spend, &id);
                 }
                 last = Position::new(spend, id);

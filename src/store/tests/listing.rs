@@ -1,6 +1,6 @@
 //! Lists of workflows: their orders, their filters and their pages.
 
-use super::bench::{Bench, ask, spent};
+use super::bench::{Bench, ask, in_minutes, spent};
 use super::leases::force_forfeit;
 use super::{Redis, on_both_stores};
 use crate::budget::{AccountId, Ending, Limits};
@@ -10,6 +10,7 @@ on_both_stores!(
     workflows_are_listed_by_id,
     workflows_are_listed_by_spend_and_then_by_id,
     filters_narrow_either_order,
+    a_list_can_leave_out_what_has_expired,
     a_list_reaches_past_many_workflows_that_it_does_not_want,
 );
 
@@ -77,6 +78,18 @@ pub async fn filters_narrow_either_order(bench: &Bench) {
         expected.sort_unstable();
         assert_eq!(listed(bench, listing.clone()).await, expected, "{listing:?}");
     }
+}
+
+async fn a_list_can_leave_out_what_has_expired(bench: &Bench) {
+    for (workflow, minutes, tokens) in [("a", 90, 10), ("b", 10, 30), ("c", 90, 20), ("d", 10, 5)] {
+        let mut chain = bench.chain(workflow, Limits::default());
+        chain[0].expires = in_minutes(minutes);
+        bench.spend(&chain, tokens, 16).await;
+    }
+    let later = Listing { live_at: Some(in_minutes(30)), ..Listing::default() };
+
+    assert_eq!(listed(bench, later.clone()).await, ["acme/a", "acme/c"]);
+    assert_eq!(listed(bench, Listing { order: Order::Spend, ..later }).await, ["acme/c", "acme/a"]);
 }
 
 async fn a_list_reaches_past_many_workflows_that_it_does_not_want(bench: &Bench) {

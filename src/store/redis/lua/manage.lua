@@ -99,13 +99,19 @@ function operations.tidy()
   return call('ZCARD', NAMES)
 end
 
--- Both lists are of the accounts that come after the one given, and of what each has spent.
+local function expiries(keys, are_wanted)
+  local all = {}
+  for at, key in ipairs(are_wanted and keys or {}) do all[at] = (read_if_sound(key) or {}).expires or 0 end
+  return all
+end
+
+-- Both give the accounts that come after the one given, what each has spent, and when each expires.
 function operations.list_by_name()
   operations.tidy()
-  local count, _, wants_spends = take(), take(), take() == 1
+  local count, _, wants_expiries, wants_spends = take(), take(), take() == 1, take() == 1
   local keys, spends = call('ZRANGEBYLEX', NAMES, '(' .. ACCOUNTS[1], '+', 'LIMIT', 0, whole(count)), {}
   for at, key in ipairs(wants_spends and keys or {}) do spends[at] = -(call('ZSCORE', SPENDS, key) or 0) end
-  return { keys, spends }
+  return { keys, spends, expiries(keys, wants_expiries) }
 end
 
 -- Lua's own comparison goes by the server's locale, and an index goes by bytes.
@@ -118,7 +124,7 @@ end
 
 function operations.list_by_spend()
   operations.tidy()
-  local count, score = take(), string.format('%.0f', -take())
+  local count, score, wants_expiries = take(), string.format('%.0f', -take()), take() == 1
   -- The account given may have moved or gone, so its place among its equals is found by halving.
   local low, high = call('ZCOUNT', SPENDS, '-inf', '(' .. score), call('ZCOUNT', SPENDS, '-inf', score)
   while low < high do
@@ -128,7 +134,7 @@ function operations.list_by_spend()
   end
   local found, keys, spends = call('ZRANGE', SPENDS, whole(low), whole(low + count - 1), 'WITHSCORES'), {}, {}
   for at = 1, #found / 2 do keys[at], spends[at] = found[2 * at - 1], -found[2 * at] end
-  return { keys, spends }
+  return { keys, spends, expiries(keys, wants_expiries) }
 end
 
 return operations[WORD]()
