@@ -35,7 +35,7 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
             readings.breaker_state.with_label_values(&[&settings.name, &circuit.model]).set(state);
         }
     }
-    readings.config_info.with_label_values(&[snapshot.config.fingerprint.to_string()]).set(1);
+    readings.config_info.with_label_values(&[&snapshot.config.hash]).set(1);
     readings.buffered_bytes.set(gateway.buffers.held() as i64);
     readings.workflows.set(gateway.store.workflows() as i64);
     readings.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);

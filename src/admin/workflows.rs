@@ -25,6 +25,7 @@ pub(super) async fn mint(gateway: &Gateway, claims: &Map<String, Value>) -> Resu
     let envelope = snapshot.keyring.mint(claims).map_err(wrong)?;
     let claims = snapshot.keyring.verify(&envelope).map_err(wrong)?;
     gateway.store.enrol(&snapshot.config.chain(&claims, clock::wall())).await?;
+    tracing::info!(workflow = claims.own.id.as_str(), "an envelope was minted on the admin port");
     Ok(json!({ "envelope": envelope }))
 }
 

@@ -1,15 +1,18 @@
 //! `fuseline check`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::process::ExitCode;
 
+use super::ConfigFile;
 use crate::config::Config;
 use crate::glob::Glob;
 use crate::route::{Route, Target};
 
-pub fn run(path: &Path) -> anyhow::Result<ExitCode> {
-    let config = Config::load(path)?;
+pub fn run(file: &ConfigFile) -> anyhow::Result<ExitCode> {
+    if file.is_absent() {
+        eprintln!("With no gateway.toml here, `fuseline serve` would use the built-in config.");
+    }
+    let (path, config) = (file.path(), Config::load(file.path())?);
     for warning in config.warnings.iter().chain(&unpriced(&config)) {
         eprintln!("warning: {warning}");
     }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::ConfigFile;
 use crate::budget::Usd;
 use crate::clock;
+use crate::store::folder::SIGNING_KEY;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -64,7 +65,14 @@ pub struct Args {
 }
 
 pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
-    let keyring = super::keyring(&file.load_or_built_in()?)?;
+    let config = file.load_or_built_in()?;
+    let key = config.server.state_dir.join(SIGNING_KEY);
+    let is_new = config.keys.is_empty() && !key.exists();
+    let keyring = super::keyring(&config)?;
+    if is_new {
+        let key = key.display();
+        eprintln!("Made the signing key {key}. Only a gateway that uses it takes this envelope.");
+    }
     super::print(keyring.mint(&args.claims()).context("cannot mint this envelope")?)?;
     Ok(ExitCode::SUCCESS)
 }

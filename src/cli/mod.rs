@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
     let file = ConfigFile { named: config.as_deref() };
     let result = match command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
         Command::Serve(args) => serve::run(&file, &args),
-        Command::Check => check::run(file.path()),
+        Command::Check => check::run(&file),
         Command::Keygen(args) => keygen::run(&args),
         Command::Mint(args) => mint::run(&file, &args),
         Command::Inspect(args) => inspect::run(&file, &args),

@@ -13,6 +13,7 @@ use super::ConfigFile;
 use crate::config::{Address, Config};
 use crate::server::{self, Server, reload};
 use crate::store::OnDamage;
+use crate::store::folder::ADMIN_TOKEN;
 use crate::telemetry::log;
 use crate::{clock, cluster};
 
@@ -45,7 +46,7 @@ async fn serve(config: Config, path: &Path, on_damage: OnDamage) -> anyhow::Resu
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
-    let hash = config.fingerprint.to_string();
+    let hash = config.hash.clone();
     let server = Server::start(config, on_damage)?;
     if server.gateway.store.peers().is_some() {
         // Once before the ports are announced, so that `/readyz` and the breakers start out right.
@@ -75,10 +76,16 @@ async fn serve(config: Config, path: &Path, on_damage: OnDamage) -> anyhow::Resu
 }
 
 fn banner(server: &Server) -> String {
-    let scheme = if server.gateway.snapshot().config.tls.is_some() { "https" } else { "http" };
+    let config = &server.gateway.snapshot().config;
+    let scheme = if config.tls.is_some() { "https" } else { "http" };
     let url = format!("{scheme}://{}", reachable(server.address()));
+    let token = match config.admin_token {
+        Some(_) => "the one that [admin] names".to_owned(),
+        None => format!("in {}", config.server.state_dir.join(ADMIN_TOKEN).display()),
+    };
     let serving = format!(
-        "Fuseline is serving agents on {url}, and metrics on http://{}",
+        "Fuseline is serving agents on {url}, and its console and metrics on http://{}\n\
+         The console's token is {token}",
         reachable(server.admin_address())
     );
     match first_call(server, &url) {

@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::error::{Problem, is_plain_word};
 use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, StoreTable, TargetTable};
 use super::service::Service;
-use super::sources::{Lookup, Sources};
+use super::sources::{self, Lookup, Sources};
 use super::{
     Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Secrets, Server, Timeouts, Upstream,
     tls,
@@ -95,7 +95,14 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
     let admin = &file.admin;
     let admin_token =
         match sources.secret("token", admin.token_env.as_ref(), admin.token_file.as_ref())? {
-            Lookup::Found(token) => Some(token),
+            Lookup::Found(token) => {
+                if token.expose().len() < 16 {
+                    let advice =
+                        "the admin token is under 16 bytes; `fuseline keygen` makes a strong one";
+                    warnings.push(advice.to_owned());
+                }
+                Some(token)
+            }
             Lookup::NotConfigured => None,
             Lookup::Unset(why) => {
                 warnings.push(format!("the admin token is the one in the state folder: {why}"));
@@ -140,6 +147,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         secrets: Secrets::default(),
         warnings,
         fingerprint: sources.fingerprint(),
+        hash: sources::hash(text),
     };
     config.secrets = sources.take_secrets();
     config.warnings.extend(doubts(&config));

@@ -70,6 +70,7 @@ pub struct Config {
     /// Things that work, but probably not as meant.
     pub warnings: Vec<String>,
     pub fingerprint: Fingerprint,
+    pub hash: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

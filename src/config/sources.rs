@@ -1,9 +1,9 @@
 //! Everything that a config is read from: its file, the files that it names, and the environment.
 
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs};
+use std::{env, fs};
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{Context, SHA256, digest};
 use toml::Spanned;
 
 use super::error::Problem;
@@ -16,8 +16,9 @@ pub(super) struct Sources {
     secrets: Secrets,
 }
 
-/// Identifies the contents of the files that a config was read from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Identifies the contents of the files that a config was read from. Some of those hold secrets, of
+/// which it would confirm a guess, so it is never shown.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Fingerprint {
     paths: Vec<PathBuf>,
     digest: Vec<u8>,
@@ -126,10 +127,12 @@ impl Fingerprint {
     }
 }
 
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.digest.iter().take(6).try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
+/// A short name for a config's own text, by which nodes can be seen to agree.
+pub(super) fn hash(text: &str) -> String {
+    digest(&SHA256, text.as_bytes()).as_ref()[..6]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ending.

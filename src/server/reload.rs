@@ -45,7 +45,7 @@ fn reload(gateway: &Gateway, path: &std::path::Path) -> Fingerprint {
     match applied {
         Ok((pending, warnings)) => {
             gateway.metrics.reloads_ok.inc();
-            tracing::info!(hash = %read, "config reloaded");
+            tracing::info!(hash = gateway.snapshot().config.hash, "config reloaded");
             for key in pending {
                 tracing::warn!(key, "this change needs a restart");
             }

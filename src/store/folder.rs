@@ -19,7 +19,7 @@ impl StateFolder {
     /// Creates the folder if need be, and refuses one in a format that this build does not know.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let folder = Self { path: path.to_owned() };
-        let format = create_private_dir(path)
+        let format = create_ignored_dir(path)
             .and_then(|()| folder.read_or_create("FORMAT", || FORMAT.to_owned()))
             .with_context(|| format!("cannot use the state folder {}", path.display()))?;
         if format != FORMAT {
@@ -34,11 +34,11 @@ impl StateFolder {
     }
 
     pub fn signing_secret(&self) -> anyhow::Result<Secret> {
-        self.secret("signing.key")
+        self.secret(SIGNING_KEY)
     }
 
     pub fn admin_token(&self) -> anyhow::Result<Secret> {
-        self.secret("admin.token")
+        self.secret(ADMIN_TOKEN)
     }
 
     /// Makes this process the folder's only server, for as long as the file stays open.
@@ -96,8 +96,20 @@ pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
     file.sync_all()
 }
 
+/// A new state folder often lies in a project's checkout, and its secrets must not be committed. One
+/// that exists already may hold the user's own files.
+fn create_ignored_dir(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    create_private_dir(path)?;
+    fs::write(path.join(".gitignore"), "*\n")
+}
+
 fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+pub const SIGNING_KEY: &str = "signing.key";
+pub const ADMIN_TOKEN: &str = "admin.token";
 const FORMAT: &str = "1";

@@ -6,6 +6,7 @@ use crate::harness::{Api, Call, Gateway, Home, eventually};
 async fn the_printed_curl_line_streams_an_answer() {
     let gateway = Gateway::start_in(fresh_clone()).await;
     eventually("the banner is printed", async || gateway.stdout().contains("curl ")).await;
+    assert!(gateway.stdout().contains("fuseline-state/admin.token"));
 
     let call = curl_line(&gateway.stdout(), &format!("http://{}", gateway.address));
     assert_eq!(call.text().parse::<serde_json::Value>().unwrap()["model"], "demo");
@@ -38,6 +39,9 @@ async fn an_empty_folder_gets_the_built_in_config() {
     let mint = home.run(&["mint", "--workflow", "first"]).await;
 
     assert!(mint.stderr.contains("built-in config"), "{mint:#?}");
+    assert!(mint.stderr.contains("Made the signing key"), "{mint:#?}");
+    assert!(!home.run(&["mint"]).await.stderr.contains("signing key"));
+    assert_eq!(home.read("fuseline-state/.gitignore"), "*\n");
     home.run(&["inspect", mint.success()]).await.success();
 }
 

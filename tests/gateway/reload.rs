@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::harness::{
-    Answer, Api, Call, Config, Envelope, Gate, Gateway, Provider, Reply, eventually,
+    Answer, Api, Call, Config, Envelope, Gate, Gateway, Home, Provider, Reply, eventually,
 };
 
 #[tokio::test]
@@ -75,6 +75,22 @@ async fn a_changed_file_is_picked_up_without_a_signal() {
     eventually("the config changes", async || gateway.metrics().await.config_hash() != hash).await;
     gateway.send(&Call::new(Api::Chat, &Envelope::ample("run"))).await.assert_ok();
     assert_eq!((before.calls(), after.calls()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_new_secret_is_picked_up_and_leaves_no_mark_on_the_public_hash() {
+    let provider = Provider::healthy();
+    let config = Config::single(&provider).with("admin.token_file = 'token'");
+    let home = Home::new(config).file("token", "a-token-that-is-long-enough");
+    let gateway = Gateway::start_in(home).await;
+    let hash = gateway.metrics().await.config_hash();
+    assert!(!gateway.stderr().contains("under 16 bytes"));
+
+    gateway.home.write("token", "guessable");
+
+    gateway.logged("the admin token is under 16 bytes").await;
+    gateway.admin(&Call::get("/admin/v1/upstreams").bearer("guessable")).await.assert_ok();
+    assert_eq!(gateway.metrics().await.config_hash(), hash);
 }
 
 #[tokio::test]
