@@ -120,6 +120,27 @@ async fn the_callers_choice_to_sample_wins_over_the_ratio() {
 }
 
 #[tokio::test]
+async fn a_stranger_is_sampled_by_the_ratio_whatever_it_asks() {
+    for ratio in [0, 1] {
+        let (provider, collector) = (Provider::healthy(), Provider::replying(accepted()));
+        let settings = format!("{}telemetry.sample_ratio = {ratio}", exporting_to(&collector));
+        let mut gateway = Gateway::start(&Config::single(&provider).with(&settings)).await;
+
+        for key in ["sk-a-providers-key", "not-an-envelope"] {
+            let response = gateway.send(&under(&parent("01"), Call::new(Api::Chat, key))).await;
+            assert_eq!(response.status, 401);
+        }
+        gateway.signal(Signal::TERM);
+        gateway.exited().await;
+
+        let exported = collector.bodies().concat();
+        for reason in ["envelope_missing", "envelope_invalid"] {
+            assert_eq!(exported.contains(reason), ratio == 1, "{reason} at {ratio}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_silent_collector_holds_up_neither_calls_nor_the_exit() {
     let provider = Provider::healthy();
     let collector = Provider::replying(accepted().held(&Gate::default()));

@@ -23,6 +23,7 @@ use self::otlp::{Attributes as _, Event, Kind, Span};
 use super::{Decision, Details, RequestId};
 use crate::api::{Api, Endpoint, Request, Usage};
 use crate::budget::{AccountId, Usd};
+use crate::refusal::Reason;
 use crate::wire::json::{Parser, Value};
 use crate::wire::sse;
 use crate::{clock, config};
@@ -35,6 +36,8 @@ pub struct Trace {
     request_id: RequestId,
     /// One moment on both clocks, so that a step of the wall clock changes no duration.
     began: (Instant, u64),
+    /// Whether `sample_ratio` would have chosen it too.
+    is_drawn: bool,
     state: Mutex<State>,
 }
 
@@ -80,9 +83,8 @@ impl Trace {
         (method, endpoint): (&Method, Option<&Endpoint>),
         headers: &mut HeaderMap,
     ) -> Option<Arc<Self>> {
-        let parent = Context::of(headers);
-        let context = parent
-            .map_or_else(|| Context::root(fastrand::f64() < settings.sample_ratio), Context::child);
+        let (parent, is_drawn) = (Context::of(headers), fastrand::f64() < settings.sample_ratio);
+        let context = parent.map_or_else(|| Context::root(is_drawn), Context::child);
         if parent.is_none() {
             headers.remove(TRACESTATE);
             headers.insert(TRACEPARENT, context.to_header());
@@ -100,7 +102,14 @@ impl Trace {
             call.attributes.set("fuseline.api", endpoint.api.as_str());
         }
         let state = Mutex::new(State { call, operation, ..State::default() });
-        Some(Arc::new(Self { exporter: exporter.clone(), context, request_id, began, state }))
+        Some(Arc::new(Self {
+            exporter: exporter.clone(),
+            context,
+            request_id,
+            began,
+            is_drawn,
+            state,
+        }))
     }
 
     pub fn name_model(&self, request: &Request) {
@@ -266,6 +275,12 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         let (now, mut state) = (self.now(), std::mem::take(self.state.get_mut()));
+        // A stranger must not get to fill the queue, and the collector's bill, by asking to be sampled.
+        let refusals = [Reason::EnvelopeMissing, Reason::EnvelopeInvalid].map(Reason::as_str);
+        if !self.is_drawn && state.verdict.as_ref().is_some_and(|it| refusals.contains(&it.reason))
+        {
+            return;
+        }
         state.end_attempt(Some("interrupted"), now);
         state.end_call(now);
         for mut span in state.ended.into_iter().chain([state.call]) {
