@@ -1,10 +1,10 @@
 # `critical` means that calls are failing or money is unguarded. `warning` can wait for the morning.
-# The first two rules expect the scrape job to be named fuseline.
+# FuselineNodeDown expects the scrape job to be named fuseline.
 groups:
   - name: fuseline-availability
     rules:
       - alert: FuselineDown
-        expr: absent(up{job="fuseline"} == 1)
+        expr: absent(fuseline_config_info)
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -26,11 +26,11 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to route {{ $labels.route }} fail."
 
-      # A breaker that gets no calls stays half-open, so there must be failures too.
+      # A breaker that gets no calls stays half-open, so it must have opened lately.
       - alert: FuselineBreakerOpen
         expr: |
           max by (upstream, model) (fuseline_breaker_state) > 0
-            and on (upstream) rate(fuseline_attempts_total{outcome="failure"}[5m]) > 0
+            and on (upstream, model) min_over_time((fuseline_breaker_state > 0)[5m:15s]) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -90,11 +90,8 @@ groups:
         annotations:
           summary: "A ticket of {{ $labels.priority }} priority waits. See `fuseline tickets`."
 
-      # The series begins at 1 with the first failure, which increase() would miss.
       - alert: FuselineWebhooksFailing
-        expr: |
-          increase(fuseline_webhooks_total{result!="delivered"}[15m]) > 0
-            or (fuseline_webhooks_total{result!="delivered"} unless fuseline_webhooks_total offset 15m)
+        expr: increase(fuseline_webhooks_total{result!="delivered"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} could not announce a ticket."

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use tokio::task::spawn_blocking;
 
 pub use self::decision::decide;
 use self::message::Event;
@@ -123,23 +124,22 @@ impl Desk<'_> {
 
     /// In the order of [`Ticket::rank`].
     pub async fn list(&self) -> Result<Vec<Ticket>, StoreError> {
-        let all = self.stored().await?;
-        // There can be thousands, and the console asks often, so this keeps off the calls' threads.
-        let sorted = tokio::task::spawn_blocking(|| {
-            let mut tickets: Vec<_> = all.map(|stored| stored.ticket).collect();
+        self.with_all(|all| {
+            let mut tickets: Vec<_> = all.into_iter().map(|stored| stored.ticket).collect();
             tickets.sort_by_cached_key(Ticket::rank);
             // One is in two places for a moment, on its way to the archive.
             tickets.dedup_by(|a, b| a.id == b.id);
             tickets
-        });
-        sorted.await.map_err(|_| StoreError::Unavailable)
+        })
+        .await
     }
 
     /// Announces those that are overdue, and ends holds that have run out. Returns how many tickets it looked at.
     async fn remind(&self) -> Result<usize, StoreError> {
-        let (due, mut counts, mut seen) = (self.0.snapshot().config.due, [0; 4], 0);
-        for Stored { ticket, bytes } in self.stored().await? {
-            seen += 1;
+        let (due, mut counts) = (self.0.snapshot().config.due, [0; 4]);
+        let all = self.with_all(|all| all).await?;
+        let seen = all.len();
+        for Stored { ticket, bytes } in all {
             counts[ticket.matter.priority as usize] += i64::from(ticket.state == State::Open);
             let lapsed = ticket.lapsed(clock::wall());
             let reminded = lapsed.as_ref().unwrap_or(&ticket).reminded(due, clock::wall());
@@ -165,8 +165,17 @@ impl Desk<'_> {
         Ok(self.0.store.get(place).await?.and_then(decode))
     }
 
-    async fn stored(&self) -> Result<impl Iterator<Item = Stored> + use<>, StoreError> {
-        Ok(self.0.store.tickets().await?.into_iter().filter_map(decode))
+    /// There can be thousands of tickets, so they are decoded and worked on off the calls' threads.
+    async fn with_all<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Vec<Stored>) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let all = self.0.store.tickets().await?;
+        if all.is_empty() {
+            return Ok(work(Vec::new()));
+        }
+        let worked = spawn_blocking(|| work(all.into_iter().filter_map(decode).collect()));
+        worked.await.map_err(|_| StoreError::Unavailable)
     }
 
     async fn write(

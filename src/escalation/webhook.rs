@@ -31,6 +31,10 @@ enum Miss {
 impl Webhook {
     /// Its task ends once every clone has gone and the queue is empty.
     pub fn start(settings: config::Webhook, deliveries: IntCounterVec) -> Self {
+        // A series that began at 1 would hide its first failure from `increase()`.
+        for result in ["delivered", "failed", "dropped"] {
+            deliveries.with_label_values(&[result]);
+        }
         let (queue, mut bodies) = mpsc::channel(MAX_QUEUED);
         let (own, counts) = (settings.clone(), deliveries.clone());
         tokio::spawn(async move {

@@ -243,6 +243,14 @@ class TestKubernetes:
         assert objects["ConfigMap"]["metadata"]["name"] == "fuseline", "a hash would replace pods"
         assert not any("subPath" in mount for mount in container["volumeMounts"])
 
+    def test_a_full_pod_fits_in_its_memory(self, objects: dict[str, Json]) -> None:
+        (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+        limits = tomllib.loads(objects["ConfigMap"]["data"]["gateway.toml"])["limits"]
+        buffers = int(limits["buffered_total"].removesuffix("MiB")) << 20
+        memory = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
+
+        assert buffers + limits["connections"] * (48 << 10) + (64 << 20) <= memory
+
     def test_a_pod_reloads_its_volumes_and_drains(
         self, objects: dict[str, Json], valkey: int, simulator: Simulator, tmp_path: Path
     ) -> None:
