@@ -38,8 +38,8 @@ impl Buffers {
         self.held.load(Ordering::Relaxed)
     }
 
-    pub fn claim(self: &Arc<Self>, purpose: Purpose) -> Claim {
-        Claim { buffers: Arc::clone(self), purpose, size: 0 }
+    pub fn share(self: &Arc<Self>, purpose: Purpose) -> Share {
+        Share { buffers: Arc::clone(self), purpose, size: 0 }
     }
 
     /// Counts reply bytes that were built elsewhere, for as long as anything refers to them.
@@ -49,18 +49,18 @@ impl Buffers {
 
     /// An empty buffer that may grow to `limit`.
     pub fn buffer(self: &Arc<Self>, purpose: Purpose, limit: usize) -> Buffer {
-        Buffer { bytes: Vec::new(), claim: self.claim(purpose), limit }
+        Buffer { bytes: Vec::new(), share: self.share(purpose), limit }
     }
 }
 
 /// A part of the allowance, which is given back on drop.
-pub struct Claim {
+pub struct Share {
     buffers: Arc<Buffers>,
     purpose: Purpose,
     size: usize,
 }
 
-impl Claim {
+impl Share {
     pub fn resize(&mut self, size: usize) -> Result<(), Overflow> {
         let held = &self.buffers.held;
         if size > self.size {
@@ -80,7 +80,7 @@ impl Claim {
         Ok(())
     }
 
-    /// What the total of `held` would become if this claim grew to `size`.
+    /// What the total of `held` would become if this share grew to `size`.
     fn grown(&self, held: usize, size: usize) -> Result<usize, Overflow> {
         let limit = self.buffers.limit.load(Ordering::Relaxed);
         let limit = if self.purpose == Purpose::Request { limit - limit / 8 } else { limit };
@@ -90,7 +90,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Share {
     fn drop(&mut self) {
         let _ = self.resize(0);
     }
@@ -99,7 +99,7 @@ impl Drop for Claim {
 /// Bytes that count against the allowance for as long as anything refers to them.
 pub struct Buffer {
     bytes: Vec<u8>,
-    claim: Claim,
+    share: Share,
     limit: usize,
 }
 
@@ -112,7 +112,7 @@ impl Buffer {
         if length > self.limit {
             return Err(Overflow::Body);
         }
-        self.claim.grown(self.claim.buffers.held(), length)?;
+        self.share.grown(self.share.buffers.held(), length)?;
         self.bytes.reserve_exact(length.min(ON_TRUST));
         Ok(())
     }
@@ -132,7 +132,7 @@ impl Buffer {
 
     /// Hands the contents over, and starts again empty.
     pub fn take(&mut self) -> Bytes {
-        let empty = self.claim.buffers.buffer(self.claim.purpose, self.limit);
+        let empty = self.share.buffers.buffer(self.share.purpose, self.limit);
         Bytes::from_owner(std::mem::replace(self, empty))
     }
 
@@ -148,7 +148,7 @@ impl Buffer {
         if length > self.limit {
             return Err(Overflow::Body);
         }
-        self.claim.resize(length.max(self.claim.size))
+        self.share.resize(length.max(self.share.size))
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::budget::{Account, AccountId};
 use crate::buffers::Buffers;
-use crate::config::{Config, Secret};
+use crate::config::{self, Config, Secret};
 use crate::envelope::{Key, Keyring};
 use crate::escalation::{Desk, Webhook};
 use crate::proxy::{Flights, ModelCache};
@@ -147,7 +147,7 @@ impl Snapshot {
             let earlier = earlier.and_then(|snapshot| snapshot.upstream(&settings.name));
             Upstream::new(settings, &config.routes.models_named_at(index), earlier, metrics)
         });
-        let webhook = |settings: &crate::config::Webhook| {
+        let webhook = |settings: &config::Webhook| {
             let running = earlier
                 .and_then(|it| it.webhooks.iter().find(|webhook| webhook.settings == *settings));
             running

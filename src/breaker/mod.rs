@@ -47,7 +47,7 @@ pub enum State {
 
 /// The right to make one attempt. It must come back through [`Breaker::record`].
 #[derive(Debug)]
-pub struct Ticket {
+pub struct Pass {
     generation: u64,
 }
 
@@ -70,27 +70,27 @@ impl Breaker {
         }
     }
 
-    pub fn admit(&mut self, policy: &Policy, now: Instant) -> Option<Ticket> {
+    pub fn admit(&mut self, policy: &Policy, now: Instant) -> Option<Pass> {
         match self.state(policy, now) {
             State::Closed => {}
             State::HalfOpen { probing: false } => self.enter(State::HalfOpen { probing: true }),
             State::Open { .. } | State::HalfOpen { probing: true } => return None,
         }
-        Some(Ticket { generation: self.generation })
+        Some(Pass { generation: self.generation })
     }
 
     /// Notes an attempt's first content. That closes the breaker if the attempt is its probe.
     ///
-    /// The ticket stays valid, since a stream that has begun well can still end in a failure.
-    pub fn confirm(&mut self, ticket: &mut Ticket, now: Instant) {
-        if ticket.generation == self.generation && self.state != State::Closed {
+    /// The pass stays valid, since a stream that has begun well can still end in a failure.
+    pub fn confirm(&mut self, pass: &mut Pass, now: Instant) {
+        if pass.generation == self.generation && self.state != State::Closed {
             self.turn(State::Closed, now);
-            ticket.generation = self.generation;
+            pass.generation = self.generation;
         }
     }
 
-    pub fn record(&mut self, ticket: Ticket, outcome: Outcome, policy: &Policy, now: Instant) {
-        if ticket.generation != self.generation {
+    pub fn record(&mut self, pass: Pass, outcome: Outcome, policy: &Policy, now: Instant) {
+        if pass.generation != self.generation {
             return;
         }
         match (self.state, outcome) {
@@ -178,8 +178,8 @@ mod tests {
     fn feed(breaker: &mut Breaker, outcomes: &[Outcome], now: Instant) {
         let policy = Policy::default();
         for outcome in outcomes {
-            let ticket = breaker.admit(&policy, now).unwrap();
-            breaker.record(ticket, *outcome, &policy, now);
+            let pass = breaker.admit(&policy, now).unwrap();
+            breaker.record(pass, *outcome, &policy, now);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The arithmetic of budgets. No I/O and no clock.
 //!
-//! An [`Account`] holds what a workflow has used and what its calls in flight hold. [`decide`] says
+//! An [`Account`] holds what a workflow has used and what its calls in flight hold. [`decide()`] says
 //! whether an attempt fits in a whole chain of accounts; a store applies the answer atomically.
 
 mod account;

@@ -23,6 +23,7 @@ use clap::{Parser, Subcommand};
 use self::config_file::ConfigFile;
 use crate::config::{Config, ConfigError};
 use crate::envelope::Keyring;
+use crate::gateway;
 use crate::store::folder::StateFolder;
 
 /// Runs the command that the process's arguments name.
@@ -108,7 +109,7 @@ enum Command {
 
 /// The keys that a server with this config would use.
 fn keyring(config: &Config) -> anyhow::Result<Keyring> {
-    crate::gateway::keyring(config, || StateFolder::open(&config.server.state_dir))
+    gateway::keyring(config, || StateFolder::open(&config.server.state_dir))
 }
 
 /// Prints a line. Unlike `println!`, it does not panic when the reader of a pipe has gone.

@@ -33,9 +33,11 @@ pub use self::sources::{Fingerprint, clean_text};
 pub use self::telemetry::Traces;
 pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
 use crate::api::estimate::Estimate;
+use crate::breaker;
 use crate::budget::{Chain, Link};
 use crate::clock::Timestamp;
 use crate::envelope::{Claims, Key};
+use crate::escalation::Due;
 use crate::policy::{LoopPolicy, ReadOnlyTools};
 use crate::route::{RetryPolicy, Routes};
 use crate::store;
@@ -44,7 +46,7 @@ pub struct Config {
     pub server: Server,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub limits: Limits,
-    pub breaker: crate::breaker::Policy,
+    pub breaker: breaker::Policy,
     pub retry: RetryPolicy,
     pub envelope: EnvelopePolicy,
     /// Empty if the state folder's generated key is to be used.
@@ -58,7 +60,7 @@ pub struct Config {
     pub routes: Routes,
     pub services: Vec<Service>,
     pub webhooks: Vec<Webhook>,
-    pub due: crate::escalation::Due,
+    pub due: Due,
     pub prices: Prices,
     pub store: store::Policy,
     /// `None` for the embedded store.

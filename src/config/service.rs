@@ -13,6 +13,7 @@ use super::upstream::BaseUrl;
 use super::{Timeouts, Upstream};
 use crate::api::Api;
 use crate::breaker;
+use crate::envelope::is_name;
 use crate::glob::Glob;
 
 #[derive(Debug)]
@@ -95,7 +96,7 @@ impl Service {
         defaults: (breaker::Policy, Timeouts),
         sources: &mut Sources,
     ) -> Result<Self, Problem> {
-        if !crate::envelope::is_name(name.get_ref()) {
+        if !is_name(name.get_ref()) {
             return Err(Problem::at(name, "a service's name must be letters, digits or ._:@-"));
         }
         let reach = UpstreamTable {

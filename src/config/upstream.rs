@@ -16,6 +16,7 @@ use super::{Secret, Timeouts, tls};
 use crate::api::Api;
 use crate::api::quirks::Quirks;
 use crate::breaker;
+use crate::envelope::is_name;
 
 #[derive(Debug)]
 pub struct Upstream {
@@ -80,7 +81,7 @@ impl Upstream {
         sources: &mut Sources,
     ) -> Result<Self, Problem> {
         // The name goes into headers, metric labels and price keys.
-        if !crate::envelope::is_name(name.get_ref()) {
+        if !is_name(name.get_ref()) {
             return Err(Problem::at(name, "an upstream's name must be letters, digits or ._:@-"));
         }
         let needs = |key| {

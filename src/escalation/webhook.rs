@@ -91,8 +91,8 @@ async fn post(settings: &config::Webhook, pool: &Arc<Pool>, body: &Bytes) -> Res
     }
     let mut request = request.body(vec![body.clone()].into()).map_err(|_| Miss::ForGood)?;
     pool.address_to(&mut request);
-    let lease = pool.checkout(&Timeouts::default()).await.map_err(|_| Miss::ForNow(None))?;
-    let reply = lease.send(request).await.map_err(|_| Miss::ForNow(None))?;
+    let loan = pool.checkout(&Timeouts::default()).await.map_err(|_| Miss::ForNow(None))?;
+    let reply = loan.send(request).await.map_err(|_| Miss::ForNow(None))?;
     match reply.status.as_u16() {
         200..300 => Ok(()),
         status @ (408 | 429 | 500..) => Err(Miss::ForNow(retry_after(status, &reply.headers))),

@@ -42,24 +42,24 @@ proptest! {
             match step {
                 Step::Pass(seconds) => now += Duration::from_secs(seconds),
                 Step::Admit => {
-                    let ticket = breaker.admit(&policy, now);
+                    let pass = breaker.admit(&policy, now);
                     let is_probe = expected == State::HalfOpen { probing: false };
-                    assert_eq!(ticket.is_some(), is_probe || expected == State::Closed);
+                    assert_eq!(pass.is_some(), is_probe || expected == State::Closed);
                     if is_probe {
                         expected = State::HalfOpen { probing: true };
                     }
-                    open.extend(ticket.map(|ticket| (ticket, era + u32::from(is_probe))));
+                    open.extend(pass.map(|pass| (pass, era + u32::from(is_probe))));
                 }
                 Step::Confirm(which) if !open.is_empty() => {
-                    let (ticket, issued) = which.get_mut(&mut open);
-                    breaker.confirm(ticket, now);
+                    let (pass, issued) = which.get_mut(&mut open);
+                    breaker.confirm(pass, now);
                     if *issued == era && expected != State::Closed {
                         (expected, *issued) = (State::Closed, era + 1);
                     }
                 }
                 Step::Finish(which, outcome) if !open.is_empty() => {
-                    let (ticket, issued) = open.swap_remove(which.index(open.len()));
-                    breaker.record(ticket, outcome, &policy, now);
+                    let (pass, issued) = open.swap_remove(which.index(open.len()));
+                    breaker.record(pass, outcome, &policy, now);
                     match (expected, outcome) {
                         _ if issued != era => {}
                         (State::Closed, Outcome::Neutral) => {}

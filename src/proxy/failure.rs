@@ -7,11 +7,13 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::headers::KeyOwner;
+use super::outlet::Gone;
 use crate::api::{Class, ProviderError};
 use crate::breaker::Outcome;
 use crate::buffers::Overflow;
 use crate::refusal::{Reason, Refusal};
 use crate::translate::Inexpressible;
+use crate::translate::Untranslatable;
 use crate::upstream::ConnectError;
 
 #[derive(Debug)]
@@ -187,14 +189,14 @@ impl From<Overflow> for Failure {
     }
 }
 
-impl From<crate::translate::Untranslatable> for Failure {
-    fn from(_: crate::translate::Untranslatable) -> Self {
+impl From<Untranslatable> for Failure {
+    fn from(_: Untranslatable) -> Self {
         Self::Untranslatable
     }
 }
 
-impl From<super::outlet::Gone> for Failure {
-    fn from(_: super::outlet::Gone) -> Self {
+impl From<Gone> for Failure {
+    fn from(_: Gone) -> Self {
         Self::ClientGone
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::admit::Deadline;
+use super::deadline::Deadline;
 use super::trail::Trail;
 use crate::clock;
 use crate::gateway::Phase;

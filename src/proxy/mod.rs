@@ -1,38 +1,26 @@
 //! The agents' port.
 //!
-//! A model call passes through these modules in order:
+//! A request is a model [`call`], a call to a tool [`service`], or a question about [`models`] or its
+//! own [`workflow`]. With an `Idempotency-Key`, the first two are made only [`once`].
 //!
-//! 1. [`admit`] checks the envelope, reads the body ([`intake`]) and finds the route.
-//! 2. [`call`] holds the deadline and turns the outcome into what the client gets.
-//! 3. [`dispatch`] works through the route's [`targets`], reserving for each try with the [`meter`].
-//! 4. [`attempt`] sends one [`outbound`] request and settles what it cost.
-//! 5. [`relay`] passes a stream on, event by event, through a [`passage`] into the client's [`outlet`].
-//!
-//! A call with an `Idempotency-Key` does all that [`once`], and a tool API is reached as a [`service`].
-//! The [`tools`] that a call may not use are taken out of its request and its reply on the way.
-//! Whatever goes wrong is a [`failure`], and every decision is noted on the call's [`trail`].
+//! The rest is what those share. On the way in: [`credentials`], the body's [`intake`], the
+//! [`deadline`], and the workflow's [`standing`] and [`tools`]. On the way out: [`headers`], a whole
+//! reply from [`respond`], or a stream through an [`outlet`]. Whatever goes wrong is a [`failure`] or
+//! an [`interruption`], and every decision is noted on the request's [`trail`].
 
-mod admit;
-mod attempt;
 mod call;
 mod credentials;
-mod dispatch;
+mod deadline;
 mod failure;
 mod headers;
 mod intake;
 mod interruption;
-mod meter;
 mod models;
 mod once;
-mod outbound;
 mod outlet;
-mod passage;
-mod pipe;
-mod relay;
 pub mod respond;
 mod service;
 mod standing;
-mod targets;
 mod tools;
 mod trail;
 mod workflow;
@@ -81,7 +69,7 @@ pub async fn handle(
     }
     let answered = match (&head.method, path, endpoint) {
         (&Method::POST, _, Some(endpoint)) => {
-            match admit::admit(&mut trail, &head, endpoint, &mut body).await {
+            match call::admit(&mut trail, &head, endpoint, &mut body).await {
                 Ok(mut admitted) => match admitted.key.take() {
                     Some(key) => {
                         Box::pin(call::once(&trail, *key, admitted, Box::new(presence))).await

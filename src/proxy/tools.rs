@@ -1,6 +1,5 @@
 //! Applies the rules about tools to one call: its envelope's list, its wind-down, and loops.
 
-use super::call::Call;
 use super::intake;
 use super::trail::Trail;
 use crate::api::{Masked, Operation, Request, Screen};
@@ -42,49 +41,6 @@ pub(super) fn find_loop(trail: &Trail, request: &Request) -> Option<u64> {
     Some(policy.repeats as u64)
 }
 
-impl Call {
-    /// Takes out what this iteration may not use. That is known only once it has been reserved.
-    /// Says whether the request changed.
-    pub async fn wind_down(&mut self) -> Result<bool, Overflow> {
-        let (request, Some(grant)) = (&mut self.admitted.request, self.meter.admission()) else {
-            return Ok(false);
-        };
-        let is_touched = grant.latitude != Latitude::Full || grant.follows_wind_down;
-        if !is_touched || self.is_wound_down || request.endpoint.operation != Operation::Generate {
-            return Ok(false);
-        }
-        let mask = mask(&self.trail, grant.latitude);
-        let masked = request.masked(&mask, grant.follows_wind_down);
-        let is_changed = masked.is_some();
-        if let Some(masked) = masked {
-            Box::pin(replace(&self.trail, request, &mask, masked)).await?;
-        }
-        self.is_wound_down = true;
-        Ok(is_changed)
-    }
-
-    /// What checks one attempt's reply, if any call in it could be forbidden.
-    pub fn screen(&self) -> Option<Box<Screen>> {
-        let (mask, endpoint) = (self.mask(), &self.admitted.request.endpoint);
-        let is_needed =
-            !mask.permits_all() && endpoint.operation == Operation::Generate && !self.observes();
-        is_needed.then(|| Box::new(Screen::new(endpoint.api, mask)))
-    }
-
-    pub fn is_read_only(&self) -> bool {
-        self.meter.admission().is_some_and(|grant| grant.latitude != Latitude::Full)
-            && !self.observes()
-    }
-
-    pub fn mask(&self) -> Mask {
-        mask(&self.trail, self.meter.admission().map(|grant| grant.latitude).unwrap_or_default())
-    }
-
-    fn observes(&self) -> bool {
-        self.trail.snapshot.config.envelope.observes
-    }
-}
-
 /// The end of a call whose answer held forbidden calls and no other.
 pub(super) fn forbidden(mask: &Mask, screen: &Screen) -> Refusal {
     let name: String = screen.forbidden().next().unwrap_or_default().chars().take(64).collect();
@@ -102,7 +58,7 @@ pub(super) fn mask(trail: &Trail, latitude: Latitude) -> Mask {
 }
 
 /// The masked body becomes the request, from which every attempt is then built.
-async fn replace(
+pub(super) async fn replace(
     trail: &Trail,
     request: &mut Request,
     mask: &Mask,

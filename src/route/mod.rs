@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use smallvec::SmallVec;
 
-pub use self::plan::{Plan, RetryPolicy, Standing, Step};
+pub use self::plan::{Plan, Readiness, RetryPolicy, Step};
 use crate::glob::Glob;
 
 /// Routes in order of precedence.

@@ -32,7 +32,7 @@ pub struct Plan {
 
 /// Whether a target could take the call now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Readiness {
     Ready,
     /// Its breaker admits nothing.
     Open {
@@ -91,10 +91,10 @@ impl Plan {
         Self { entries, policy, deadline, latest: None, queued_since: None }
     }
 
-    pub fn next(&mut self, now: Instant, mut standing: impl FnMut(usize) -> Standing) -> Step {
+    pub fn next(&mut self, now: Instant, mut readiness: impl FnMut(usize) -> Readiness) -> Step {
         let untried = || self.entries.iter().filter(|entry| entry.state == State::Untried);
         let horizon = |from: Instant| (from + self.policy.max_delay).min(self.deadline);
-        let mut offer = |entry: &Entry, horizon| entry.step(standing(entry.target), now, horizon);
+        let mut offer = |entry: &Entry, horizon| entry.step(readiness(entry.target), now, horizon);
 
         let ready = untried().filter_map(|entry| offer(entry, now)).next();
         if let Some(fresh) = ready {
@@ -170,22 +170,22 @@ impl Plan {
 
 impl Entry {
     /// What this target offers, if it can be tried now or before `horizon`.
-    fn step(&self, standing: Standing, now: Instant, horizon: Instant) -> Option<Step> {
+    fn step(&self, readiness: Readiness, now: Instant, horizon: Instant) -> Option<Step> {
         let earliest = match self.state {
             State::Untried => now,
             State::Failed { retry_at } => retry_at.max(now),
             State::RuledOut => return None,
         };
-        let (until, full) = match standing {
-            Standing::Ready if earliest == now => {
+        let (until, full) = match readiness {
+            Readiness::Ready if earliest == now => {
                 return Some(Step::Try { target: self.target, is_retry: self.failures > 0 });
             }
-            Standing::Ready => (earliest, None),
-            Standing::Open { .. } => return None,
-            Standing::Paused { until } | Standing::Throttled { until } => {
+            Readiness::Ready => (earliest, None),
+            Readiness::Open { .. } => return None,
+            Readiness::Paused { until } | Readiness::Throttled { until } => {
                 (until.max(earliest), None)
             }
-            Standing::Full => ((now + RECHECK).min(horizon), Some(self.target)),
+            Readiness::Full => ((now + RECHECK).min(horizon), Some(self.target)),
         };
         (now < until && until <= horizon).then_some(Step::Wait { until, full })
     }
@@ -218,11 +218,11 @@ mod tests {
         let mut plan = Plan::new(0..standings.len(), policy, at(seconds));
         let (mut now, mut tried) = (start, Vec::new());
         loop {
-            let standing = |target: usize| match standings[target].map(at) {
-                Some(until) if now < until => Standing::Paused { until },
-                _ => Standing::Ready,
+            let readiness = |target: usize| match standings[target].map(at) {
+                Some(until) if now < until => Readiness::Paused { until },
+                _ => Readiness::Ready,
             };
-            match plan.next(now, standing) {
+            match plan.next(now, readiness) {
                 Step::Try { target, .. } => {
                     tried.push((target, (now - start).as_secs()));
                     plan.failed(target, None, 1.0, now);

@@ -19,6 +19,7 @@ use crate::clock;
 use crate::config::Config;
 use crate::gateway::{Gateway, Phase};
 use crate::store::OnDamage;
+use crate::{admin, escalation};
 
 pub struct Server {
     pub gateway: Arc<Gateway>,
@@ -38,8 +39,8 @@ impl Server {
         let admin = bind("admin_listen", config.server.admin_listen)?;
         let gateway = Gateway::new(config, on_damage)?;
         tokio::spawn(sweep(Arc::downgrade(&gateway)));
-        tokio::spawn(crate::admin::note_traffic(Arc::downgrade(&gateway)));
-        tokio::spawn(crate::escalation::remind(Arc::downgrade(&gateway)));
+        tokio::spawn(admin::note_traffic(Arc::downgrade(&gateway)));
+        tokio::spawn(escalation::remind(Arc::downgrade(&gateway)));
         Ok(Self {
             agents: Listener::start(agents, Port::Agents, &gateway)?,
             admin: Listener::start(admin, Port::Admin, &gateway)?,

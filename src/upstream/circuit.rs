@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::breaker::{Breaker, Outcome, Policy, State, Ticket};
+use crate::breaker::{Breaker, Outcome, Pass, Policy, State};
 use crate::clock;
-use crate::route::Standing;
+use crate::route::Readiness;
 
 pub struct Circuits {
     models: RwLock<Models>,
@@ -109,24 +109,24 @@ impl Circuit {
         self.health.lock().paused_until?.checked_duration_since(now)
     }
 
-    pub fn standing(&self, policy: &Policy, now: Instant) -> Standing {
+    pub fn readiness(&self, policy: &Policy, now: Instant) -> Readiness {
         let health = self.health.lock();
         match (health.breaker.state(policy, now), health.paused_until) {
-            (State::Open { since }, _) => Standing::Open { until: since + policy.cooldown },
-            (State::HalfOpen { probing: true }, _) => Standing::Open { until: now },
+            (State::Open { since }, _) => Readiness::Open { until: since + policy.cooldown },
+            (State::HalfOpen { probing: true }, _) => Readiness::Open { until: now },
             (State::HalfOpen { .. }, _) if health.yields_until > Some(now) => {
-                Standing::Open { until: now }
+                Readiness::Open { until: now }
             }
-            (_, Some(until)) if now < until => Standing::Paused { until },
-            _ => Standing::Ready,
+            (_, Some(until)) if now < until => Readiness::Paused { until },
+            _ => Readiness::Ready,
         }
     }
 
     pub fn admit(self: Arc<Self>, policy: Policy, now: Instant) -> Option<Permit> {
-        let (ticket, is_probe) = self.change(&policy, now, |breaker| {
+        let (pass, is_probe) = self.change(&policy, now, |breaker| {
             Some((breaker.admit(&policy, now)?, breaker.state(&policy, now) != State::Closed))
         })?;
-        Some(Permit { circuit: self, ticket: Some(ticket), policy, is_probe })
+        Some(Permit { circuit: self, pass: Some(pass), policy, is_probe })
     }
 
     pub fn hear(&self, is_open: bool, at: Instant) {
@@ -177,7 +177,7 @@ impl Circuit {
 /// One admitted attempt. Dropping it reports a neutral outcome, which frees a probe's slot.
 pub struct Permit {
     circuit: Arc<Circuit>,
-    ticket: Option<Ticket>,
+    pass: Option<Pass>,
     policy: Policy,
     pub is_probe: bool,
 }
@@ -185,9 +185,9 @@ pub struct Permit {
 impl Permit {
     /// Reports the attempt's first content.
     pub fn confirm(&mut self) {
-        if let Some(ticket) = &mut self.ticket {
+        if let Some(pass) = &mut self.pass {
             let now = clock::now();
-            self.circuit.change(&self.policy, now, |breaker| breaker.confirm(ticket, now));
+            self.circuit.change(&self.policy, now, |breaker| breaker.confirm(pass, now));
         }
     }
 
@@ -198,10 +198,9 @@ impl Permit {
 
     /// Only the first report counts.
     pub fn report(&mut self, outcome: Outcome) {
-        if let Some(ticket) = self.ticket.take() {
+        if let Some(pass) = self.pass.take() {
             let (policy, now) = (&self.policy, clock::now());
-            self.circuit
-                .change(policy, now, |breaker| breaker.record(ticket, outcome, policy, now));
+            self.circuit.change(policy, now, |breaker| breaker.record(pass, outcome, policy, now));
         }
     }
 }

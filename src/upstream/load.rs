@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use crate::bucket::{Bucket, Rate};
 use crate::clock;
 use crate::config::Capacity;
-use crate::route::Standing;
+use crate::route::Readiness;
 
 #[derive(Default)]
 pub struct Load {
@@ -28,13 +28,13 @@ struct Levels {
 }
 
 impl Load {
-    pub fn standing(&self, capacity: Capacity, tokens: u64, now: Instant) -> Standing {
-        self.levels.lock().standing(capacity, tokens, now)
+    pub fn readiness(&self, capacity: Capacity, tokens: u64, now: Instant) -> Readiness {
+        self.levels.lock().readiness(capacity, tokens, now)
     }
 
     pub fn occupy(self: &Arc<Self>, capacity: Capacity, tokens: u64, now: Instant) -> Option<Slot> {
         let mut levels = self.levels.lock();
-        if levels.standing(capacity, tokens, now) != Standing::Ready {
+        if levels.readiness(capacity, tokens, now) != Readiness::Ready {
             return None;
         }
         levels.in_flight += 1;
@@ -74,16 +74,16 @@ impl Load {
 }
 
 impl Levels {
-    fn standing(&self, capacity: Capacity, tokens: u64, now: Instant) -> Standing {
+    fn readiness(&self, capacity: Capacity, tokens: u64, now: Instant) -> Readiness {
         let wait = |bucket: &Bucket, limit: Option<std::num::NonZeroU64>, amount: u64| {
             bucket.wait_for(amount as f64, Rate::per_minute(limit?.get()), now)
         };
         match wait(&self.requests, capacity.rpm, 1).max(wait(&self.tokens, capacity.tpm, tokens)) {
-            Some(wait) => Standing::Throttled { until: now + wait },
+            Some(wait) => Readiness::Throttled { until: now + wait },
             None if capacity.max_concurrent.is_some_and(|max| self.in_flight >= max.get()) => {
-                Standing::Full
+                Readiness::Full
             }
-            None => Standing::Ready,
+            None => Readiness::Ready,
         }
     }
 

@@ -20,7 +20,7 @@ pub use self::load::{Load, Slot};
 pub use self::pool::{Payload, Pool, Reply, SendError};
 pub use self::traffic::Traffic;
 use crate::config;
-use crate::route::Standing;
+use crate::route::Readiness;
 use crate::telemetry::{Metrics, UpstreamMeters};
 
 pub struct Upstream {
@@ -53,16 +53,16 @@ impl Upstream {
     }
 
     /// Whether a call for `model` of about `tokens` could be sent now.
-    pub fn standing(
+    pub fn readiness(
         &self,
         settings: &config::Upstream,
         model: &str,
         tokens: u64,
         now: Instant,
-    ) -> Standing {
-        match self.circuits.find(model).standing(&settings.breaker, now) {
-            Standing::Ready => self.load.standing(settings.capacity, tokens, now),
-            standing => standing,
+    ) -> Readiness {
+        match self.circuits.find(model).readiness(&settings.breaker, now) {
+            Readiness::Ready => self.load.readiness(settings.capacity, tokens, now),
+            readiness => readiness,
         }
     }
 }

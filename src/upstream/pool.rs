@@ -82,7 +82,7 @@ impl Pool {
     }
 
     /// An idle connection that is still open, or else a new one.
-    pub async fn checkout(self: &Arc<Self>, timeouts: &Timeouts) -> Result<Lease, ConnectError> {
+    pub async fn checkout(self: &Arc<Self>, timeouts: &Timeouts) -> Result<Loan, ConnectError> {
         let now = clock::now();
         let reused = std::iter::from_fn(|| self.idle.lock().pop())
             .find_map(|mut idle| idle.is_usable(now).then_some(idle.connection));
@@ -96,7 +96,7 @@ impl Pool {
             .await
             .ok_or_else(|| ConnectError::Network("the `connect` timeout passed".into()))??,
         };
-        Ok(Lease { connection, pool: Arc::clone(self), max_idle: timeouts.connection_idle })
+        Ok(Loan { connection, pool: Arc::clone(self), max_idle: timeouts.connection_idle })
     }
 
     /// Closes the connections that have expired, or that the upstream has closed.
@@ -125,20 +125,20 @@ impl Idle {
 }
 
 /// A connection that one request has to itself.
-pub struct Lease {
+pub struct Loan {
     connection: Connection,
     pool: Arc<Pool>,
     max_idle: Duration,
 }
 
-impl Lease {
+impl Loan {
     pub async fn send(mut self, request: Request<Payload>) -> Result<Reply, SendError> {
         let Connection { sender, driver, .. } = &mut self.connection;
         let answered = driver.until(pin!(sender.try_send_request(request))).await;
         match answered {
             Ok(response) => {
                 let (head, body) = response.into_parts();
-                Ok(Reply { status: head.status, headers: head.headers, body, lease: Some(self) })
+                Ok(Reply { status: head.status, headers: head.headers, body, loan: Some(self) })
             }
             Err(mut error) => Err(match error.take_message() {
                 Some(request) => SendError::Unsent(Box::new(request)),
@@ -165,13 +165,13 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     body: Incoming,
-    lease: Option<Lease>,
+    loan: Option<Loan>,
 }
 
 impl Reply {
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, hyper::Error> {
-        while let Some(lease) = &mut self.lease {
-            match lease
+        while let Some(loan) = &mut self.loan {
+            match loan
                 .connection
                 .driver
                 .until(Pin::new(&mut self.body.frame()))
@@ -180,7 +180,7 @@ impl Reply {
             {
                 Some(frame) if frame.is_data() => return Ok(frame.into_data().ok()),
                 Some(_trailers) => {}
-                None => self.lease.take().into_iter().for_each(Lease::release),
+                None => self.loan.take().into_iter().for_each(Loan::release),
             }
         }
         Ok(None)
@@ -308,8 +308,8 @@ mod tests {
         peer: impl Future<Output = TcpStream>,
     ) -> (Reply, TcpStream) {
         let call = async {
-            let lease = pool.checkout(timeouts).await.unwrap();
-            lease.send(Request::default()).await.ok().unwrap()
+            let loan = pool.checkout(timeouts).await.unwrap();
+            loan.send(Request::default()).await.ok().unwrap()
         };
         let answer = async {
             let mut peer = BufReader::new(peer.await);

@@ -7,6 +7,7 @@ use http::{Method, Request, Uri, header};
 use serde_json::Value;
 
 use crate::cli::ConfigFile;
+use crate::cli::serve::reachable;
 use crate::config::{Address, Secret, Timeouts};
 use crate::store::folder::StateFolder;
 use crate::upstream::{Payload, Pool};
@@ -37,7 +38,7 @@ impl Client {
             (url, _) => {
                 let config = file.load_existing()?;
                 let generated = || StateFolder::open(&config.server.state_dir)?.admin_token();
-                let address = crate::cli::serve::reachable(config.server.admin_listen);
+                let address = reachable(config.server.admin_listen);
                 (
                     url.unwrap_or(address.to_string()),
                     config.admin_token.clone().map_or_else(generated, Ok)?,

@@ -11,7 +11,7 @@ use super::tape::{Recording, Stage, Tape};
 use crate::api::{self, Api, Screen};
 use crate::clock;
 use crate::policy::Mask;
-use crate::proxy::admit::Deadline;
+use crate::proxy::deadline::Deadline;
 use crate::proxy::outlet::{self, KeepAlive, Outlet};
 use crate::proxy::respond::{self, Response};
 use crate::proxy::trail::Trail;

@@ -22,7 +22,7 @@ pub(super) use self::claim::{Fate, outcome_unknown};
 pub(super) use self::follow::Follower;
 pub(super) use self::key::{IDEMPOTENCY_KEY, Key};
 use self::tape::{Recording, Stage, Tape};
-use super::admit::Deadline;
+use super::deadline::Deadline;
 use super::respond::Response;
 use super::trail::Trail;
 use crate::clock;

@@ -15,10 +15,10 @@ use http::request::Parts;
 use http::{HeaderMap, Method};
 
 use self::exchange::Exchange;
-use super::admit::Deadline;
+use super::deadline::Deadline;
 use super::intake::Intake;
 use super::once::{self, Follower, Key};
-use super::respond::Response;
+use super::respond::{self, Response};
 use super::standing::Standing;
 use super::trail::Trail;
 use super::{credentials, interruption, tools};
@@ -221,7 +221,7 @@ impl Order {
         trail.note_refusal_with(&refusal, Details { needs, ..self.details(trail) });
         Some(trail.stamp(match &self.mcp {
             Some(message) if message.tool.is_some() => message.tool_error(&refusal),
-            _ => super::respond::refusal(Api::Chat, &refusal),
+            _ => respond::refusal(Api::Chat, &refusal),
         }))
     }
 

@@ -142,9 +142,9 @@ impl Collector {
         request.headers_mut().entry(header::USER_AGENT).or_insert(USER_AGENT);
         self.pool.address_to(&mut request);
 
-        let lease = self.pool.checkout(&Timeouts::default()).await;
-        let lease = lease.map_err(|it| Miss::ForNow(format!("could not connect ({it})"), None))?;
-        let reply = lease.send(request).await;
+        let loan = self.pool.checkout(&Timeouts::default()).await;
+        let loan = loan.map_err(|it| Miss::ForNow(format!("could not connect ({it})"), None))?;
+        let reply = loan.send(request).await;
         let mut reply = reply.map_err(|_| Miss::ForNow("the connection broke".into(), None))?;
         match reply.status.as_u16() {
             200..300 => {}

@@ -9,7 +9,7 @@ use super::Exchange;
 use crate::api::ProviderError;
 use crate::breaker::Outcome;
 use crate::buffers::Purpose;
-use crate::proxy::admit::TIMEOUT;
+use crate::proxy::deadline::TIMEOUT;
 use crate::proxy::failure::Failure;
 use crate::proxy::once::outcome_unknown;
 use crate::proxy::service::Order;
@@ -37,7 +37,7 @@ impl Exchange {
             if now > self.order.deadline.last_start() {
                 return Err(self.order.deadline.refusal());
             }
-            let is_retry = match plan.next(now, |_| upstream.standing(settings, "*", 0, now)) {
+            let is_retry = match plan.next(now, |_| upstream.readiness(settings, "*", 0, now)) {
                 Step::Try { is_retry, .. } if !is_retry || upstream.load.may_retry(now) => is_retry,
                 Step::Wait { until, .. } => {
                     clock::sleep_until(until).await;
@@ -96,12 +96,12 @@ impl Exchange {
 
     async fn attempt(&mut self, upstream: &Upstream, due: Instant) -> Result<Received, Failure> {
         let timeouts = self.order.service(&self.trail).upstream.timeouts;
-        let lease = upstream.pool.checkout(&timeouts).await.map_err(Failure::Unreachable)?;
+        let loan = upstream.pool.checkout(&timeouts).await.map_err(Failure::Unreachable)?;
         let mut request = self.request(due)?;
         upstream.pool.address_to(&mut request);
         let was_sent = std::mem::replace(&mut self.is_sent, true);
         let sent = clock::now();
-        let mut reply = lease.send(request).await.map_err(|error| {
+        let mut reply = loan.send(request).await.map_err(|error| {
             self.is_sent = was_sent || matches!(error, SendError::Broken);
             Failure::Reset
         })?;

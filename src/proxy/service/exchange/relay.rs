@@ -84,7 +84,7 @@ impl Exchange {
 
     async fn pass_events(&mut self, reply: &mut Reply, outlet: &mut Outlet) -> Result<(), Failure> {
         let mut framer = Framer::new(self.trail.snapshot.config.limits.event);
-        let mut partial = self.trail.gateway.buffers.claim(Purpose::Reply);
+        let mut partial = self.trail.gateway.buffers.share(Purpose::Reply);
         while let Some(chunk) = reply.next_chunk().await.map_err(|_| Failure::Reset)? {
             framer.push(chunk);
             while let Some(frame) = framer.next_frame().map_err(|_| Overflow::Body)? {

@@ -4,13 +4,13 @@
 use bytes::Bytes;
 use http::Method;
 
-use super::call::Call;
-use super::failure::Failure;
-use super::headers::Destination;
+use super::Call;
 use super::targets::Candidate;
 use crate::api::{Api, Dropped, Edits, Endpoint, Operation, Provenance};
 use crate::buffers::Purpose;
 use crate::clock;
+use crate::proxy::failure::Failure;
+use crate::proxy::headers::Destination;
 use crate::telemetry::{Decision, Details};
 use crate::translate::{Heading, Translated, Translator};
 use crate::upstream::{ConnectError, Payload};

@@ -1,6 +1,22 @@
 //! One client call, from its admission to the last byte that its client gets.
 //!
+//! 1. [`mod@admit`] checks the envelope, reads the body and finds the route.
+//! 2. [`Call`] holds the deadline and turns the outcome into what the client gets.
+//! 3. [`dispatch`] works through the route's [`targets`], reserving for each try with the [`meter`].
+//! 4. [`attempt`] sends one [`outbound`] request, after any [`wind_down`], and settles what it cost.
+//! 5. [`relay`] passes a stream on, event by event, through a [`passage`] to the client.
+//!
 //! The call owns its attempts: dropping it closes the upstream connection and settles the bill.
+
+mod admit;
+mod attempt;
+mod dispatch;
+mod meter;
+mod outbound;
+mod passage;
+mod relay;
+mod targets;
+mod wind_down;
 
 use std::future::{pending, ready};
 use std::pin::pin;
@@ -8,39 +24,40 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
 
-use super::admit::Admitted;
-use super::dispatch::Dispatch;
-use super::failure::Rejection;
-use super::headers;
-use super::interruption::{self, Interruption};
-use super::meter::{End, Meter};
-use super::once::{self, Fate, Follower, Key};
-use super::outlet::{self, KeepAlive, Outlet};
-use super::respond::{self, Response};
-use super::standing::Standing;
-use super::tools;
-use super::trail::Trail;
+use self::admit::Admitted;
+pub(super) use self::admit::admit;
+use self::dispatch::Dispatch;
+use self::meter::{End, Meter};
 use crate::api;
 use crate::bell::undisturbed;
+use crate::proxy::failure::Rejection;
+use crate::proxy::headers;
+use crate::proxy::interruption::{self, Interruption};
+use crate::proxy::once::{self, Fate, Follower, Key};
+use crate::proxy::outlet::{self, KeepAlive, Outlet};
+use crate::proxy::respond::{self, Response};
+use crate::proxy::standing::Standing;
+use crate::proxy::tools;
+use crate::proxy::trail::Trail;
 use crate::refusal::{Reason, Refusal};
 use crate::telemetry::{CallOutcome, Decision, Details, Tally};
 
 pub(super) struct Call {
-    pub trail: Trail,
-    pub admitted: Admitted,
-    pub meter: Meter,
+    trail: Trail,
+    admitted: Admitted,
+    meter: Meter,
     /// Present while the client waits for a stream.
-    pub outlet: Option<Outlet>,
-    pub attempts: u32,
-    pub stage: Stage,
+    outlet: Option<Outlet>,
+    attempts: u32,
+    stage: Stage,
     /// Whether the request has lost what its iteration may not use.
-    pub is_wound_down: bool,
+    is_wound_down: bool,
     /// The `sequence_number` that an error event would have.
-    pub next_sequence: u64,
+    next_sequence: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+enum Stage {
     /// None of an answer has gone out, so any target may still give it.
     Open,
     /// Part of an answer has gone out.
@@ -51,41 +68,20 @@ pub(super) enum Stage {
     Failed,
 }
 
-pub(super) enum Answer {
+enum Answer {
     Whole(Response),
     /// It has gone through the outlet.
     Streamed,
 }
 
 /// Why a call has no answer.
-pub(super) enum Halt {
+enum Halt {
     Refused(Refusal),
     /// The call was cut off from outside, and keeps its iteration.
     Interrupted(Refusal),
     /// A provider's error that is the caller's to see.
     Rejected(Box<Rejection>),
     ClientGone,
-}
-
-/// Makes a call that has an `Idempotency-Key`, unless it has been made already.
-pub(super) async fn once(
-    trail: &Trail,
-    key: Key,
-    admitted: Admitted,
-    presence: Box<dyn Send + Sync>,
-) -> Result<Response, Refusal> {
-    let (request, keep_alive) =
-        (&admitted.request, KeepAlive { bytes: admitted.keep_alive, every: admitted.heartbeat });
-    let mask = tools::mask(trail, Standing::of(trail).await?.latitude);
-    let follower = Follower {
-        trail: trail.clone(),
-        api: request.endpoint.api,
-        deadline: admitted.deadline,
-        keep_alive: request.streams.then_some(keep_alive),
-        mask: (!mask.permits_all() && !trail.snapshot.config.envelope.observes).then_some(mask),
-        presence,
-    };
-    once::answer(key, false, follower, |trail| ready(Call::new(trail, admitted).respond(()))).await
 }
 
 impl Call {
@@ -128,13 +124,13 @@ impl Call {
     }
 
     /// Adds what is known of the call so far.
-    pub fn describe(&self, headers: &mut HeaderMap) {
+    fn describe(&self, headers: &mut HeaderMap) {
         headers.insert(headers::REQUEST_ID, self.trail.id_header());
         headers.insert(headers::ATTEMPTS, self.attempts.into());
         self.describe_admission(headers);
     }
 
-    pub fn describe_admission(&self, headers: &mut HeaderMap) {
+    fn describe_admission(&self, headers: &mut HeaderMap) {
         if let Some(iteration) = self.meter.iteration() {
             headers.insert(headers::ITERATION, iteration.into());
         }
@@ -186,7 +182,7 @@ impl Call {
     }
 
     /// A call that has waited in vain for a person gets the refusal that it was held for.
-    pub fn interrupted(&mut self, interruption: Interruption) -> Halt {
+    fn interrupted(&mut self, interruption: Interruption) -> Halt {
         let held_for = self
             .meter
             .held_for
@@ -242,4 +238,25 @@ impl From<Refusal> for Halt {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
+}
+
+/// Makes a call that has an `Idempotency-Key`, unless it has been made already.
+pub(super) async fn once(
+    trail: &Trail,
+    key: Key,
+    admitted: Admitted,
+    presence: Box<dyn Send + Sync>,
+) -> Result<Response, Refusal> {
+    let (request, keep_alive) =
+        (&admitted.request, KeepAlive { bytes: admitted.keep_alive, every: admitted.heartbeat });
+    let mask = tools::mask(trail, Standing::of(trail).await?.latitude);
+    let follower = Follower {
+        trail: trail.clone(),
+        api: request.endpoint.api,
+        deadline: admitted.deadline,
+        keep_alive: request.streams.then_some(keep_alive),
+        mask: (!mask.permits_all() && !trail.snapshot.config.envelope.observes).then_some(mask),
+        presence,
+    };
+    once::answer(key, false, follower, |trail| ready(Call::new(trail, admitted).respond(()))).await
 }

@@ -4,12 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::trail::Trail;
 use crate::budget::{Ask, Chain, Denial, Ending, Grant, Limit, Settlement, Spend};
 use crate::clock::{self, Timestamp};
 use crate::config::OnOutage;
 use crate::escalation::{Desk, Matter, Priority, State};
 use crate::gateway::Gateway;
+use crate::proxy::trail::Trail;
 use crate::refusal::Refusal;
 use crate::store::{Reservation, StoreError, Tab};
 use crate::telemetry::{Decision, Details};

@@ -30,7 +30,7 @@ struct State {
 
 /// The client has gone, or has stopped reading.
 #[derive(Debug)]
-pub(super) struct Gone;
+pub(in crate::proxy) struct Gone;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("the call ended before its stream did")]

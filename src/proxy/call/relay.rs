@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::Stage;
 use super::attempt::Attempt;
-use super::call::Stage;
-use super::failure::{Failure, Next, judge_class};
-use super::headers::Forwarded;
 use crate::api::{ProviderError, Signal};
-use crate::buffers::{Buffer, Claim, Overflow, Purpose};
+use crate::buffers::{Buffer, Overflow, Purpose, Share};
 use crate::clock::{self, Alarm};
+use crate::proxy::failure::{Failure, Next, judge_class};
+use crate::proxy::headers::Forwarded;
 use crate::route::Delivery;
 use crate::upstream::Reply;
 use crate::wire::sse::{self, Framer};
@@ -25,7 +25,7 @@ pub(super) struct Relay<'a, 'b> {
     reply: Reply,
     framer: Framer,
     /// Accounts for the unfinished frame in the framer, and for what the passage holds.
-    partial: Claim,
+    partial: Share,
     /// Events that have been read and not yet sent.
     pending: Buffer,
     has_content: bool,
@@ -46,7 +46,7 @@ impl<'a, 'b> Relay<'a, 'b> {
         let trail = &attempt.call.trail;
         Self {
             framer: Framer::new(trail.snapshot.config.limits.event),
-            partial: trail.gateway.buffers.claim(Purpose::Reply),
+            partial: trail.gateway.buffers.share(Purpose::Reply),
             pending: attempt.buffer(),
             has_content: false,
             progressed: attempt.sent,

@@ -4,6 +4,8 @@
 //! reading. Only whole events pass, which is what lets keep-alives go between any two. A body ends
 //! cleanly only when the call says so: if the task just vanishes, the connection is aborted.
 
+mod pipe;
+
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -15,9 +17,9 @@ use http_body_util::Either;
 use hyper::body::{Body, Frame};
 use tokio::sync::{oneshot, watch};
 
+use self::pipe::Abandoned;
+pub(super) use self::pipe::Gone;
 use super::headers;
-pub(super) use super::pipe::Gone;
-use super::pipe::{self, Abandoned};
 use super::respond::Response;
 use crate::clock::{self, Alarm};
 

@@ -3,9 +3,9 @@
 
 use bytes::Bytes;
 
-use super::failure::Failure;
 use crate::api::{Screen, Usage};
 use crate::buffers::Buffer;
+use crate::proxy::failure::Failure;
 use crate::translate::{Translator, Untranslatable};
 
 #[derive(Default)]

@@ -5,24 +5,24 @@ use std::time::{Duration, Instant};
 use http::HeaderName;
 use http::request::Parts;
 
-use super::headers::Forwarded;
-use super::intake::{self, Encoding, Intake};
-use super::once::Key;
-use super::trail::Trail;
-use super::{credentials, tools};
 use crate::api::{self, Endpoint, Request};
-use crate::buffers::{Claim, Purpose};
+use crate::buffers::{Purpose, Share};
 use crate::clock;
-use crate::config::{Auth, Timeouts};
-use crate::envelope::Claims;
+use crate::config::Auth;
+use crate::proxy::deadline::Deadline;
+use crate::proxy::headers::Forwarded;
+use crate::proxy::intake::{self, Encoding, Intake};
+use crate::proxy::once::Key;
+use crate::proxy::trail::Trail;
+use crate::proxy::{credentials, tools};
 use crate::refusal::{Reason, Refusal};
 use crate::route::Delivery;
 
 /// A request that may go on to its route.
-pub(super) struct Admitted {
+pub(in crate::proxy) struct Admitted {
     pub request: Request,
     /// Accounts for the request's index, as its body accounts for itself.
-    pub index: Claim,
+    pub index: Share,
     pub forwarded: Forwarded,
     pub route: usize,
     pub key: Option<Box<Key>>,
@@ -36,21 +36,7 @@ pub(super) struct Admitted {
     pub received: Instant,
 }
 
-/// The earliest of the three things that can end a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Deadline {
-    pub at: Instant,
-    source: Source,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Source {
-    Envelope,
-    Header,
-    Total,
-}
-
-pub(super) async fn admit(
+pub(in crate::proxy) async fn admit(
     trail: &mut Trail,
     head: &Parts,
     endpoint: Endpoint,
@@ -71,7 +57,7 @@ pub(super) async fn admit(
     let idempotency_key = Key::of(head, trail.account(), &bytes)?.map(Box::new);
     let mut request =
         intake::sized_work(bytes.len(), move || Request::parse(endpoint, bytes)).await?;
-    let mut index = buffers.claim(Purpose::Request);
+    let mut index = buffers.share(Purpose::Request);
     index.resize(request.index_size()).map_err(intake::overflow)?;
 
     trail.trace(|it| it.name_model(&request));
@@ -122,50 +108,6 @@ fn hold_to_list_price(trail: &Trail, request: &Request) -> Result<(), Refusal> {
     trail.enforce(Refusal::new(Reason::ModelUnpriced, message).at_limit("max_usd"))
 }
 
-impl Deadline {
-    pub fn of(
-        head: &Parts,
-        claims: Option<&Claims>,
-        timeouts: &Timeouts,
-        arrived: Instant,
-    ) -> Result<Self, Refusal> {
-        let within =
-            |from, span: Duration, source| Self { at: from + span.min(timeouts.total), source };
-        let mut deadline = within(arrived, timeouts.total, Source::Total);
-        if let Some(value) = head.headers.get(TIMEOUT) {
-            let millis =
-                value.to_str().ok().and_then(|text| text.trim().parse().ok()).ok_or_else(|| {
-                    Refusal::invalid(
-                        "x-fuseline-timeout-ms must be a whole number of milliseconds.",
-                    )
-                })?;
-            deadline = deadline.min(within(arrived, Duration::from_millis(millis), Source::Header));
-        }
-        if let Some(left) = claims.map(|claims| claims.own.expires.since(clock::wall()))
-            && left < timeouts.total
-        {
-            deadline = deadline.min(within(clock::now(), left, Source::Envelope));
-        }
-        Ok(deadline)
-    }
-
-    /// An attempt that began later than this could be billed and could not finish.
-    pub fn last_start(self) -> Instant {
-        const SHORTEST_ATTEMPT: Duration = Duration::from_millis(20);
-        self.at.checked_sub(SHORTEST_ATTEMPT).unwrap_or(self.at)
-    }
-
-    pub fn refusal(self) -> Refusal {
-        let limit = match self.source {
-            Source::Envelope => return credentials::deadline_passed(),
-            Source::Header => "x-fuseline-timeout-ms",
-            Source::Total => "total",
-        };
-        let message = format!("This call ran past its deadline, which `{limit}` set.");
-        Refusal::new(Reason::Timeout, message).at_limit(limit)
-    }
-}
-
 fn delivery(head: &Parts) -> Result<Option<Delivery>, Refusal> {
     match head.headers.get(DELIVERY).map(|value| value.as_bytes().to_ascii_lowercase()).as_deref() {
         None => Ok(None),
@@ -175,5 +117,4 @@ fn delivery(head: &Parts) -> Result<Option<Delivery>, Refusal> {
     }
 }
 
-pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("x-fuseline-timeout-ms");
 const DELIVERY: HeaderName = HeaderName::from_static("x-fuseline-delivery");

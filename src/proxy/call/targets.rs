@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::failure::{Circumstances, Failure};
-use super::headers::KeyOwner;
 use crate::api::{Api, Operation, Provenance, Request};
 use crate::budget::{Price, Rates};
 use crate::config::{self, Auth};
 use crate::gateway::Snapshot;
+use crate::proxy::failure::{Circumstances, Failure};
+use crate::proxy::headers::KeyOwner;
 use crate::refusal::{Reason, Refusal};
-use crate::route::{self, Standing};
+use crate::route::{self, Readiness};
 use crate::telemetry::Details;
 use crate::translate::{self, Translated};
 use crate::upstream::Upstream;
@@ -199,8 +199,8 @@ impl<'a> Candidate<'a> {
         self.price.map(|price| price.dearest_rates(input_tokens, for_an_hour)).unwrap_or_default()
     }
 
-    pub fn standing(&self, tokens: u64, now: Instant) -> Standing {
-        self.upstream.standing(self.settings, self.model, tokens, now)
+    pub fn readiness(&self, tokens: u64, now: Instant) -> Readiness {
+        self.upstream.readiness(self.settings, self.model, tokens, now)
     }
 
     pub fn details(&self) -> Details<'a> {
@@ -247,17 +247,17 @@ impl Setback {
     }
 
     /// For a target that was passed over. `None` if it is ready.
-    pub fn passed_over(standing: Standing, now: Instant) -> Option<Self> {
-        let (blocker, reason, text, until) = match standing {
-            Standing::Ready => return None,
-            Standing::Open { until } => {
+    pub fn passed_over(readiness: Readiness, now: Instant) -> Option<Self> {
+        let (blocker, reason, text, until) = match readiness {
+            Readiness::Ready => return None,
+            Readiness::Open { until } => {
                 (Blocker::Down, "breaker_open", "its breaker is open", until)
             }
-            Standing::Paused { until } => (Blocker::Down, "paused", "it asked for a pause", until),
-            Standing::Throttled { until } => {
+            Readiness::Paused { until } => (Blocker::Down, "paused", "it asked for a pause", until),
+            Readiness::Throttled { until } => {
                 (Blocker::Throttled, "throttled", "it is at its `rpm` or `tpm`", until)
             }
-            Standing::Full => (Blocker::Full, "full", "it is at its `max_concurrent`", now),
+            Readiness::Full => (Blocker::Full, "full", "it is at its `max_concurrent`", now),
         };
         Some(Self {
             retry_after: Some(until.duration_since(now)),

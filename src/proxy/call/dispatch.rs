@@ -5,19 +5,19 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::attempt::Attempt;
-use super::call::{Answer, Call, Halt, Stage};
-use super::failure::{Failure, Next, Rejection};
-use super::interruption::Interruption;
 use super::meter::Reserved;
 use super::outbound::Draft;
-use super::respond;
 use super::targets::{self, Asked, Candidate, Needs, Setback};
+use super::{Answer, Call, Halt, Stage};
 use crate::api::estimate::Estimate;
 use crate::api::{Api, Operation};
 use crate::budget::Ask;
 use crate::gateway::Snapshot;
+use crate::proxy::failure::{Failure, Next, Rejection};
+use crate::proxy::interruption::Interruption;
+use crate::proxy::respond;
 use crate::refusal::{Reason, Refusal};
-use crate::route::{Plan, Standing, Step};
+use crate::route::{Plan, Readiness, Step};
 use crate::telemetry::{CallOutcome, Decision, Details};
 use crate::{clock, cluster};
 
@@ -74,7 +74,7 @@ impl<'a> Dispatch<'a> {
                     .interrupted(Interruption::Deadline(self.call.admitted.deadline)));
             }
             let (candidates, tokens) = (&self.candidates, self.expected_tokens());
-            match self.plan.next(now, |target| candidates[target].standing(tokens, now)) {
+            match self.plan.next(now, |target| candidates[target].readiness(tokens, now)) {
                 Step::Try { target, is_retry } => {
                     if let Some(answer) = self.try_target(target, is_retry, now).await? {
                         return Ok(answer);
@@ -350,8 +350,8 @@ impl<'a> Dispatch<'a> {
             if setback.is_none() {
                 // A target that is ready by now was busy a moment ago.
                 *setback =
-                    Setback::passed_over(candidate.standing(tokens, now), now).or_else(|| {
-                        Setback::passed_over(Standing::Full, now)
+                    Setback::passed_over(candidate.readiness(tokens, now), now).or_else(|| {
+                        Setback::passed_over(Readiness::Full, now)
                             .filter(|_| self.rejection.is_none())
                     });
             }
