@@ -104,10 +104,11 @@ const PORTKEY: &str = "NODE_ENV=production node --require ./portkey.cjs
     @RIVALS@/portkey/node_modules/@portkey-ai/gateway/build/start-server.js
     --port=@PORT@ --headless";
 
+/// The provider's events are all alike, which by default LiteLLM stops after a hundred.
 const LITELLM: &str = "LITELLM_MODE=PRODUCTION LITELLM_LOG=ERROR HF_HUB_OFFLINE=1
     LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS=True
     LITELLM_LOCAL_AUTOROUTER_PRESETS=True LITELLM_LOCAL_BLOG_POSTS=True
-    LITELLM_LOCAL_POLICY_TEMPLATES=True
+    LITELLM_LOCAL_POLICY_TEMPLATES=True REPEATED_STREAMING_CHUNK_LIMIT=1000000
     AIOHTTP_CONNECTOR_LIMIT=4096 AIOHTTP_CONNECTOR_LIMIT_PER_HOST=4096
     @RIVALS@/litellm/bin/python @RIVALS@/litellm/bin/litellm --config litellm.yaml
     --host 127.0.0.1 --port @PORT@ --num_workers 1 --telemetry False";
