@@ -21,7 +21,7 @@ export function overview() {
   const render = () => [
     h("h1.unseen", {}, "Overview"),
     section("The last 5 minutes", "upstreams", upstreams, (data) => upstreamTiles(data.upstreams)),
-    section("Highest spend among live workflows", "workflows", tree.feed, (page) =>
+    section("Highest spend", "workflows", tree.feed, (page) =>
       page.workflows.length > 0 ? tree.render(page) : noWorkflows("No live workflows"),
     ),
     section("Open tickets", "tickets", openTickets, ({ tickets }) =>
