@@ -182,6 +182,11 @@ async fn it_works_beside_a_server_and_leaves_no_files() {
 
 #[tokio::test]
 async fn signals_reach_the_command_and_the_gateway_outlives_them() {
+    // Under `nohup` or `&` these are ignored, which children inherit. A handler is not inherited.
+    for signal in [Signal::INT, Signal::HUP] {
+        let always = std::sync::Arc::new(true.into());
+        signal_hook::flag::register_conditional_default(signal.as_raw(), always).unwrap();
+    }
     let provider = Provider::healthy();
     let run = Run::start(Home::new(Config::single(&provider)), &[]).await;
     for (signal, name) in [(Signal::INT, "got-INT"), (Signal::HUP, "got-HUP")] {
