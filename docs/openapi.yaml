@@ -643,10 +643,11 @@ components:
           items:
             type: object
             additionalProperties: false
-            required: [model, state, paused_until]
+            required: [model, state, probing, paused_until]
             properties:
               model: { type: string, description: "`*` is shared by models with none of their own." }
               state: { type: string, enum: [closed, open, half_open] }
+              probing: { type: boolean, description: "Whether it is half-open, and a probe is under way." }
               paused_until:
                 type: [string, "null"]
                 format: date-time

@@ -79,6 +79,19 @@ tests:
             exp_annotations:
               summary: sick keeps failing for model m.
 
+  - name: Probes that hang do not hide an outage
+    interval: 30s
+    input_series:
+      - series: fuseline_breaker_state{upstream="hung",model="m"}
+        values: 0 1 2x17 1 2x17 1 2x17 1 2x17
+    alert_rule_test:
+      - alertname: FuselineBreakerOpen
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {upstream: hung, model: m, severity: warning}
+            exp_annotations:
+              summary: hung keeps failing for model m.
+
   - name: One burst is not an overload
     interval: 1m
     input_series:

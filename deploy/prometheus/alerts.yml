@@ -26,11 +26,15 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to route {{ $labels.route }} fail."
 
-      # A breaker that gets no calls stays half-open, so it must have opened lately.
+      # A breaker that gets no calls stays half-open, so it must have opened lately. A probe that
+      # hangs takes 9 minutes, and then it is enough that the breaker has opened again.
       - alert: FuselineBreakerOpen
         expr: |
           max by (upstream, model) (fuseline_breaker_state) > 0
-            and on (upstream, model) min_over_time((fuseline_breaker_state > 0)[5m:15s]) == 1
+            and on (upstream, model) (
+              min_over_time((fuseline_breaker_state > 0)[5m:15s]) == 1
+                or changes(fuseline_breaker_state[20m]) > 2
+            )
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -9,6 +9,7 @@ use super::page::{Query, USUAL_PAGE, page, text};
 use crate::breaker::State;
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
+use crate::route::Readiness;
 use crate::upstream::{Traffic, Upstream};
 use crate::{clock, config};
 
@@ -46,10 +47,15 @@ fn window(query: &Query) -> Result<Option<Duration>, Refusal> {
 
 fn describe(settings: &config::Upstream, upstream: &Upstream, window: Option<Duration>) -> Value {
     let breakers = upstream.circuits.all().into_iter().map(|circuit| {
-        let state = circuit.state(&settings.breaker, clock::now());
-        let paused_until =
-            circuit.pause_left(clock::now()).map(|left| clock::wall().plus(left).to_string());
-        json!({ "model": circuit.model, "state": state.as_str(), "paused_until": paused_until })
+        let (policy, now) = (&settings.breaker, clock::now());
+        let state = circuit.state(policy, now);
+        let is_taken = matches!(circuit.readiness(policy, now), Readiness::Open { .. });
+        json!({
+            "model": circuit.model,
+            "state": state.as_str(),
+            "probing": matches!(state, State::HalfOpen { .. }) && is_taken,
+            "paused_until": circuit.pause_left(now).map(|left| clock::wall().plus(left).to_string()),
+        })
     });
     let mut item = json!({
         "name": settings.name,

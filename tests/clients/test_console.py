@@ -20,7 +20,7 @@ MARKUP = "<img/src=x/onerror=alert(1)>"
 SETTINGS = """
 [breaker]
 failures = {failures}
-cooldown = "1h"
+cooldown = "{cooldown}"
 [retry]
 retries = 0
 [prices."*"]
@@ -64,8 +64,9 @@ def browser():
 
 @pytest.fixture
 def gateway(request, start_gateway, simulator, tmp_path):
-    """A test may give it the number of failures that open a breaker."""
-    settings = SETTINGS.format(failures=getattr(request, "param", 1))
+    """A test may give it other settings for its breakers."""
+    breaker = {"failures": 1, "cooldown": "1h"} | getattr(request, "param", {})
+    settings = SETTINGS.format(**breaker)
     (tmp_path / "token").write_text(TOKEN)
     admin = f'[admin]\ntoken_file = "{tmp_path / "token"}"\n'
     return start_gateway(Upstream(simulator.url), settings=settings + admin)
@@ -159,7 +160,7 @@ def test_a_breaker_is_seen_to_open(page, agent, simulator):
     expect(page.get_by_role("link", name="Upstreams 1 in trouble")).to_be_visible()
 
 
-@pytest.mark.parametrize("gateway", [100], indirect=True)
+@pytest.mark.parametrize("gateway", [{"failures": 100}], indirect=True)
 def test_an_upstream_in_trouble_is_not_called_up_while_its_breaker_is_closed(
     page, agent, simulator
 ):
@@ -177,6 +178,22 @@ def test_an_upstream_in_trouble_is_not_called_up_while_its_breaker_is_closed(
     assert run.call() == "upstreams_unavailable"
     expect(card.get_by_role("listitem").first).to_have_text("mPaused")
     expect(card.locator("header")).to_contain_text("Paused")
+
+
+@pytest.mark.parametrize("gateway", [{"cooldown": "1s"}], indirect=True)
+def test_a_half_open_breaker_is_untried_until_a_probe_is_under_way(page, agent, simulator, pool):
+    run = agent("run")
+    assert run.call() == "ok"
+    simulator.script(faults=["503"])
+    assert run.call() == "upstreams_unavailable"
+    sign_in(page, "upstreams")
+    header = page.get_by_role("region", name="upstream-1").locator("header")
+    expect(header).to_contain_text("Untried")
+
+    simulator.script(delay_ms=60_000)
+    pool.submit(run.call)
+
+    expect(header).to_contain_text("Probing")
 
 
 def test_the_overview_leaves_out_workflows_that_have_ended(page, agent):

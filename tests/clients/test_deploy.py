@@ -249,7 +249,7 @@ class TestKubernetes:
         buffers = int(limits["buffered_total"].removesuffix("MiB")) << 20
         memory = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
 
-        assert buffers + limits["connections"] * (48 << 10) + (64 << 20) <= memory
+        assert buffers + limits["connections"] * (64 << 10) + (64 << 20) <= memory
 
     def test_a_pod_reloads_its_volumes_and_drains(
         self, objects: dict[str, Json], valkey: int, simulator: Simulator, tmp_path: Path

@@ -58,6 +58,7 @@
  * @typedef {object} Breaker
  * @property {string} model
  * @property {"closed" | "open" | "half_open"} state
+ * @property {boolean} probing
  * @property {string | null} paused_until
  */
 

@@ -20,7 +20,13 @@ export const upstreams = new Feed(() => {
 });
 
 /** @type {Record<string, Tone>} */
-const BREAKER_TONES = { closed: "good", open: "bad", half_open: "warn", paused: "warn" };
+const BREAKER_TONES = {
+  closed: "good",
+  open: "bad",
+  half_open: "idle",
+  probing: "warn",
+  paused: "warn",
+};
 
 /** @type {import("./chart.js").Chart} */
 const TRAFFIC = {
@@ -145,10 +151,7 @@ function health({ disabled, breakers, traffic }) {
   }
   // The breaker that other models share stays closed for as long as none is asked for.
   const states = breakers.filter((it) => it.model !== "*" || stateOf(it) !== "closed").map(stateOf);
-  // One stays half-open until its model is next called, which may be never.
-  const isTrouble = (/** @type {string} */ state) =>
-    state === "half_open" ? traffic.total.failure > 0 : state !== "closed";
-  if (states.some(isTrouble)) {
+  if (states.some((state) => state !== "closed" && state !== "half_open")) {
     if (states.includes("closed")) {
       return ["warn", "Partly down"];
     }
@@ -156,6 +159,10 @@ function health({ disabled, breakers, traffic }) {
       return ["bad", "Down"];
     }
     return ["warn", states.includes("paused") ? "Paused" : "Probing"];
+  }
+  // A breaker stays half-open until its model is next called, which may be never.
+  if (states.includes("half_open") && !states.includes("closed")) {
+    return ["idle", "Untried"];
   }
   const latest = traffic.periods.findLast(attempts);
   if (!latest) {
@@ -165,7 +172,10 @@ function health({ disabled, breakers, traffic }) {
 }
 
 /** @param {Breaker} breaker */
-function stateOf({ state, paused_until }) {
+function stateOf({ state, probing, paused_until }) {
+  if (probing) {
+    return "probing";
+  }
   return state !== "open" && paused_until ? "paused" : state;
 }
 
