@@ -19,6 +19,7 @@ mod envelope;
 mod escalation;
 mod gateway;
 mod glob;
+mod hex;
 mod persist;
 mod policy;
 #[cfg(test)]

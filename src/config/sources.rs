@@ -8,6 +8,7 @@ use toml::Spanned;
 
 use super::error::Problem;
 use super::{Secret, Secrets};
+use crate::hex;
 
 pub(super) struct Sources {
     folder: PathBuf,
@@ -129,10 +130,7 @@ impl Fingerprint {
 
 /// A short name for a config's own text, by which nodes can be seen to agree.
 pub(super) fn hash(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref()[..6]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..6])
 }
 
 /// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ending.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::ticket::{Priority, Ticket};
 use crate::clock::Timestamp;
-use crate::store::shelf::hex;
+use crate::hex;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -84,7 +84,7 @@ impl Event {
 /// The value of `x-fuseline-signature`.
 pub fn signature(secret: &str, body: &[u8]) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    format!("sha256={}", hex(hmac::sign(&key, body).as_ref()))
+    format!("sha256={}", hex::encode(hmac::sign(&key, body).as_ref()))
 }
 
 fn summary(event: Event, ticket: &Ticket) -> String {

@@ -171,6 +171,7 @@ impl Desk<'_> {
         work: impl FnOnce(Vec<Stored>) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
         let all = self.0.store.tickets().await?;
+        // The reminder asks every second, which would keep a thread alive on an idle gateway.
         if all.is_empty() {
             return Ok(work(Vec::new()));
         }

@@ -211,14 +211,14 @@ mod tests {
     use super::*;
 
     /// The targets tried, with the second at which each was, when every attempt fails.
-    fn trace(policy: RetryPolicy, seconds: u64, standings: &[Option<u64>]) -> Vec<(usize, u64)> {
+    fn trace(policy: RetryPolicy, seconds: u64, pauses: &[Option<u64>]) -> Vec<(usize, u64)> {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let policy = RetryPolicy { base_delay: Duration::from_secs(1), ..policy };
-        let mut plan = Plan::new(0..standings.len(), policy, at(seconds));
+        let mut plan = Plan::new(0..pauses.len(), policy, at(seconds));
         let (mut now, mut tried) = (start, Vec::new());
         loop {
-            let readiness = |target: usize| match standings[target].map(at) {
+            let readiness = |target: usize| match pauses[target].map(at) {
                 Some(until) if now < until => Readiness::Paused { until },
                 _ => Readiness::Ready,
             };

@@ -5,6 +5,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 
 use crate::clock::Timestamp;
+use crate::hex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Section {
@@ -58,7 +59,7 @@ impl Section {
 
 impl Place {
     pub fn of(section: Section, parts: &[&[u8]]) -> Self {
-        Self { section, key: hex(&digest(parts)[..16]) }
+        Self { section, key: hex::encode(&digest(parts)[..16]) }
     }
 
     /// `None` unless `key` could be one that [`Self::of`] made.
@@ -81,8 +82,4 @@ pub fn digest(parts: &[&[u8]]) -> [u8; 32] {
         context.update(part);
     }
     context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

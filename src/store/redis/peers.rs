@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 
 use super::codec::{NODES, millis};
 use super::{Redis, keys};
+use crate::hex;
 use crate::store::StoreError;
 use crate::store::news::{News, Notice};
-use crate::store::shelf::{digest, hex};
+use crate::store::shelf::digest;
 
 #[derive(Default)]
 pub(super) struct Mail {
@@ -102,7 +103,7 @@ impl Redis {
             Probe::Conclude => Duration::from_millis(400),
             Probe::Release => Duration::ZERO,
         };
-        let name = hex(&digest(&[upstream.as_bytes(), model.as_bytes()])[..16]);
+        let name = hex::encode(&digest(&[upstream.as_bytes(), model.as_bytes()])[..16]);
         self.connector
             .run(
                 NODES
