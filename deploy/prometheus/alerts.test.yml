@@ -237,6 +237,20 @@ tests:
             exp_annotations:
               summary: a could not announce a ticket.
 
+  - name: So does a later one
+    interval: 1m
+    input_series:
+      - series: fuseline_webhooks_total{instance="a",result="dropped"}
+        values: 1x24 2x5
+    alert_rule_test:
+      - {alertname: FuselineWebhooksFailing, eval_time: 24m, exp_alerts: []}
+      - alertname: FuselineWebhooksFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {instance: a, result: dropped, severity: warning}
+            exp_annotations:
+              summary: a could not announce a ticket.
+
   - name: Good reloads are no alarm
     interval: 1m
     input_series:

@@ -114,6 +114,18 @@ async fn each_webhook_hears_from_its_own_priority_up() {
 }
 
 #[tokio::test]
+async fn each_result_is_counted_from_zero_so_that_an_alert_sees_the_first() {
+    let provider = Provider::healthy();
+    let gateway = Gateway::start_in(home(&provider, &[(provider.base_url(), "")], "")).await;
+
+    let metrics = gateway.metrics().await;
+
+    for result in ["delivered", "failed", "dropped"] {
+        assert_eq!(metrics.value("webhooks_total", &[("result", result)]), 0.0);
+    }
+}
+
+#[tokio::test]
 async fn a_passing_failure_is_retried_in_order_and_a_rejection_is_not() {
     let (provider, inbox) = (Provider::healthy(), Inbox::open());
     let gateway = Gateway::start_in(home(&provider, &[(inbox.server.base_url(), "")], "")).await;
