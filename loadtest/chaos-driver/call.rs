@@ -33,7 +33,7 @@ pub struct Call {
     pub model: &'static str,
     pub prompt_words: usize,
     pub leaves_after: Option<Duration>,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Call {
@@ -46,7 +46,7 @@ impl Call {
             model: "both",
             prompt_words: random.usize(100..1_000),
             leaves_after: (random.u8(..20) == 0).then(|| Duration::from_millis(random.u64(..40))),
-            patience: Duration::from_secs(60),
+            timeout: Duration::from_secs(60),
         }
     }
 
@@ -79,7 +79,7 @@ impl Call {
         };
         let gone = if self.leaves_after.is_some() { Verdict::Left } else { Verdict::Hung };
         // Dropping an unfinished exchange closes its connection.
-        let outcome = timeout(self.leaves_after.unwrap_or(self.patience), exchange).await;
+        let outcome = timeout(self.leaves_after.unwrap_or(self.timeout), exchange).await;
         let (verdict, body) = outcome.unwrap_or((gone, String::new()));
         Ok(Reply { verdict, body })
     }

@@ -15,7 +15,7 @@ pub enum Verdict {
     Broken,
     /// The client hung up on purpose.
     Left,
-    /// The client's patience ran out.
+    /// The client's timeout passed.
     Hung,
 }
 

@@ -59,8 +59,8 @@ async fn run_workflows(
                 let reply = match way {
                     Way::Gateway => stack.call(Call { whole: true, ..call }, workflow).await?,
                     Way::Direct => {
-                        let patience = Duration::from_secs(2);
-                        stack.call_primary_directly(Call { patience, ..call }).await?
+                        let timeout = Duration::from_secs(2);
+                        stack.call_primary_directly(Call { timeout, ..call }).await?
                     }
                 };
                 if reply.verdict != Verdict::Complete {

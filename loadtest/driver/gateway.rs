@@ -43,7 +43,7 @@ impl Admin {
         eventually(async || self.get("/readyz").await.map(drop)).await
     }
 
-    /// Redis hears of a call's end after its client has.
+    /// Redis learns of a call's end after its client has.
     pub async fn wait_until_settled(&self) -> Result<()> {
         eventually(async || self.expect_metric("unsettled_calls", 0).await).await
     }

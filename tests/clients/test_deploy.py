@@ -315,8 +315,8 @@ class TestSystemd:
         assert float(exposure) < 1.5
 
     def test_the_gateway_has_time_to_drain(self) -> None:
-        (patience,) = unit_values("TimeoutStopSec")
-        assert seconds(patience) > drain_of((DEPLOY / "systemd/gateway.toml").read_text())
+        (timeout,) = unit_values("TimeoutStopSec")
+        assert seconds(timeout) > drain_of((DEPLOY / "systemd/gateway.toml").read_text())
 
     def test_the_sandbox_allows_all_that_the_gateway_does(
         self, simulator: Simulator, tmp_path: Path

@@ -16,7 +16,7 @@ from harness.manual import PAGES, Page, Reader
 
 # By page, and how the block starts.
 NOT_RUN = {
-    ("README.md", "cargo "): "it builds; tests/gateway/first_run.rs and demo.rs do the rest",
+    ("README.md", "cargo "): "it builds; first_run.rs and demo.rs in tests/gateway/cli do the rest",
     ("docs/chaos.md", "loadtest/"): "a long benchmark; .ci/run has its quick form",
     ("docs/deployment.md", "docker "): "it needs a container engine",
     ("docs/deployment.md", "cd deploy/compose"): "it needs a container engine",

@@ -88,7 +88,7 @@ EVENTS = {
 }
 
 
-def hear(api, url, key, recording):
+def receive(api, url, key, recording):
     streams = recording.content_type.startswith(EVENT_STREAM)
     with PROGRAMS[api](url, key, streams=streams, **OPTIONS[api]) as program:
         return program.say("Hello")
@@ -133,7 +133,7 @@ def original(name, spoken, recording, provider):
         whole = json.dumps(json.loads(last.removeprefix("data: "))["response"])
         recording = replace(recording, content_type="application/json", body=whole)
     provider.script(recording.replay)
-    return hear(spoken, provider.url, PROVIDER_KEY, recording)
+    return receive(spoken, provider.url, PROVIDER_KEY, recording)
 
 
 # The SDK warns of each array that Mistral sends in place of a string.
@@ -149,13 +149,13 @@ def test_a_recorded_answer(name, recording, spoken, api, start_gateway, provider
     provider.script(recording.replay, recording.replay)
     gateway = start_gateway(Upstream(provider.url, [spoken], model=MODELS[spoken]))
 
-    heard = hear(api, gateway.url, envelope, recording)
+    received = receive(api, gateway.url, envelope, recording)
 
     assert (expected.usage != recording.usage) == (name in UNDERSTATED_USAGE)
     if name == WITHOUT_CALL_IDS:
-        assert all(heard.call_ids)
-        expected = replace(expected, call_ids=heard.call_ids)
-    assert heard == replace(expected, usage=recording.usage)
+        assert all(received.call_ids)
+        expected = replace(expected, call_ids=received.call_ids)
+    assert received == replace(expected, usage=recording.usage)
     assert gateway.spend(envelope) == Spend(1, recording.usage)
     assert set(gateway.decision("served").get("dropped", [])) == DROPPED.get(name, set())
     check_against_the_models(api, gateway.url, envelope, recording)

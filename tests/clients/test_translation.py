@@ -90,9 +90,9 @@ def test_the_primary_fails_on_turn_two(
         third = program.report(second, "noon", "no such city")
 
     assert primary.refusals + substitute.refusals == []
-    heard = [first, second, third]
-    assert [Answer(it.text, it.calls) for it in heard] == [FIRST, SECOND, THIRD]
-    assert [it.usage for it in heard] == [USAGE] * 3
+    received = [first, second, third]
+    assert [Answer(it.text, it.calls) for it in received] == [FIRST, SECOND, THIRD]
+    assert [it.usage for it in received] == [USAGE] * 3
     assert gateway.spend(envelope) == Spend(3, Usage(3 * USAGE.input, 3 * USAGE.output))
 
     [translated], [_, _, returned] = fallback.requests, provider.requests

@@ -1,4 +1,4 @@
-"""A model's answer with its API's shape taken off: what a mock says and what an SDK hears."""
+"""A model's answer with its API's shape taken off: what a mock says and what an SDK receives."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -12,7 +12,7 @@ from harness.answer import Api, Json, ToolCall, Usage
 
 
 @dataclass(frozen=True)
-class Heard:
+class Received:
     text: str
     calls: tuple[ToolCall, ...]
     call_ids: tuple[str, ...]
@@ -39,12 +39,12 @@ class Program(ABC):
     def __exit__(self, *_: object) -> None:
         self.sdk.close()
 
-    def say(self, text: str) -> Heard:
+    def say(self, text: str) -> Received:
         self.history.append({"role": "user", "content": text})
         return self._ask()
 
-    def report(self, heard: Heard, *results: str) -> Heard:
-        self.history += self._results(dict(zip(heard.call_ids, results, strict=True)))
+    def report(self, received: Received, *results: str) -> Received:
+        self.history += self._results(dict(zip(received.call_ids, results, strict=True)))
         return self._ask()
 
     def _connect(self, url: str, key: str) -> Any:
@@ -54,14 +54,14 @@ class Program(ABC):
     def _results(self, results: dict[str, str]) -> list[Json]: ...
 
     @abstractmethod
-    def _ask(self) -> Heard: ...
+    def _ask(self) -> Received: ...
 
 
 class Chat(Program):
     def _results(self, results: dict[str, str]) -> list[Json]:
         return [{"role": "tool", "tool_call_id": k, "content": v} for k, v in results.items()]
 
-    def _ask(self) -> Heard:
+    def _ask(self) -> Received:
         params = self.options | {"messages": self.history}
         if self.streams:
             params["stream_options"] = {"include_usage": True}
@@ -75,7 +75,7 @@ class Chat(Program):
         message, usage = reply.choices[0].message, reply.usage
         self.history.append(message)
         calls, is_cut = message.tool_calls or [], reply.choices[0].finish_reason == "length"
-        return Heard(
+        return Received(
             (message.content or "") + (message.refusal or ""),
             tuple(_call(call.function, is_cut=is_cut) for call in calls),
             tuple(call.id for call in calls),
@@ -90,7 +90,7 @@ class Responses(Program):
         kind = "function_call_output"
         return [{"type": kind, "call_id": k, "output": v} for k, v in results.items()]
 
-    def _ask(self) -> Heard:
+    def _ask(self) -> Received:
         params = self.options | {"input": self.history}
         if self.streams:
             with self.sdk.responses.stream(**params) as stream:
@@ -103,7 +103,7 @@ class Responses(Program):
         self.history += reply.output
         parts = [part for item in _of_type(reply.output, "message") for part in item.content]
         calls, is_cut = _of_type(reply.output, "function_call"), reply.status == "incomplete"
-        return Heard(
+        return Received(
             reply.output_text + "".join(part.refusal for part in _of_type(parts, "refusal")),
             tuple(_call(call, is_cut=is_cut) for call in calls),
             tuple(call.call_id for call in calls),
@@ -123,7 +123,7 @@ class Messages(Program):
         ]
         return [{"role": "user", "content": blocks}]
 
-    def _ask(self) -> Heard:
+    def _ask(self) -> Received:
         params = {"max_tokens": 4096} | self.options | {"messages": self.history}
         if self.streams:
             with self.sdk.messages.stream(**params) as stream:
@@ -133,7 +133,7 @@ class Messages(Program):
         self.history.append({"role": "assistant", "content": reply.content})
         uses, usage = _of_type(reply.content, "tool_use"), reply.usage
         read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-        return Heard(
+        return Received(
             "".join(block.text for block in _of_type(reply.content, "text")),
             tuple(ToolCall(use.name, use.input) for use in uses),
             tuple(use.id for use in uses),

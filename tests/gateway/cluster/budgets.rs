@@ -3,7 +3,7 @@
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::{ONE_CHARGE, Site, chat, settled, spread};
+use super::{Cluster, ONE_CHARGE, chat, settled, spread};
 use crate::harness::{Answer, Api, Envelope, Gate, Response};
 
 /// An answer of 1,000 tokens costs a dime.
@@ -11,13 +11,14 @@ const PRICES: &str = "prices.'*' = { input = 0, output = 100 }";
 
 #[tokio::test]
 async fn three_hundred_calls_through_three_nodes_share_ten_iterations() {
-    let Some(site) = Site::new("") else { return };
-    let nodes = site.nodes::<3>().await;
+    let Some(cluster) = Cluster::new("") else { return };
+    let nodes = cluster.nodes::<3>().await;
     let envelope = Envelope::new("run").claim("max_iterations", 10).sign();
 
-    let served = served(&site, [spread(&nodes, 100, &chat(&envelope))], "iterations_spent").await;
+    let served =
+        served(&cluster, [spread(&nodes, 100, &chat(&envelope))], "iterations_spent").await;
 
-    assert_eq!((served, site.primary.calls(), site.fallback.calls()), (10, 10, 0));
+    assert_eq!((served, cluster.primary.calls(), cluster.fallback.calls()), (10, 10, 0));
     for node in &nodes {
         assert_eq!(settled(node, &envelope).await.counts(), (10, 10, 10_000));
     }
@@ -25,8 +26,10 @@ async fn three_hundred_calls_through_three_nodes_share_ten_iterations() {
 
 #[tokio::test]
 async fn token_dollar_and_tenant_ceilings_hold_likewise() {
-    let Some(site) = Site::new(&format!("{PRICES}\ntenants.acme.max_usd = 1")) else { return };
-    let nodes = site.nodes::<3>().await;
+    let Some(cluster) = Cluster::new(&format!("{PRICES}\ntenants.acme.max_usd = 1")) else {
+        return;
+    };
+    let nodes = cluster.nodes::<3>().await;
 
     for (claim, value, reason) in [
         ("max_output_tokens", json!(10_000), "tokens_spent"),
@@ -35,12 +38,12 @@ async fn token_dollar_and_tenant_ceilings_hold_likewise() {
     ] {
         let envelope =
             Envelope::new(claim).claim("max_iterations", 1000).claim(claim, value).sign();
-        let before = site.primary.calls();
+        let before = cluster.primary.calls();
 
         let calls = spread(&nodes, 100, &chat(&envelope).output_cap(1000));
 
-        assert_eq!(served(&site, [calls], reason).await, 10, "{claim}");
-        assert_eq!(site.primary.calls() - before, 10, "{claim}");
+        assert_eq!(served(&cluster, [calls], reason).await, 10, "{claim}");
+        assert_eq!(cluster.primary.calls() - before, 10, "{claim}");
         let used = settled(&nodes[0], &envelope).await;
         assert_eq!((used.output_tokens, used.usd), (10_000, 1.0), "{claim}");
     }
@@ -48,8 +51,8 @@ async fn token_dollar_and_tenant_ceilings_hold_likewise() {
 
 #[tokio::test]
 async fn children_on_every_node_share_their_parents_ceiling() {
-    let Some(site) = Site::new("") else { return };
-    let nodes = site.nodes::<3>().await;
+    let Some(cluster) = Cluster::new("") else { return };
+    let nodes = cluster.nodes::<3>().await;
     let parent = Envelope::new("run").claim("max_iterations", 10).sign();
     let mut family = vec![parent.clone()];
     for node in &nodes {
@@ -58,7 +61,10 @@ async fn children_on_every_node_share_their_parents_ceiling() {
 
     let calls: Vec<_> = family.iter().map(|member| spread(&nodes, 25, &chat(member))).collect();
 
-    assert_eq!((served(&site, calls, "iterations_spent").await, site.primary.calls()), (10, 10));
+    assert_eq!(
+        (served(&cluster, calls, "iterations_spent").await, cluster.primary.calls()),
+        (10, 10)
+    );
     assert_eq!(settled(&nodes[0], &parent).await.iterations, 10);
 }
 
@@ -66,13 +72,13 @@ async fn children_on_every_node_share_their_parents_ceiling() {
 ///
 /// The calls must be new: on a test's one thread, none is sent before this first waits.
 async fn served(
-    site: &Site,
+    cluster: &Cluster,
     calls: impl IntoIterator<Item = JoinSet<Response>>,
     reason: &str,
 ) -> usize {
     let gate = Gate::default();
-    site.primary.always(Answer::new(Api::Chat).usage(1, 1000).reply(false).held(&gate));
-    site.primary.called(site.primary.calls() + 10).await;
+    cluster.primary.always(Answer::new(Api::Chat).usage(1, 1000).reply(false).held(&gate));
+    cluster.primary.called(cluster.primary.calls() + 10).await;
     gate.open();
 
     let mut served = 0;
@@ -90,23 +96,23 @@ async fn served(
 
 #[tokio::test]
 async fn a_budget_for_three_worst_cases_is_never_overspent_with_a_cap_or_without() {
-    let Some(site) = Site::new("envelope.default_output_cap = 1000") else { return };
-    let nodes = site.nodes::<2>().await;
+    let Some(cluster) = Cluster::new("envelope.default_output_cap = 1000") else { return };
+    let nodes = cluster.nodes::<2>().await;
 
     for (workflow, cap) in [("capped", Some(1000)), ("uncapped", None)] {
-        let (gate, before) = (Gate::default(), site.primary.calls());
+        let (gate, before) = (Gate::default(), cluster.primary.calls());
         let held = gate.clone();
-        site.primary.answer_with(move |request| {
+        cluster.primary.answer_with(move |request| {
             request.answer().usage(1, request.output_cap().unwrap()).reply(false).held(&held)
         });
         let envelope = Envelope::new(workflow).claim("max_tokens", 3500).sign();
         let call = cap.into_iter().fold(chat(&envelope), |call, cap| call.output_cap(cap));
 
         let calls = spread(&nodes, 25, &call);
-        site.primary.called(before + 3).await;
-        nodes[0].operator().sees_held(&format!("default/{workflow}")).await;
+        cluster.primary.called(before + 3).await;
+        nodes[0].operator().wait_until_held(&format!("default/{workflow}")).await;
         assert_eq!(nodes[1].status(&envelope).await.held.output_tokens, 3000);
-        assert_eq!(site.primary.calls() - before, 3);
+        assert_eq!(cluster.primary.calls() - before, 3);
         gate.open();
 
         for response in calls.join_all().await.iter().filter(|it| it.status != 200) {
@@ -119,8 +125,8 @@ async fn a_budget_for_three_worst_cases_is_never_overspent_with_a_cap_or_without
 
 #[tokio::test]
 async fn a_tenants_rate_is_shared() {
-    let Some(site) = Site::new("tenants.acme.rpm = 1") else { return };
-    let [one, other] = site.nodes().await;
+    let Some(cluster) = Cluster::new("tenants.acme.rpm = 1") else { return };
+    let [one, other] = cluster.nodes().await;
     let call = |workflow| chat(&Envelope::new(workflow).claim("tenant", "acme").sign());
 
     one.send(&call("first")).await.assert_ok();
@@ -129,19 +135,19 @@ async fn a_tenants_rate_is_shared() {
 
 #[tokio::test]
 async fn one_idempotency_key_through_three_nodes_executes_once() {
-    let Some(site) = Site::new("") else { return };
-    let nodes = site.nodes::<3>().await;
+    let Some(cluster) = Cluster::new("") else { return };
+    let nodes = cluster.nodes::<3>().await;
 
     for (number, streamed) in [(1, false), (2, true)] {
-        let (gate, envelope) = (Gate::default(), Envelope::ample(&format!("run-{number}")));
+        let (gate, envelope) = (Gate::default(), Envelope::generous(&format!("run-{number}")));
         let answer = Answer::new(Api::Chat);
-        site.primary.once(answer.reply(streamed).held(&gate));
+        cluster.primary.once(answer.reply(streamed).held(&gate));
         let call =
             chat(&envelope).streamed_if(streamed).with_usage().header("idempotency-key", "a");
         let changed = call.clone().set("/temperature", 1);
 
         let overlapping = spread(&nodes, 5, &call);
-        site.primary.called(number).await;
+        cluster.primary.called(number).await;
         for node in &nodes {
             assert_eq!(
                 node.send(&call.clone().header("prefer", "respond-async")).await.status,
@@ -161,6 +167,6 @@ async fn one_idempotency_key_through_three_nodes_executes_once() {
             node.send(&changed).await.assert_error(422, "idempotency_conflict");
             assert_eq!(settled(node, &envelope).await.counts(), ONE_CHARGE);
         }
-        assert_eq!(site.primary.calls(), number);
+        assert_eq!(cluster.primary.calls(), number);
     }
 }

@@ -2,8 +2,8 @@
 
 use rustix::process::Signal;
 
-use super::relay::{Loss, Relay};
-use super::{ONE_CHARGE, Site, chat, paused_stream, settled};
+use super::redis_proxy::{Loss, RedisProxy};
+use super::{Cluster, ONE_CHARGE, chat, paused_stream, settled};
 use crate::harness::{Answer, Api, Envelope, Gate, Reply, Usage, eventually};
 
 fn metered(workflow: &str) -> String {
@@ -12,10 +12,10 @@ fn metered(workflow: &str) -> String {
 
 #[tokio::test]
 async fn a_dead_nodes_call_is_charged_in_full_while_an_older_stream_keeps_its_lease() {
-    let Some(site) = Site::new("store.lease = '2s'") else { return };
-    let [survivor, doomed] = site.nodes().await;
+    let Some(cluster) = Cluster::new("store.lease = '2s'") else { return };
+    let [survivor, doomed] = cluster.nodes().await;
     let (gate, long, lost) = (Gate::default(), metered("long"), metered("lost"));
-    site.primary.always(paused_stream(&gate));
+    cluster.primary.always(paused_stream(&gate));
     let mut stream = survivor.open(&chat(&long).streamed().output_cap(500)).await;
     stream.read_until("Begun").await;
     let mut cut = doomed.open(&chat(&lost).streamed().output_cap(500)).await;
@@ -34,20 +34,20 @@ async fn a_dead_nodes_call_is_charged_in_full_while_an_older_stream_keeps_its_le
 }
 
 #[tokio::test]
-async fn no_ending_leaves_a_hold_for_another_node_to_see() {
-    let Some(site) = Site::new("retry.retries = 0\nstore.lease = '1h'") else { return };
-    let [node, witness] = site.nodes().await;
+async fn however_a_call_ends_another_node_sees_nothing_held() {
+    let Some(cluster) = Cluster::new("retry.retries = 0\nstore.lease = '1h'") else { return };
+    let [node, witness] = cluster.nodes().await;
     let call = |workflow| chat(&metered(workflow)).model("alone").output_cap(500);
     let used = async |workflow| settled(&witness, &metered(workflow)).await;
 
     node.send(&call("served")).await.assert_ok();
     assert_eq!(used("served").await.counts(), ONE_CHARGE);
 
-    site.primary.once(Reply::error(500));
+    cluster.primary.once(Reply::error(500));
     node.send(&call("failed")).await.assert_error(503, "upstreams_unavailable");
     assert_eq!(used("failed").await, Usage::default());
 
-    site.primary.always(paused_stream(&Gate::default()));
+    cluster.primary.always(paused_stream(&Gate::default()));
     let hurried = call("late").header("x-fuseline-timeout-ms", "1000");
     node.send(&hurried).await.assert_error(504, "timeout");
     node.open(&call("left").streamed()).await.read_until("Begun").await;
@@ -59,35 +59,35 @@ async fn no_ending_leaves_a_hold_for_another_node_to_see() {
 
 #[tokio::test]
 async fn a_lost_reply_to_a_reservation_or_a_settlement_charges_nothing_twice() {
-    let Some(site) = Site::new("store.lease = '1h'") else { return };
-    let relay = Relay::before(&site.redis).await;
+    let Some(cluster) = Cluster::new("store.lease = '1h'") else { return };
+    let proxy = RedisProxy::start(&cluster.redis).await;
     // Until Redis has the scripts, the reply that is lost would only be a request for them.
-    let witness = site.node().await;
+    let witness = cluster.node().await;
     witness.send(&chat(&metered("first"))).await.assert_ok();
     settled(&witness, &metered("first")).await;
 
     for loss in [Loss::HangUp, Loss::Silence] {
         for is_settlement in [false, true] {
             // A node of its own, because two losses in a row are an outage.
-            let node = site.node_through(&relay.url).await;
+            let node = cluster.node_through(&proxy.url).await;
             let (gate, envelope) = (Gate::default(), metered(&format!("{loss:?}-{is_settlement}")));
-            let (calls, losses) = (site.primary.calls(), relay.losses());
-            site.primary.once(Answer::new(Api::Chat).reply(false).held(&gate));
+            let (calls, losses) = (cluster.primary.calls(), proxy.losses());
+            cluster.primary.once(Answer::new(Api::Chat).reply(false).held(&gate));
 
             if !is_settlement {
-                relay.lose_next_reply(loss);
+                proxy.lose_next_reply(loss);
             }
             let call = node.spawn(1, &chat(&envelope).output_cap(500));
-            site.primary.called(calls + 1).await;
+            cluster.primary.called(calls + 1).await;
             let held = witness.status(&envelope).await.held;
             assert_eq!((held.iterations, held.output_tokens), (1, 500), "{loss:?}");
             if is_settlement {
-                relay.lose_next_reply(loss);
+                proxy.lose_next_reply(loss);
             }
             gate.open();
             call.join_all().await[0].assert_ok();
 
-            eventually("a reply is lost", async || relay.losses() == losses + 1).await;
+            eventually("a reply is lost", async || proxy.losses() == losses + 1).await;
             let unsettled = async || node.metrics().await.value("unsettled_calls", &[]);
             eventually("the settlement is confirmed", async || unsettled().await == 0.0).await;
             assert_eq!(settled(&witness, &envelope).await.counts(), ONE_CHARGE, "{loss:?}");

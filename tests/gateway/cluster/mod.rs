@@ -5,7 +5,7 @@ mod budgets;
 mod leases;
 mod operations;
 mod outages;
-mod relay;
+mod redis_proxy;
 mod setup;
 
 use tokio::task::JoinSet;
@@ -18,14 +18,14 @@ use crate::harness::{
 const ONE_CHARGE: (u64, u64, u64) = (1, Answer::INPUT_TOKENS, Answer::OUTPUT_TOKENS);
 
 /// What the nodes of one test have in common.
-struct Site {
+struct Cluster {
     redis: Redis,
     primary: Provider,
     fallback: Provider,
     config: Config,
 }
 
-impl Site {
+impl Cluster {
     /// [`MODEL`] has a fallback, and no other model has. `None` if Redis is not installed.
     fn new(settings: &str) -> Option<Self> {
         let redis = Redis::start()?;

@@ -3,19 +3,19 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::relay::Relay;
-use super::{OPEN, Site, breaker, chat, paused_stream, settled};
+use super::redis_proxy::RedisProxy;
+use super::{Cluster, OPEN, breaker, chat, paused_stream, settled};
 use crate::harness::{
     Answer, Api, Call, Envelope, Gate, PRIMARY_KEY, SECRET, ToolCall, eventually, unix_time,
 };
 
 #[tokio::test]
 async fn a_kill_on_one_node_ends_a_childs_stream_on_another() {
-    let Some(site) = Site::new("") else { return };
-    let [one, other] = site.nodes().await;
-    let parent = Envelope::ample("run");
+    let Some(cluster) = Cluster::new("") else { return };
+    let [one, other] = cluster.nodes().await;
+    let parent = Envelope::generous("run");
     let child = one.child(&parent, json!({})).await;
-    site.primary.always(paused_stream(&Gate::default()));
+    cluster.primary.always(paused_stream(&Gate::default()));
     let mut streams = Vec::new();
     for envelope in [&parent, &child] {
         streams.push(other.open(&chat(envelope).streamed()).await);
@@ -27,34 +27,34 @@ async fn a_kill_on_one_node_ends_a_childs_stream_on_another() {
     for stream in streams {
         assert_eq!(stream.finish().await.error().unwrap()["reason"], "workflow_killed");
     }
-    eventually("the upstream calls are closed", async || site.primary.abandoned() == 2).await;
+    eventually("the upstream calls are closed", async || cluster.primary.abandoned() == 2).await;
     assert_eq!(settled(&one, &parent).await.iterations, 2);
 }
 
 #[tokio::test]
 async fn a_call_held_on_one_node_is_approved_or_denied_on_another() {
-    let Some(site) = Site::new("") else { return };
-    let [holder, other] = site.nodes().await;
+    let Some(cluster) = Cluster::new("") else { return };
+    let [holder, other] = cluster.nodes().await;
     let operator = other.operator();
     let envelope =
         Envelope::new("run").claim("max_iterations", 0).claim("on_exhausted", "ask").sign();
 
     let held = holder.spawn(1, &chat(&envelope));
     let ticket = operator.ticket("run").await;
-    assert_eq!((&*other.status(&envelope).await.state, site.primary.calls()), ("waiting", 0));
+    assert_eq!((&*other.status(&envelope).await.state, cluster.primary.calls()), ("waiting", 0));
     operator.approve(&ticket, json!({"iterations": 1})).await;
     held.join_all().await[0].assert_ok();
 
     let held = holder.spawn(1, &chat(&envelope));
     operator.deny(&operator.ticket("run").await).await;
     held.join_all().await[0].assert_error(400, "iterations_spent");
-    assert_eq!((holder.operator().tickets("").await.len(), site.primary.calls()), (2, 1));
+    assert_eq!((holder.operator().tickets("").await.len(), cluster.primary.calls()), (2, 1));
 }
 
 #[tokio::test]
 async fn grants_status_and_decisions_are_the_same_on_every_node() {
-    let Some(site) = Site::new("") else { return };
-    let nodes @ [first, second, third] = &site.nodes().await;
+    let Some(cluster) = Cluster::new("") else { return };
+    let nodes @ [first, second, third] = &cluster.nodes().await;
     let envelope = first
         .operator()
         .mint(json!({"sub": "run", "max_iterations": 1, "exp": unix_time() + 3600}))
@@ -83,19 +83,19 @@ async fn grants_status_and_decisions_are_the_same_on_every_node() {
 
 #[tokio::test]
 async fn spend_a_breaker_and_a_stream_outlast_a_reload_and_a_new_node() {
-    let Some(site) = Site::new("breaker = { failures = 1, cooldown = '1h' }") else { return };
-    let old = site.node().await;
+    let Some(cluster) = Cluster::new("breaker = { failures = 1, cooldown = '1h' }") else { return };
+    let old = cluster.node().await;
     let (gate, envelope) =
         (Gate::default(), Envelope::new("run").claim("max_iterations", 5).sign());
-    site.trip(&old, &envelope).await;
+    cluster.trip(&old, &envelope).await;
     for _ in 0..3 {
         old.send(&chat(&envelope)).await.assert_served_by("fallback");
     }
-    site.fallback.once(paused_stream(&gate));
+    cluster.fallback.once(paused_stream(&gate));
     let stream = old.open(&chat(&envelope).streamed()).await;
 
-    old.reload(&site.config.clone().with("loops.repeats = 9")).await;
-    let new = site.node().await;
+    old.reload(&cluster.config.clone().with("loops.repeats = 9")).await;
+    let new = cluster.node().await;
 
     for node in [&old, &new] {
         let status = node.status(&envelope).await;
@@ -105,15 +105,15 @@ async fn spend_a_breaker_and_a_stream_outlast_a_reload_and_a_new_node() {
     gate.open();
     assert!(stream.finish().await.assert_ok().body.contains("and ended."));
     new.send(&chat(&envelope)).await.assert_error(400, "iterations_spent");
-    assert_eq!(site.primary.calls(), 1);
+    assert_eq!(cluster.primary.calls(), 1);
 }
 
 #[tokio::test]
 async fn redis_is_sent_no_prompt_reply_argument_or_key() {
     const MARKER: &str = "the-marker";
-    let Some(site) = Site::new("") else { return };
-    let relay = Relay::before(&site.redis).await;
-    let mut node = site.node_through(&relay.url).await;
+    let Some(cluster) = Cluster::new("") else { return };
+    let proxy = RedisProxy::start(&cluster.redis).await;
+    let mut node = cluster.node_through(&proxy.url).await;
     let envelope = Envelope::new("the-workflow").claim("max_iterations", 2).sign();
     let arguments = json!({"query": MARKER});
     let answer = Answer::new(Api::Chat)
@@ -126,7 +126,7 @@ async fn redis_is_sent_no_prompt_reply_argument_or_key() {
     };
 
     for (key, streamed) in [("whole", false), ("streamed", true)] {
-        site.primary.once(answer.reply(streamed));
+        cluster.primary.once(answer.reply(streamed));
         assert!(
             node.send(&call(key).streamed_if(streamed)).await.assert_ok().body.contains(MARKER)
         );
@@ -136,8 +136,8 @@ async fn redis_is_sent_no_prompt_reply_argument_or_key() {
     node.signal(Signal::TERM);
     node.exited().await;
 
-    assert!(relay.has_carried("decisions:the-workflow"));
+    assert!(proxy.has_forwarded("decisions:the-workflow"));
     for secret in [MARKER, &envelope, PRIMARY_KEY, SECRET] {
-        assert!(!relay.has_carried(secret), "{secret}");
+        assert!(!proxy.has_forwarded(secret), "{secret}");
     }
 }

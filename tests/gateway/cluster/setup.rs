@@ -1,6 +1,6 @@
 //! A store that is set up wrongly is pointed at, and its password never is.
 
-use super::{Site, chat};
+use super::{Cluster, chat};
 use crate::harness::{Config, Envelope, Home, Provider};
 
 const PASSWORD: &str = "the-password-of-redis";
@@ -34,12 +34,12 @@ async fn a_store_that_cannot_be_shared_is_a_config_error() {
 
 #[tokio::test]
 async fn a_wrong_password_is_an_outage_and_is_never_printed() {
-    let Some(site) = Site::new("") else { return };
-    site.redis.query::<()>(&format!("CONFIG SET requirepass {PASSWORD}"));
-    let login = |password| site.redis.url().replace("://", &format!("://:{password}@"));
-    let right = site.node_through(&login(PASSWORD.to_owned())).await;
-    let wrong = site.node_through(&login(format!("not-{PASSWORD}"))).await;
-    let call = chat(&Envelope::ample("run"));
+    let Some(cluster) = Cluster::new("") else { return };
+    cluster.redis.query::<()>(&format!("CONFIG SET requirepass {PASSWORD}"));
+    let login = |password| cluster.redis.url().replace("://", &format!("://:{password}@"));
+    let right = cluster.node_through(&login(PASSWORD.to_owned())).await;
+    let wrong = cluster.node_through(&login(format!("not-{PASSWORD}"))).await;
+    let call = chat(&Envelope::generous("run"));
 
     right.send(&call).await.assert_ok();
     let message = wrong.send(&call).await.assert_error(503, "store_unavailable");
@@ -52,22 +52,22 @@ async fn a_wrong_password_is_an_outage_and_is_never_printed() {
 
 #[tokio::test]
 async fn a_policy_that_could_evict_accounts_is_warned_of() {
-    let Some(site) = Site::new("") else { return };
-    assert!(!site.node().await.stderr().contains("eviction"));
+    let Some(cluster) = Cluster::new("") else { return };
+    assert!(!cluster.node().await.stderr().contains("eviction"));
 
-    site.redis.query::<()>("CONFIG SET maxmemory-policy volatile-lru");
+    cluster.redis.query::<()>("CONFIG SET maxmemory-policy volatile-lru");
 
-    let log = site.node().await.stderr();
+    let log = cluster.node().await.stderr();
     assert!(log.contains("volatile-lru") && log.contains("noeviction"), "{log}");
 }
 
 #[tokio::test]
 async fn a_policy_that_cannot_be_read_is_warned_of() {
-    let Some(site) = Site::new("") else { return };
-    site.redis.query::<()>("ACL SETUSER default -info");
+    let Some(cluster) = Cluster::new("") else { return };
+    cluster.redis.query::<()>("ACL SETUSER default -info");
 
-    let node = site.node().await;
+    let node = cluster.node().await;
 
     node.logged("Redis refuses INFO").await;
-    node.send(&chat(&Envelope::ample("run"))).await.assert_ok();
+    node.send(&chat(&Envelope::generous("run"))).await.assert_ok();
 }

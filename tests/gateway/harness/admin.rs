@@ -74,7 +74,7 @@ impl Operator<'_> {
     }
 
     /// Each of a workflow's records as "decision reason".
-    pub async fn trail(self, id: &str) -> Vec<String> {
+    pub async fn decision_summaries(self, id: &str) -> Vec<String> {
         let summary = |record: &Value| {
             ["decision", "reason"].map(|key| record[key].as_str().unwrap()).join(" ")
         };
@@ -82,8 +82,9 @@ impl Operator<'_> {
     }
 
     /// Waits until one of a workflow's calls is held for budget.
-    pub async fn sees_held(self, id: &str) {
-        let is_held = async || self.trail(id).await.contains(&"held budget_held".to_owned());
+    pub async fn wait_until_held(self, id: &str) {
+        let is_held =
+            async || self.decision_summaries(id).await.contains(&"held budget_held".to_owned());
         eventually("a call is held", is_held).await;
     }
 

@@ -12,7 +12,7 @@ impl Api {
     pub const ALL: [Self; 4] = [Self::Chat, Self::Responses, Self::Messages, Self::Gemini];
 
     /// Every API, unstreamed and streamed.
-    pub fn each_way() -> impl Iterator<Item = (Self, bool)> {
+    pub fn with_and_without_streaming() -> impl Iterator<Item = (Self, bool)> {
         Self::ALL.into_iter().flat_map(|api| [(api, false), (api, true)])
     }
 

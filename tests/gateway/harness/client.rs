@@ -9,8 +9,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::response::{Arriving, Response};
-use super::wait::patiently;
+use super::response::{OpenResponse, Response};
+use super::wait::with_timeout;
 use super::{Authority, Call};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl Connection {
             Protocol::Http2 => b"h2",
         };
         let connect = authority.connector(alpn).connect(address.ip().into(), dial(address).await);
-        let stream = patiently("TLS is established", connect).await.unwrap();
+        let stream = with_timeout("TLS is established", connect).await.unwrap();
         assert_eq!(stream.get_ref().1.alpn_protocol(), Some(alpn));
         Self { sender: handshake(stream, protocol).await, scheme: "https", address }
     }
@@ -54,7 +54,7 @@ impl Connection {
     }
 
     /// Sends `call` and returns as soon as the response's headers are in.
-    pub async fn open(&mut self, call: &Call) -> Arriving {
+    pub async fn open(&mut self, call: &Call) -> OpenResponse {
         let exchange = async {
             match &mut self.sender {
                 Sender::Http1(sender) => {
@@ -69,12 +69,12 @@ impl Connection {
                 }
             }
         };
-        Arriving::new(patiently("response headers arrive", exchange).await.unwrap())
+        OpenResponse::new(with_timeout("response headers arrive", exchange).await.unwrap())
     }
 }
 
 async fn dial(address: SocketAddr) -> TcpStream {
-    let stream = patiently("the gateway accepts", TcpStream::connect(address)).await.unwrap();
+    let stream = with_timeout("the gateway accepts", TcpStream::connect(address)).await.unwrap();
     stream.set_nodelay(true).unwrap();
     stream
 }

@@ -32,7 +32,7 @@ impl Envelope {
     }
 
     /// A signed envelope whose limits no test reaches, and under which no request needs an edit.
-    pub fn ample(workflow: &str) -> String {
+    pub fn generous(workflow: &str) -> String {
         Self::new(workflow).claim("max_iterations", 1_000_000).sign()
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::metrics::Metrics;
-use super::response::{Arriving, Response};
+use super::response::{OpenResponse, Response};
 use super::status::Status;
 use super::{Call, Config, Connection, Home, Protocol, eventually};
 
@@ -46,7 +46,7 @@ impl Gateway {
     }
 
     /// Sends `call` and returns once the response's headers are in.
-    pub async fn open(&self, call: &Call) -> Arriving {
+    pub async fn open(&self, call: &Call) -> OpenResponse {
         self.connect().await.open(call).await
     }
 

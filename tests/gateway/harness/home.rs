@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
-use super::wait::patiently;
+use super::wait::with_timeout;
 use super::{FALLBACK_KEY, PRIMARY_KEY, SECRET};
 
 pub struct Home {
@@ -74,7 +74,7 @@ impl Home {
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
-        let output = patiently("the command exits", child.wait_with_output()).await.unwrap();
+        let output = with_timeout("the command exits", child.wait_with_output()).await.unwrap();
         Finished {
             code: output.status.code(),
             stdout: String::from_utf8(output.stdout).unwrap(),

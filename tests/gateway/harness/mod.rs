@@ -1,7 +1,7 @@
-//! Everything a test needs to stand on both sides of the real binary.
+//! Everything a test needs to run the real binary, call it and play its providers.
 //!
 //! The harness shares no code with the product, so a misreading of a wire format cannot cancel out.
-//! Every wait is on a condition and fails the test after [`wait::PATIENCE`].
+//! Every wait is on a condition and fails the test after [`wait::TIMEOUT`].
 //!
 //! ```ignore
 //! let provider = Provider::healthy();
@@ -13,17 +13,17 @@
 mod admin;
 mod answer;
 mod api;
-mod assembled;
 mod call;
 mod client;
 mod config;
-mod crossing;
 mod envelope;
 mod gateway;
 mod home;
 mod metrics;
 mod pair;
+mod parsed_reply;
 mod provider;
+mod raw_client;
 mod recording;
 mod redis;
 mod response;
@@ -31,8 +31,8 @@ mod status;
 mod tickets;
 mod tls;
 mod tools;
+mod translation;
 mod wait;
-mod wire;
 
 pub use self::redis::Redis;
 pub use answer::Answer;
@@ -45,11 +45,11 @@ pub use gateway::Gateway;
 pub use home::{Finished, Home};
 pub use pair::Pair;
 pub use provider::{Gate, Provider, Reply};
+pub use raw_client::RawClient;
 pub use recording::Recording;
 pub use response::Response;
 pub use status::Usage;
-pub use tickets::Inbox;
+pub use tickets::WebhookReceiver;
 pub use tls::Authority;
 pub use tools::ToolCall;
 pub use wait::eventually;
-pub use wire::Wire;

@@ -28,7 +28,7 @@ impl Pair {
     }
 
     /// Requires that a call's records are these, each as "decision reason", and returns them.
-    pub async fn assert_trail(&self, response: &Response, expected: &[&str]) -> Vec<Value> {
+    pub async fn assert_decisions(&self, response: &Response, expected: &[&str]) -> Vec<Value> {
         let id = response.header("x-fuseline-request-id").unwrap();
         let records = || -> Vec<Value> {
             let log = self.gateway.stderr();

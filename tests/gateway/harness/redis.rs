@@ -48,7 +48,7 @@ impl Redis {
 
     pub fn connection(&self) -> ::redis::Connection {
         let connection = ::redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.set_read_timeout(Some(TIMEOUT)).unwrap();
         connection
     }
 
@@ -110,7 +110,7 @@ impl Redis {
     /// It goes by the log, since whatever answers on the port might be another test's.
     fn comes_up(&mut self) -> bool {
         let sign = if self.is_sentinel { "sentinel id is" } else { "ready to accept connections" };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.process.try_wait().unwrap().is_none() && Instant::now() < deadline {
             if self.log().to_lowercase().contains(sign) {
                 return true;
@@ -150,4 +150,4 @@ fn free_port() -> u16 {
     ports.find(|port| is_free(*port) && is_free(port + 10_000)).unwrap()
 }
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);

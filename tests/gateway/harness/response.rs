@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 use super::Api;
-use super::wait::patiently;
+use super::wait::with_timeout;
 
 #[derive(Debug)]
 pub struct Response {
@@ -18,7 +18,7 @@ pub struct Response {
 }
 
 /// A response whose body is still on its way. Dropping it hangs up.
-pub struct Arriving {
+pub struct OpenResponse {
     head: Parts,
     rest: Incoming,
     received: Vec<u8>,
@@ -84,7 +84,7 @@ impl Response {
     }
 }
 
-impl Arriving {
+impl OpenResponse {
     pub(super) fn new(response: http::Response<Incoming>) -> Self {
         let (head, rest) = response.into_parts();
         Self { head, rest, received: Vec::new() }
@@ -112,13 +112,13 @@ impl Arriving {
         }
     }
 
-    /// Reads to the end, and says whether the body broke off.
-    pub async fn breaks_off(self) -> bool {
-        patiently("the body ends", self.rest.collect()).await.is_err()
+    /// Reads to the end, and says whether the body was aborted.
+    pub async fn is_aborted(self) -> bool {
+        with_timeout("the body ends", self.rest.collect()).await.is_err()
     }
 
     async fn read(&mut self) -> bool {
-        let Some(frame) = patiently("more of the body arrives", self.rest.frame()).await else {
+        let Some(frame) = with_timeout("more of the body arrives", self.rest.frame()).await else {
             return false;
         };
         self.received.extend_from_slice(&frame.unwrap().into_data().unwrap_or_default());

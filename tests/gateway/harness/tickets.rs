@@ -9,13 +9,13 @@ use super::admin::Operator;
 use super::{Provider, Reply, eventually};
 
 /// A receiver of announcements. One that meets a reply queued on `server` is not kept.
-pub struct Inbox {
+pub struct WebhookReceiver {
     pub server: Provider,
     accepted: Arc<Mutex<Vec<Value>>>,
 }
 
-impl Inbox {
-    pub fn behind(server: Provider) -> Self {
+impl WebhookReceiver {
+    pub fn on(server: Provider) -> Self {
         let accepted = Arc::<Mutex<Vec<Value>>>::default();
         let kept = Arc::clone(&accepted);
         server.answer_with(move |request| {
@@ -25,8 +25,8 @@ impl Inbox {
         Self { server, accepted }
     }
 
-    pub fn open() -> Self {
-        Self::behind(Provider::healthy())
+    pub fn start() -> Self {
+        Self::on(Provider::healthy())
     }
 
     /// Waits for at least `count` bodies, and returns all so far.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 /// Only a test that is about to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Polls `condition` until it holds. `what` completes the sentence "timed out waiting until ...".
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    patiently(what, async {
+    with_timeout(what, async {
         while !condition().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -16,7 +16,10 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 }
 
 /// Awaits `future`, turning a hang into a failure that names what never happened.
-pub async fn patiently<T>(what: &str, future: impl Future<Output = T>) -> T {
-    let outcome = tokio::time::timeout(PATIENCE, future).await;
+pub async fn with_timeout<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(TIMEOUT, future).await;
     outcome.unwrap_or_else(|_| panic!("timed out waiting until {what}"))
 }
+
+#[allow(unused_imports, reason = "only the store's unit tests use this name")]
+pub use self::with_timeout as patiently;

@@ -1,12 +1,12 @@
 //! A reload adds, changes and removes services, and a bad one is pointed at.
 
-use super::{Rig, call, config, done};
+use super::{Services, call, config, done};
 use crate::harness::{Authority, Config, Envelope, FALLBACK_KEY, Gate, Gateway, Home, Provider};
 
 #[tokio::test]
 async fn a_reload_changes_services_and_lets_calls_in_flight_finish() {
-    let Rig { gateway, prices, notify, model } = &Rig::start("").await;
-    let (envelope, gate) = (Envelope::ample("run"), Gate::default());
+    let Services { gateway, prices, notify, model } = &Services::start("").await;
+    let (envelope, gate) = (Envelope::generous("run"), Gate::default());
     prices.once(done().held(&gate));
     let in_flight = gateway.spawn(1, &call("POST /prices/a", &envelope));
     prices.called(1).await;
@@ -57,7 +57,7 @@ async fn a_ca_file_and_a_total_timeout_apply_to_their_own_service() {
     let settings = "services.prices = { ca_file = 'ca.pem', timeouts.total = '1m' }";
     let home = Home::new(config(&model, &mock, &mock).with(settings));
     let gateway = Gateway::start_in(home.file("ca.pem", authority.pem())).await;
-    let envelope = Envelope::ample("run");
+    let envelope = Envelope::generous("run");
 
     gateway.send(&call("GET /prices", &envelope)).await.assert_ok();
     gateway.send(&call("GET /notify", &envelope)).await.assert_error(503, "upstreams_unavailable");

@@ -1,6 +1,6 @@
 //! Reads are retried, a write is sent once, and breakers, deadlines and kills apply to both.
 
-use super::{Rig, call, config, silence};
+use super::{Services, call, config, silence};
 use crate::harness::{Envelope, Provider, Reply, eventually, unix_time};
 
 #[tokio::test]
@@ -18,8 +18,8 @@ async fn a_read_is_retried_and_a_write_is_sent_once() {
         (Reply::hang_up(), (503, 3), (502, 1)),
         (cut, (503, 3), (502, 1)),
     ] {
-        let Rig { gateway, prices, .. } =
-            &Rig::start("services.prices.read_only = ['POST /search']").await;
+        let Services { gateway, prices, .. } =
+            &Services::start("services.prices.read_only = ['POST /search']").await;
         prices.always(reply.clone());
         for (line, expected) in [
             ("GET /prices/a", read),
@@ -30,7 +30,7 @@ async fn a_read_is_retried_and_a_write_is_sent_once() {
             ("GET /prices/a?_method=DELETE", write),
         ] {
             let before = prices.calls();
-            let response = gateway.send(&call(line, &Envelope::ample("run"))).await;
+            let response = gateway.send(&call(line, &Envelope::generous("run"))).await;
             assert_eq!((response.status, prices.calls() - before), expected, "{line}: {reply:?}");
             if response.status == 502 {
                 response.assert_error(502, "outcome_unknown");
@@ -42,9 +42,9 @@ async fn a_read_is_retried_and_a_write_is_sent_once() {
 
 #[tokio::test]
 async fn a_retry_can_save_a_read_and_silence_is_not_retried() {
-    let Rig { gateway, prices, .. } =
-        &Rig::start("services.prices.timeouts.unstreamed = '1s'").await;
-    let envelope = Envelope::ample("run");
+    let Services { gateway, prices, .. } =
+        &Services::start("services.prices.timeouts.unstreamed = '1s'").await;
+    let envelope = Envelope::generous("run");
     let (read, write) = (call("GET /prices/a", &envelope), call("POST /prices/a", &envelope));
     prices.once(Reply::error(500));
     prices.once(Reply::hang_up());
@@ -60,14 +60,18 @@ async fn a_retry_can_save_a_read_and_silence_is_not_retried() {
 
 #[tokio::test]
 async fn a_write_that_could_not_connect_is_retried_and_frees_its_key() {
-    let Rig { gateway, prices, notify, model } = &Rig::start("").await;
+    let Services { gateway, prices, notify, model } = &Services::start("").await;
     let down = Provider::unreachable();
     gateway.reload(&config(model, &down, notify)).await;
-    let write = call("POST /prices/a", &Envelope::ample("run")).header("idempotency-key", "1");
+    let write = call("POST /prices/a", &Envelope::generous("run")).header("idempotency-key", "1");
 
     gateway.send(&write).await.assert_error(503, "upstreams_unavailable");
-    let trail = gateway.operator().trail("default/run").await;
-    assert_eq!(trail.iter().filter(|it| *it == "retried service_failed").count(), 2, "{trail:?}");
+    let decisions = gateway.operator().decision_summaries("default/run").await;
+    assert_eq!(
+        decisions.iter().filter(|it| *it == "retried service_failed").count(),
+        2,
+        "{decisions:?}"
+    );
 
     gateway.reload(&config(model, prices, notify)).await;
     gateway.send(&write).await.assert_ok();
@@ -79,8 +83,8 @@ async fn a_breaker_opens_for_one_service_survives_a_reload_and_closes_on_a_probe
     let settings = "retry.retries = 0
         services.prices.breaker = { failures = 2, cooldown = '1h' }
         services.notify.breaker = { failures = 1, cooldown = '50ms' }";
-    let Rig { gateway, prices, notify, model } = &Rig::start(settings).await;
-    let send = async |line| gateway.send(&call(line, &Envelope::ample("run"))).await;
+    let Services { gateway, prices, notify, model } = &Services::start(settings).await;
+    let send = async |line| gateway.send(&call(line, &Envelope::generous("run"))).await;
     for status in [401, 403, 404, 404, 500, 500] {
         prices.once(Reply::error(status));
         assert_eq!(send("GET /prices/a").await.status, status);
@@ -99,9 +103,9 @@ async fn a_breaker_opens_for_one_service_survives_a_reload_and_closes_on_a_probe
 #[tokio::test]
 async fn the_service_is_told_the_nearest_deadline_and_is_cut_off_at_it() {
     const TIMEOUT: &str = "x-fuseline-timeout-ms";
-    let Rig { gateway, prices, .. } =
-        &Rig::start("services.prices.timeouts.unstreamed = '5m'").await;
-    let read = call("GET /prices/a", &Envelope::ample("run"));
+    let Services { gateway, prices, .. } =
+        &Services::start("services.prices.timeouts.unstreamed = '5m'").await;
+    let read = call("GET /prices/a", &Envelope::generous("run"));
     let brief = Envelope::new("brief").claim("exp", unix_time() + 120).sign();
 
     for (request, most) in [
@@ -121,8 +125,8 @@ async fn the_service_is_told_the_nearest_deadline_and_is_cut_off_at_it() {
 
 #[tokio::test]
 async fn a_kill_ends_calls_and_streams_in_flight() {
-    let Rig { gateway, prices, .. } = &Rig::start("").await;
-    let envelope = Envelope::ample("run");
+    let Services { gateway, prices, .. } = &Services::start("").await;
+    let envelope = Envelope::generous("run");
     prices.once(Reply::stream().send(["data: 1\n\n"]).stall());
     prices.always(silence());
     let stream = gateway.open(&call("GET /prices/feed", &envelope)).await;
@@ -132,7 +136,7 @@ async fn a_kill_ends_calls_and_streams_in_flight() {
 
     gateway.operator().kill("default/run").await;
 
-    assert!(stream.breaks_off().await);
+    assert!(stream.is_aborted().await);
     read.join_all().await[0].assert_error(400, "workflow_killed");
     let message = write.join_all().await[0].assert_error(400, "workflow_killed");
     assert!(message.contains("outcome is unknown"), "{message}");

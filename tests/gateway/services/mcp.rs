@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Rig, call, two_steps};
+use super::{Services, call, two_steps};
 use crate::harness::{Call, Envelope, Reply, Response};
 
 const MCP: &str = "tools.read_only = ['get_*']
@@ -51,8 +51,8 @@ fn assert_tool_error(response: &Response, reason: &str) {
 
 #[tokio::test]
 async fn forbidden_tools_are_hidden_and_a_call_of_one_gets_a_tool_error() {
-    let rig = Rig::start(MCP).await;
-    let Rig { gateway, prices, .. } = &rig;
+    let services = Services::start(MCP).await;
+    let Services { gateway, prices, .. } = &services;
     let allowed = json!(["get_*", "search", "mcp__prices__book", "mcp__notify__erase"]);
     let envelope = two_steps("run").claim("tools", allowed).sign();
     let list = |names: &[&str]| {
@@ -81,7 +81,7 @@ async fn forbidden_tools_are_hidden_and_a_call_of_one_gets_a_tool_error() {
     };
 
     shows(&["get_fare", "search", "book"]).await;
-    rig.wind_down(&envelope).await;
+    services.wind_down(&envelope).await;
     shows(&["get_fare", "search"]).await;
 
     for method in ["GET", "DELETE"] {
@@ -98,19 +98,19 @@ async fn forbidden_tools_are_hidden_and_a_call_of_one_gets_a_tool_error() {
 
 #[tokio::test]
 async fn only_a_read_only_tool_is_retried() {
-    let Rig { gateway, prices, .. } = &Rig::start(MCP).await;
+    let Services { gateway, prices, .. } = &Services::start(MCP).await;
     prices.always(Reply::error(500));
     for (tool, calls) in [("book", 1), ("search", 4), ("get_fare", 7)] {
-        let response = gateway.send(&using(&Envelope::ample("run"), tool)).await;
+        let response = gateway.send(&using(&Envelope::generous("run"), tool)).await;
         assert_eq!((response.status, prices.calls()), (500, calls), "{tool}");
     }
 }
 
 #[tokio::test]
 async fn a_tools_error_suppresses_until_a_tools_result() {
-    let Rig { gateway, prices, .. } =
-        &Rig::start(&format!("{MCP}\nservices.notify.kind = 'mcp'")).await;
-    let envelope = Envelope::ample("run");
+    let Services { gateway, prices, .. } =
+        &Services::start(&format!("{MCP}\nservices.notify.kind = 'mcp'")).await;
+    let envelope = Envelope::generous("run");
     let notice = using(&envelope, "send").path("/services/notify");
     for streamed in [false, true] {
         for (request, result, reason) in [
@@ -129,7 +129,7 @@ async fn a_tools_error_suppresses_until_a_tools_result() {
 
 #[tokio::test]
 async fn what_a_server_could_read_differently_is_refused() {
-    let Rig { gateway, prices, .. } = &Rig::start(MCP).await;
+    let Services { gateway, prices, .. } = &Services::start(MCP).await;
     let envelope = Envelope::new("run").claim("tools", json!(["search"])).sign();
     let search = using(&envelope, "search");
     let bodies = [
@@ -167,12 +167,12 @@ async fn what_a_server_could_read_differently_is_refused() {
 
 #[tokio::test]
 async fn a_tools_error_is_replayed_only_for_a_write() {
-    let Rig { gateway, prices, .. } = &Rig::start(MCP).await;
+    let Services { gateway, prices, .. } = &Services::start(MCP).await;
     for streamed in [false, true] {
         prices.always(answer(json!({"isError": true}), streamed));
         for (tool, executions) in [("search", 2), ("book", 1)] {
             let (key, before) = (format!("{tool}-{streamed}"), prices.calls());
-            let request = using(&Envelope::ample("run"), tool).header("idempotency-key", &key);
+            let request = using(&Envelope::generous("run"), tool).header("idempotency-key", &key);
             for _ in 0..2 {
                 assert_eq!(result_of(&gateway.send(&request).await)["isError"], true);
             }

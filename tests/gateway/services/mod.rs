@@ -1,9 +1,9 @@
 //! `/services/{name}/...`, in front of scripted tool APIs.
 
 mod config;
-mod crossing;
 mod failures;
-mod keyed;
+mod forwarding;
+mod idempotency;
 mod mcp;
 mod writes;
 
@@ -12,14 +12,14 @@ use serde_json::json;
 use crate::harness::{Api, Call, Config, Envelope, Gateway, Provider, Reply};
 
 /// A gateway with the services `prices` and `notify`, which needs it.
-struct Rig {
+struct Services {
     gateway: Gateway,
     prices: Provider,
     notify: Provider,
     model: Provider,
 }
 
-impl Rig {
+impl Services {
     async fn start(settings: &str) -> Self {
         let (prices, notify) = (Provider::replying(done()), Provider::replying(done()));
         let model = Provider::healthy();

@@ -2,20 +2,21 @@
 
 use serde_json::json;
 
-use super::{Rig, call, silence, two_steps};
+use super::{Services, call, silence, two_steps};
 use crate::harness::{Envelope, Reply, eventually};
 
 #[tokio::test]
 async fn from_read_only_from_reads_pass_and_writes_are_refused_for_children_too() {
-    let rig = Rig::start("services.prices.read_only = ['POST /search', 'post /quotes/*']").await;
-    let Rig { gateway, prices, .. } = &rig;
+    let services =
+        Services::start("services.prices.read_only = ['POST /search', 'post /quotes/*']").await;
+    let Services { gateway, prices, .. } = &services;
     let parent = two_steps("run").sign();
     let child = gateway.child(&parent, json!({})).await;
     let booking = call("POST /prices/book", &parent).header("idempotency-key", "1");
     gateway.send(&booking).await.assert_ok();
     gateway.send(&call("POST /prices/book", &child)).await.assert_ok();
 
-    rig.wind_down(&parent).await;
+    services.wind_down(&parent).await;
 
     for envelope in [&parent, &child] {
         for line in ["GET /prices/book", "POST /prices/search?q=1", "POST /prices/quotes/7"] {
@@ -42,8 +43,8 @@ async fn from_read_only_from_reads_pass_and_writes_are_refused_for_children_too(
 
 #[tokio::test]
 async fn a_write_is_suppressed_while_the_last_call_that_it_needs_has_failed() {
-    let Rig { gateway, prices, notify, .. } = &Rig::start("retry.retries = 0").await;
-    let (envelope, other) = (Envelope::ample("run"), Envelope::ample("other"));
+    let Services { gateway, prices, notify, .. } = &Services::start("retry.retries = 0").await;
+    let (envelope, other) = (Envelope::generous("run"), Envelope::generous("other"));
     let write = call("POST /notify", &envelope);
     gateway.send(&write).await.assert_ok();
 
@@ -74,8 +75,8 @@ async fn a_write_is_suppressed_while_the_last_call_that_it_needs_has_failed() {
 
 #[tokio::test]
 async fn an_abandoned_call_suppresses_children_until_they_have_their_own_success() {
-    let Rig { mut gateway, prices, notify: _notify, .. } = Rig::start("").await;
-    let parent = Envelope::ample("run");
+    let Services { mut gateway, prices, notify: _notify, .. } = Services::start("").await;
+    let parent = Envelope::generous("run");
     let child = gateway.child(&parent, json!({})).await;
     prices.once(silence());
     let abandoned = gateway.spawn(1, &call("GET /prices/a", &parent));

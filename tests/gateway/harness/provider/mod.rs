@@ -27,7 +27,7 @@ pub struct Provider {
 
 struct State {
     queued: VecDeque<Reply>,
-    standing: Box<dyn Fn(&Received) -> Reply + Send>,
+    default_reply: Box<dyn Fn(&Received) -> Reply + Send>,
     requests: Vec<Received>,
     connections: usize,
     abandoned: usize,
@@ -81,22 +81,22 @@ impl Provider {
         &self.base_url
     }
 
-    /// Queues a reply for one request. The queue is used up before the standing reply.
+    /// Queues a reply for one request. The queue is used up before the default reply.
     pub fn once(&self, reply: Reply) {
         self.state.lock().queued.push_back(reply);
     }
 
-    /// Sets the standing reply.
+    /// Sets the default reply.
     pub fn always(&self, reply: Reply) {
         self.answer_with(move |_| reply.clone());
     }
 
-    /// Sets the standing reply to one that depends on the request.
+    /// Sets the default reply to one that depends on the request.
     pub fn answer_with(&self, reply: impl Fn(&Received) -> Reply + Send + 'static) {
-        self.state.lock().standing = Box::new(reply);
+        self.state.lock().default_reply = Box::new(reply);
     }
 
-    /// Makes the standing reply a healthy one again.
+    /// Makes the default reply a healthy one again.
     pub fn recover(&self) {
         self.answer_with(Received::healthy_reply);
     }
@@ -141,7 +141,7 @@ impl State {
     fn new() -> Arc<Mutex<Self>> {
         Arc::new(Mutex::new(Self {
             queued: VecDeque::new(),
-            standing: Box::new(Received::healthy_reply),
+            default_reply: Box::new(Received::healthy_reply),
             requests: Vec::new(),
             connections: 0,
             abandoned: 0,
@@ -149,7 +149,7 @@ impl State {
     }
 
     fn reply_to(&mut self, request: Received) -> Reply {
-        let reply = self.queued.pop_front().unwrap_or_else(|| (self.standing)(&request));
+        let reply = self.queued.pop_front().unwrap_or_else(|| (self.default_reply)(&request));
         self.requests.push(request);
         reply
     }

@@ -1,0 +1,7 @@
+//! What an operator does: the admin API, grants and kills, tickets and their webhooks.
+
+mod api;
+mod approvals;
+mod grants;
+mod tickets;
+mod webhooks;

@@ -1,0 +1,15 @@
+//! Envelopes and their ceilings: what a call reserves, what it is charged and when it is refused.
+
+mod children;
+mod durability;
+mod edge_cases;
+mod envelopes;
+mod estimates;
+mod iterations;
+mod max_failures;
+mod observe_mode;
+mod output_cap;
+mod prices;
+mod refusals;
+mod tenants;
+mod tokens;

@@ -1,0 +1,8 @@
+//! The subcommands, as a person runs them.
+
+mod admin_commands;
+mod bad_config;
+mod demo;
+mod first_run;
+mod offline_commands;
+mod run;

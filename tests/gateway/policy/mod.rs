@@ -1,0 +1,6 @@
+//! Which tools a workflow may use, and when its calls count as a loop.
+
+mod forbidden_tool_calls;
+mod loop_detection;
+mod tool_masking;
+mod wind_down;

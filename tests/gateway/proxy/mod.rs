@@ -1,0 +1,9 @@
+//! The path of a model call when the client and the provider speak the same API.
+
+mod bad_requests;
+mod client_disconnects;
+mod endpoints;
+mod idempotency;
+mod passthrough;
+mod recordings;
+mod streaming;

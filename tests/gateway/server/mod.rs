@@ -1,0 +1,8 @@
+//! The process: its connections, resource limits, reloads and shutdown.
+
+mod egress;
+mod limits;
+mod reload;
+mod resource_exhaustion;
+mod shutdown;
+mod transport;
