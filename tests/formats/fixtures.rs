@@ -1,0 +1,207 @@
+//! Starts this build on what the released binary stored, and expects the answers that it gave.
+//!
+//! The fixtures were recorded on a clock set to the year 2100, so nothing in them has expired. Only
+//! the name of a tenant's account depends on today's date, and it is changed as they are loaded.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::node::{Build, Home, Node, Request, fixture};
+use crate::provider::Provider;
+use crate::redis::Redis;
+use crate::wait::eventually;
+
+#[tokio::test]
+async fn the_released_state_folder_opens_whole() {
+    let provider = Provider::start().await;
+    let home = released_folder(&provider);
+
+    let node = home.start(Build::Current).await;
+
+    Recording::load("state-answers.json").check(&node, &provider).await;
+}
+
+#[tokio::test]
+async fn the_released_state_folder_is_whole_after_a_compaction_and_a_restart() {
+    let provider = Provider::start().await;
+    let home = released_folder(&provider);
+    compact(&home).await;
+
+    let node = home.start(Build::Current).await;
+
+    Recording::load("state-answers.json").check(&node, &provider).await;
+}
+
+/// It must never start on a folder that it reads wrongly.
+#[tokio::test]
+#[ignore = "needs the released binary"]
+async fn the_released_binary_reads_this_builds_folder_whole_or_refuses_it() {
+    let provider = Provider::start().await;
+    let home = released_folder(&provider);
+    compact(&home).await;
+
+    let started = home.try_start(Build::Released).await;
+
+    if fs::read(home.path("state/FORMAT")).unwrap() == fs::read(fixture("state/FORMAT")).unwrap() {
+        Recording::load("state-answers.json").check(&started.unwrap(), &provider).await;
+    } else {
+        assert!(started.is_err_and(|log| log.contains("has format version")));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_released_redis_opens_whole() {
+    let (provider, redis) = (Provider::start().await, Redis::start().unwrap());
+    let mut connection = redis.connection();
+    for line in fs::read_to_string(fixture("redis.txt")).unwrap().lines() {
+        let line = line.to_owned();
+        let copies = if line.contains(RECORDED_PERIOD) {
+            current_periods().map(|period| line.replace(RECORDED_PERIOD, &period)).into()
+        } else {
+            vec![line]
+        };
+        for copy in copies {
+            let words = copy.split(' ').map(|word| Vec::from_iter(percent_decode_str(word)));
+            ::redis::Cmd::new().arg(Vec::from_iter(words)).exec(&mut connection).unwrap();
+        }
+    }
+    let (home, recording) =
+        (Home::new(&provider, Some(&redis)), Recording::load("redis-answers.json"));
+
+    let node = home.start(Build::Current).await;
+
+    // The first read is of the workflow that had a call in flight when its node was killed.
+    eventually("the dead node's reservation is charged", async || {
+        node.send(&recording.reads[0].request).await.body["held"]["iterations"] == 0
+    })
+    .await;
+    recording.check(&node, &provider).await;
+}
+
+/// What the released binary answered when it started again on what it had stored.
+#[derive(Deserialize)]
+struct Recording {
+    reads: Vec<Exchange>,
+    calls: Vec<Exchange>,
+}
+
+#[derive(Deserialize)]
+struct Exchange {
+    request: Request,
+    answer: Expected,
+}
+
+#[derive(Deserialize)]
+struct Expected {
+    status: u16,
+    headers: BTreeMap<String, Option<String>>,
+    /// Absent if the answer came from the provider.
+    body: Option<Value>,
+    provider_calls: u64,
+}
+
+impl Recording {
+    fn load(name: &str) -> Self {
+        serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap()
+    }
+
+    async fn check(&self, node: &Node, provider: &Provider) {
+        for Exchange { request, answer: expected } in self.reads.iter().chain(&self.calls) {
+            let before = provider.calls();
+            let answer = node.send(request).await;
+
+            let context = format!("{request:?} got {answer:?}");
+            assert_eq!(answer.status, expected.status, "{context}");
+            assert_eq!(provider.calls() - before, expected.provider_calls, "{context}");
+            for (name, value) in &expected.headers {
+                let actual = answer.headers.get(name).map(|it| it.to_str().unwrap());
+                assert_eq!(actual, value.as_deref(), "{name} in {context}");
+            }
+            if let Some(body) = &expected.body {
+                assert_includes(&answer.body, body, &format!("{}: body", request.path));
+            }
+        }
+    }
+}
+
+/// A later build may add members to an object. Everything else must be equal.
+fn assert_includes(actual: &Value, expected: &Value, path: &str) {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => {
+            for (name, expected) in expected {
+                let actual = actual.get(name).unwrap_or_else(|| panic!("{path} lacks {name}"));
+                assert_includes(actual, expected, &format!("{path}.{name}"));
+            }
+        }
+        (Value::Array(actual), Value::Array(expected)) if actual.len() == expected.len() => {
+            for (at, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+                assert_includes(actual, expected, &format!("{path}[{at}]"));
+            }
+        }
+        _ => assert_eq!(actual, expected, "{path}"),
+    }
+}
+
+fn released_folder(provider: &Provider) -> Home {
+    let home = Home::new(provider, None);
+    copy_folder(&fixture("state"), &home.path("state"));
+    let recorded = fs::read(home.path(&segment(1))).unwrap();
+    for (period, number) in current_periods().iter().zip(2..) {
+        fs::write(home.path(&segment(number)), with_period(&recorded, period)).unwrap();
+    }
+    home
+}
+
+/// Has this build write every account anew and delete the segments that it found.
+async fn compact(home: &Home) {
+    // A ledger with many segments is compacted at once.
+    (4..=20).for_each(|number| fs::write(home.path(&segment(number)), "").unwrap());
+    let node = home.start(Build::Current).await;
+    eventually("the ledger is compacted", async || !home.path(&segment(20)).exists()).await;
+    node.kill().await;
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
+
+/// A copy of a segment in which tenants' accounts are those of `period`, with checksums to match.
+fn with_period(mut records: &[u8], period: &str) -> Vec<u8> {
+    let mut copy = Vec::new();
+    while let Some(length) = records.first_chunk() {
+        let (record, rest) = records.split_at(8 + u32::from_le_bytes(*length) as usize);
+        let mut payload = record[8..].to_vec();
+        for at in memchr::memmem::find_iter(&record[8..], RECORDED_PERIOD) {
+            payload[at..at + period.len()].copy_from_slice(period.as_bytes());
+        }
+        copy.extend([&length[..], &crc32fast::hash(&payload).to_le_bytes(), &payload].concat());
+        records = rest;
+    }
+    copy
+}
+
+/// The month now and in an hour, since a month may end while a test runs.
+fn current_periods() -> [String; 2] {
+    let month = |hours| (Timestamp::now() + SignedDuration::from_hours(hours)).strftime("#%Y-%m");
+    [0, 1].map(|hours| month(hours).to_string())
+}
+
+fn segment(number: u32) -> String {
+    format!("state/ledger/{number:010}.log")
+}
+
+const RECORDED_PERIOD: &str = "#2100-01";
