@@ -5,34 +5,29 @@
 //! interface. This library only exposes the entry point.
 
 mod admin;
-mod api;
-mod bell;
-mod breaker;
-mod bucket;
 mod budget;
-mod buffers;
 mod cli;
-mod clock;
-mod cluster;
 mod config;
+mod dialect;
 mod envelope;
-mod escalation;
+mod error;
 mod gateway;
-mod glob;
 mod hex;
-mod persist;
+mod idempotency;
 mod policy;
 #[cfg(test)]
 mod properties;
 mod proxy;
-mod refusal;
+mod resilience;
 mod route;
+mod runtime;
 mod server;
 mod simulator;
-mod status;
 mod store;
 mod telemetry;
-mod translate;
+mod tickets;
+mod time;
+mod transport;
 mod upstream;
 mod wire;
 

@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, StatusCode, header};
 
-use crate::proxy::respond::{self, Response};
+use crate::transport::respond::{self, Response};
 
 pub(super) fn file(path: &str) -> Option<Response> {
     let (kind, text) = match path {

@@ -1,9 +1,9 @@
 //! What needs no token: probes and metrics.
 
-use crate::breaker::State;
-use crate::clock;
 use crate::config::OnOutage;
 use crate::gateway::{Gateway, Phase};
+use crate::resilience::breaker::State;
+use crate::runtime::clock;
 
 pub(super) fn unready(gateway: &Gateway) -> Option<&'static str> {
     if *gateway.phase.borrow() != Phase::Serving {
@@ -21,11 +21,12 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
     for family in [&readings.breaker_state, &readings.attempts_in_flight, &readings.config_info] {
         family.reset();
     }
-    for (settings, upstream) in snapshot.config.destinations().zip(&snapshot.upstreams) {
+    for upstream in snapshot.destinations() {
+        let settings = &upstream.settings;
         readings
             .attempts_in_flight
             .with_label_values(&[&settings.name])
-            .set(upstream.load.in_flight().into());
+            .set(upstream.limiter.in_flight().into());
         for circuit in upstream.circuits.all() {
             let state = match circuit.state(&settings.breaker, now) {
                 State::Closed => 0,
@@ -36,7 +37,7 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
         }
     }
     readings.config_info.with_label_values(&[&snapshot.config.hash]).set(1);
-    readings.buffered_bytes.set(gateway.buffers.held() as i64);
+    readings.buffered_bytes.set(gateway.memory.held() as i64);
     readings.workflows.set(gateway.store.workflows() as i64);
     readings.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);
     readings.store_up.set(gateway.store.is_available().into());

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::page::{Query, USUAL_PAGE};
 use super::workflows;
 use crate::budget::{AccountId, Usd};
-use crate::clock;
+use crate::error::Refusal;
 use crate::gateway::Gateway;
-use crate::refusal::Refusal;
+use crate::runtime::clock;
 use crate::store::{Listing, Order, Position};
 
 pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {

@@ -19,17 +19,16 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 use self::page::Query;
-pub use self::upstreams::note_traffic;
-use crate::api::Api;
-use crate::escalation::Ruling;
+use crate::dialect::Api;
+use crate::error::{Reason, Refusal};
 use crate::gateway::Gateway;
-use crate::proxy::Intake;
-use crate::proxy::respond::{self, Response};
-use crate::refusal::{Reason, Refusal};
+use crate::tickets::Resolution;
+use crate::transport::RequestBody;
+use crate::transport::respond::{self, Response};
 
 pub async fn handle(gateway: Arc<Gateway>, request: Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
-    let mut body = Intake::new(body);
+    let mut body = RequestBody::new(body);
     match (&head.method, head.uri.path()) {
         (&Method::GET | &Method::HEAD, "/healthz") => respond::typed(StatusCode::OK, TEXT, "ok\n"),
         (&Method::GET | &Method::HEAD, "/readyz") => match health::unready(&gateway) {
@@ -53,11 +52,16 @@ pub async fn handle(gateway: Arc<Gateway>, request: Request<Incoming>) -> Respon
     }
 }
 
-async fn api(gateway: &Arc<Gateway>, head: &Parts, body: &mut Intake) -> Result<Value, Refusal> {
+async fn api(
+    gateway: &Arc<Gateway>,
+    head: &Parts,
+    body: &mut RequestBody,
+) -> Result<Value, Refusal> {
     let no_route = || Refusal::new(Reason::NotFound, "The admin port has no such route.");
     let path = head.uri.path().strip_prefix("/admin/v1/").ok_or_else(no_route)?;
     authorize(gateway, head)?;
 
+    let slow_client = gateway.snapshot().config.limits.slow_client;
     let query = Query::parse(head.uri.query().unwrap_or_default());
     // No name holds a slash, so an escaped one is as good as any. A browser has no other way to name
     // a workflow that is called `..`.
@@ -65,16 +69,21 @@ async fn api(gateway: &Arc<Gateway>, head: &Parts, body: &mut Intake) -> Result<
     let segments: Vec<_> = path.trim_end_matches('/').split('/').collect();
     match (head.method.as_str(), &segments[..]) {
         ("POST", ["envelopes"]) => {
-            workflows::mint(gateway, &body.read_object(gateway).await?).await
+            workflows::mint(gateway, &body.read_object(&gateway.memory, slow_client).await?).await
         }
         ("GET", ["tickets"]) => tickets::list(gateway, &query).await,
         ("POST", ["tickets", id, "approve"]) => {
-            let raise = workflows::read_grant(&body.read_object(gateway).await?)?;
-            to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Ruling::Approve(raise)))
-                .await
+            let grant =
+                workflows::read_grant(&body.read_object(&gateway.memory, slow_client).await?)?;
+            to_its_end(tickets::decide(
+                Arc::clone(gateway),
+                (*id).into(),
+                Resolution::Approve(grant),
+            ))
+            .await
         }
         ("POST", ["tickets", id, "deny"]) => {
-            to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Ruling::Deny)).await
+            to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Resolution::Deny)).await
         }
         ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
         ("GET", ["workflows"]) => listing::list(gateway, &query).await,
@@ -85,8 +94,10 @@ async fn api(gateway: &Arc<Gateway>, head: &Parts, body: &mut Intake) -> Result<
                 ("GET", ["decisions"]) => workflows::decisions(gateway, &id, &query).await,
                 ("POST", ["kill"]) => to_its_end(workflows::kill(Arc::clone(gateway), id)).await,
                 ("POST", ["grant"]) => {
-                    let raise = workflows::read_grant(&body.read_object(gateway).await?)?;
-                    to_its_end(workflows::grant(Arc::clone(gateway), id, raise)).await
+                    let grant = workflows::read_grant(
+                        &body.read_object(&gateway.memory, slow_client).await?,
+                    )?;
+                    to_its_end(workflows::grant(Arc::clone(gateway), id, grant)).await
                 }
                 _ => Err(no_route()),
             }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 pub(super) struct Query(Vec<(String, String)>);
 

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::page::{Query, USUAL_PAGE, page};
 use super::workflows;
 use crate::budget::AccountId;
-use crate::clock;
-use crate::escalation::{self, Desk, Ruling, State, Ticket};
+use crate::error::Refusal;
 use crate::gateway::Gateway;
-use crate::refusal::Refusal;
+use crate::runtime::clock;
 use crate::telemetry::{Decision, Details};
+use crate::tickets::{Resolution, State, Ticket};
 
 pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
     let (limit, now) = (query.limit(USUAL_PAGE)?, clock::wall());
@@ -25,12 +25,12 @@ pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refu
     };
     let (tenant, workflow) = (query.get("tenant"), query.get("workflow"));
     let is_wanted = |ticket: &&Ticket| {
-        let account = ticket.matter.account.as_ref();
+        let account = ticket.incident.account.as_ref();
         state.is_none_or(|state| ticket.state == state)
             && (tenant.is_none() || account.map(AccountId::tenant) == tenant)
             && (workflow.is_none() || account.map(AccountId::workflow) == workflow)
     };
-    let tickets = Desk(gateway).list().await?;
+    let tickets = gateway.tickets().list().await?;
     let start = tickets.partition_point(|ticket| Some(ticket.rank().as_str()) <= after);
     let wanted: Vec<_> = tickets[start..].iter().filter(is_wanted).take(limit + 1).collect();
     let items = wanted.iter().map(|ticket| ticket.describe(now)).collect();
@@ -40,12 +40,12 @@ pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refu
 pub(super) async fn decide(
     gateway: Arc<Gateway>,
     id: String,
-    ruling: Ruling,
+    resolution: Resolution,
 ) -> Result<Value, Refusal> {
-    let ticket = escalation::decide(&gateway, &id, ruling).await?;
-    if let Some((account, raise)) = ticket.granted() {
+    let ticket = gateway.tickets().decide(&id, resolution).await?;
+    if let Some((account, grant)) = ticket.granted() {
         let details =
-            Details { grant: Some(raise), ticket: Some(&ticket.id), ..Details::default() };
+            Details { grant: Some(grant), ticket: Some(&ticket.id), ..Details::default() };
         workflows::record(&gateway, account, Decision::Granted, details).await;
     }
     Ok(ticket.describe(clock::wall()))

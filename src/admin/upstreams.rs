@@ -1,38 +1,25 @@
 //! The state of each upstream and its breakers, and its recent traffic.
 
-use std::sync::Weak;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::page::{Query, USUAL_PAGE, page, text};
-use crate::breaker::State;
+use crate::error::Refusal;
 use crate::gateway::Gateway;
-use crate::refusal::Refusal;
-use crate::route::Readiness;
+use crate::resilience::Readiness;
+use crate::resilience::breaker::State;
+use crate::runtime::clock;
 use crate::upstream::{Traffic, Upstream};
-use crate::{clock, config};
 
 pub(super) fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
     let (snapshot, limit) = (gateway.snapshot(), query.limit(USUAL_PAGE)?);
     let (after, window) = (query.cursor(Some)?, window(query)?);
-    let mut all: Vec<_> = snapshot.config.destinations().zip(&snapshot.upstreams).collect();
-    all.retain(|(settings, _)| Some(settings.name.as_str()) > after);
-    all.sort_by_key(|(settings, _)| &settings.name);
-    let items = all.into_iter().map(|(settings, upstream)| describe(settings, upstream, window));
+    let mut all: Vec<_> = snapshot.destinations().collect();
+    all.retain(|it| Some(it.settings.name.as_str()) > after);
+    all.sort_by_key(|it| &it.settings.name);
+    let items = all.into_iter().map(|upstream| describe(upstream, window));
     Ok(page("upstreams", items.take(limit + 1).collect(), limit, |last| text(last, "name").into()))
-}
-
-/// Runs for as long as the gateway does.
-pub async fn note_traffic(gateway: Weak<Gateway>) {
-    while let Some(snapshot) = gateway.upgrade().map(|gateway| gateway.snapshot()) {
-        for (settings, upstream) in snapshot.config.destinations().zip(&snapshot.upstreams) {
-            let (totals, is_tripped) = (upstream.meters.totals(), is_tripped(settings, upstream));
-            upstream.traffic.lock().note(totals, is_tripped, clock::wall());
-        }
-        drop(snapshot);
-        tokio::time::sleep(Traffic::INTERVAL).await;
-    }
 }
 
 fn window(query: &Query) -> Result<Option<Duration>, Refusal> {
@@ -45,7 +32,8 @@ fn window(query: &Query) -> Result<Option<Duration>, Refusal> {
     query.get("window").map(read).transpose()
 }
 
-fn describe(settings: &config::Upstream, upstream: &Upstream, window: Option<Duration>) -> Value {
+fn describe(upstream: &Upstream, window: Option<Duration>) -> Value {
+    let settings = &upstream.settings;
     let breakers = upstream.circuits.all().into_iter().map(|circuit| {
         let (policy, now) = (&settings.breaker, clock::now());
         let state = circuit.state(policy, now);
@@ -61,18 +49,13 @@ fn describe(settings: &config::Upstream, upstream: &Upstream, window: Option<Dur
         "name": settings.name,
         "apis": settings.apis.iter().map(|api| api.as_str()).collect::<Value>(),
         "disabled": settings.disabled,
-        "in_flight": upstream.load.in_flight(),
+        "in_flight": upstream.limiter.in_flight(),
         "breakers": breakers.collect::<Value>(),
     });
     if let Some(window) = window {
-        let (traffic, is_tripped) = (upstream.traffic.lock(), is_tripped(settings, upstream));
-        let history = traffic.history(window, upstream.meters.totals(), is_tripped, clock::wall());
+        let (traffic, is_tripped) = (upstream.traffic.lock(), upstream.is_tripped(clock::now()));
+        let history = traffic.history(window, upstream.metrics.totals(), is_tripped, clock::wall());
         item["traffic"] = json!(history);
     }
     item
-}
-
-fn is_tripped(settings: &config::Upstream, upstream: &Upstream) -> bool {
-    let now = clock::now();
-    upstream.circuits.all().iter().any(|it| it.state(&settings.breaker, now) != State::Closed)
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::page::{LARGEST_PAGE, Query, page};
-use crate::budget::{Account, AccountId, Raise};
-use crate::clock;
+use crate::budget::{Account, AccountId, Grant};
 use crate::envelope::{self, Invalid, is_name};
-use crate::escalation::{Desk, Ruling};
+use crate::error::{Reason, Refusal};
 use crate::gateway::Gateway;
-use crate::refusal::{Reason, Refusal};
-use crate::telemetry::{Decision, Details, RequestId};
+use crate::runtime::clock;
+use crate::telemetry::{Decision, DecisionReason, Details, RequestId};
+use crate::tickets::Resolution;
 
 pub(super) fn id(tenant: &str, workflow: &str) -> Result<AccountId, Refusal> {
     let is_valid = is_name(tenant) && workflow.split('~').all(is_name);
@@ -24,7 +24,7 @@ pub(super) async fn mint(gateway: &Gateway, claims: &Map<String, Value>) -> Resu
     let wrong = |cause: Invalid| Refusal::invalid(format!("The envelope cannot be made: {cause}."));
     let envelope = snapshot.keyring.mint(claims).map_err(wrong)?;
     let claims = snapshot.keyring.verify(&envelope).map_err(wrong)?;
-    gateway.store.enrol(&snapshot.config.chain(&claims, clock::wall())).await?;
+    gateway.store.register(&snapshot.config.chain(&claims, clock::wall())).await?;
     tracing::info!(workflow = claims.own.id.as_str(), "an envelope was minted on the admin port");
     Ok(json!({ "envelope": envelope }))
 }
@@ -52,7 +52,7 @@ pub(super) async fn decisions(
 pub(super) async fn kill(gateway: Arc<Gateway>, id: AccountId) -> Result<Value, Refusal> {
     if gateway.store.kill(&id).await? {
         record(&gateway, &id, Decision::Killed, Details::default()).await;
-        let _ = Desk(&gateway).follow(&id, Ruling::Deny).await;
+        let _ = gateway.tickets().follow(&id, Resolution::Deny).await;
     }
     status(&gateway, &id).await
 }
@@ -60,18 +60,18 @@ pub(super) async fn kill(gateway: Arc<Gateway>, id: AccountId) -> Result<Value, 
 pub(super) async fn grant(
     gateway: Arc<Gateway>,
     id: AccountId,
-    raise: Raise,
+    grant: Grant,
 ) -> Result<Value, Refusal> {
-    if gateway.store.raise(&id, raise).await? {
-        let details = Details { grant: Some(raise), ..Details::default() };
+    if gateway.store.grant(&id, grant).await? {
+        let details = Details { grant: Some(grant), ..Details::default() };
         record(&gateway, &id, Decision::Granted, details).await;
-        let _ = Desk(&gateway).follow(&id, Ruling::Approve(raise)).await;
+        let _ = gateway.tickets().follow(&id, Resolution::Approve(grant)).await;
     }
     status(&gateway, &id).await
 }
 
-pub(super) fn read_grant(body: &Map<String, Value>) -> Result<Raise, Refusal> {
-    envelope::parse_raise(body)
+pub(super) fn read_grant(body: &Map<String, Value>) -> Result<Grant, Refusal> {
+    envelope::parse_grant(body)
         .map_err(|cause| Refusal::invalid(format!("The grant is not valid: {cause}.")))
 }
 
@@ -82,7 +82,7 @@ pub(super) async fn record(
     decision: Decision,
     details: Details<'_>,
 ) {
-    gateway.record((Some(id), RequestId::random()), decision, "operator", details);
+    gateway.record((Some(id), RequestId::random()), decision, DecisionReason::Operator, details);
     // The act stands either way. An error here would invite a second grant.
     let _ = gateway.store.save_decisions(id).await;
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::pace::Pace;
-use super::{Ask, Grant, Latitude, Limit, Limits, Raise, Spend, Verdict};
-use crate::clock::Timestamp;
+use super::rate_limit::RateLimiter;
+use super::{Grant, Limit, Limits, Reservation, ReserveRequest, Spend, ToolAccess, Verdict};
+use crate::time::Timestamp;
 
 /// The embedded ledger stores these fields in this order: a change needs a new format version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,20 +22,20 @@ pub struct Account {
     pub limits: Limits,
     /// The latest `exp` seen.
     pub expires: Timestamp,
-    pub granted: Raise,
+    pub granted: Grant,
     pub killed: bool,
     /// Whether a loop has stopped the workflow.
     pub looped: bool,
     /// The iterations taken when a grant last cleared a loop stop.
-    pub pardoned_at: Option<u64>,
+    pub loop_cleared_at: Option<u64>,
     /// Whether any of its calls has been wound down, which leaves traces in a history.
     pub wound_down: bool,
     /// What refused the latest call that it would have paid for, if anything at or above it did.
     pub tripped: Option<Trip>,
     /// How many accounts have ever been opened below this one, if it is the root of a tree.
     pub descendants: u32,
-    pub requests: Pace,
-    pub tokens: Pace,
+    pub requests: RateLimiter,
+    pub tokens: RateLimiter,
     /// What was used of each model. Here `iterations` counts the attempts that were charged.
     pub by_model: Vec<(Box<str>, Spend)>,
 }
@@ -74,27 +74,34 @@ impl Account {
     }
 
     /// Applies a grant to each account of its chain.
-    pub fn hold(&mut self, grant: &Grant, ask: &Ask, now: Timestamp) {
-        if ask.iteration && self.has_spent_failures(&self.limits) {
-            self.next_trial = now.plus(ask.cooldown);
+    pub fn hold(&mut self, reservation: &Reservation, request: &ReserveRequest, now: Timestamp) {
+        if request.iteration && self.has_spent_failures(&self.limits) {
+            self.next_trial = now.plus(request.cooldown);
         }
-        self.held = self.held.plus(grant.hold);
-        if let Some(rpm) = self.limits.rpm.filter(|_| ask.opens) {
+        self.held = self.held.plus(reservation.hold);
+        if let Some(rpm) = self.limits.rpm.filter(|_| request.opens) {
             self.requests.draw(1, rpm, now);
         }
         if let Some(tpm) = self.limits.tpm {
-            self.tokens.draw(grant.hold.input_tokens, tpm, now);
+            self.tokens.draw(reservation.hold.input_tokens, tpm, now);
         }
     }
 
     /// Applies a verdict to the account at `level` of its chain, which `is_own` if it is the
     /// caller's. Says whether it changed.
-    pub fn remember(&mut self, verdict: &Verdict, ask: &Ask, level: usize, is_own: bool) -> bool {
+    pub fn remember(
+        &mut self,
+        verdict: &Verdict,
+        request: &ReserveRequest,
+        level: usize,
+        is_own: bool,
+    ) -> bool {
         let before = (self.tripped, self.looped, self.wound_down);
         match verdict {
-            Verdict::Grant(grant) if ask.iteration => {
+            Verdict::Admit(reservation) if request.iteration => {
                 self.tripped = None;
-                self.wound_down |= is_own && grant.latitude != Latitude::Full && !ask.observes;
+                self.wound_down |=
+                    is_own && reservation.tool_access != ToolAccess::Full && !request.observes;
             }
             Verdict::Deny(denial) if !denial.limit.is_a_rate() && denial.level <= level => {
                 let height = (level - denial.level) as u8;
@@ -127,11 +134,11 @@ impl Account {
         }
     }
 
-    pub fn raise(&mut self, by: Raise) {
+    pub fn grant(&mut self, by: Grant) {
         self.granted = self.granted.plus(by);
         (self.failures, self.tripped) = (0, None);
         if std::mem::take(&mut self.looped) {
-            self.pardoned_at = Some(self.iterations());
+            self.loop_cleared_at = Some(self.iterations());
         }
     }
 

@@ -5,9 +5,8 @@
 
 use std::time::Duration;
 
-use super::{Account, Latitude, Limit, Limits, Rates, Spend, Usd};
-use crate::api::Usage;
-use crate::clock::Timestamp;
+use super::{Account, Limit, Limits, Rates, Spend, ToolAccess, Usage, Usd};
+use crate::time::Timestamp;
 
 /// One account that an attempt is charged to, with the limits in force there.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +16,7 @@ pub struct Level<'a> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ask {
+pub struct ReserveRequest {
     /// Whether this is the call's first reservation.
     pub opens: bool,
     /// Whether the call still needs its iteration.
@@ -35,7 +34,7 @@ pub struct Ask {
     pub observes: bool,
 }
 
-impl Ask {
+impl ReserveRequest {
     /// The least that the same call could be granted.
     pub fn at_its_smallest(self) -> Self {
         Self { output: self.output.min(MINIMUM), ..self }
@@ -44,7 +43,7 @@ impl Ask {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Grant(Grant),
+    Admit(Reservation),
     /// It would fit, but for what other calls hold at this level.
     Wait {
         level: usize,
@@ -53,13 +52,13 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Grant {
+pub struct Reservation {
     pub hold: Spend,
     /// The most output that each choice may have, if a ceiling bounds it.
     pub output_cap: Option<u64>,
     /// The number of the iteration, counted from one in the workflow's own account.
     pub iteration: u64,
-    pub latitude: Latitude,
+    pub tool_access: ToolAccess,
     /// Whether an earlier call was wound down.
     pub follows_wind_down: bool,
     /// The denial that there would have been, if limits were not only observed.
@@ -78,53 +77,63 @@ pub struct Denial {
 }
 
 /// `chain` runs from the outermost account to the workflow's own.
-pub fn decide(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Verdict {
+pub fn decide(chain: &[Level<'_>], request: &ReserveRequest, now: Timestamp) -> Verdict {
     if let Some(level) = chain.iter().position(|level| level.account.killed) {
         return Verdict::Deny(Denial::new(level, Limit::Kill, 0, 0));
     }
-    let (output_cap, waived) = match fit(chain, ask, now) {
+    let (output_cap, waived) = match fit(chain, request, now) {
         Ok(output_cap) => (output_cap, None),
-        Err(verdict) if !ask.observes => return verdict,
+        Err(verdict) if !request.observes => return verdict,
         Err(Verdict::Deny(denial)) => (None, Some(denial)),
         Err(_) => (None, None),
     };
 
-    let each = output_cap.filter(|_| !ask.observes).unwrap_or(ask.output);
-    let output = each.saturating_mul(ask.choices);
-    let usage = Usage { fresh_input: ask.input, output, ..Usage::default() };
+    let each = output_cap.filter(|_| !request.observes).unwrap_or(request.output);
+    let output = each.saturating_mul(request.choices);
+    let usage = Usage { fresh_input: request.input, output, ..Usage::default() };
     let next = |level: &Level<'_>| level.account.iterations().saturating_add(1);
-    Verdict::Grant(Grant {
+    Verdict::Admit(Reservation {
         hold: Spend {
-            iterations: ask.iteration.into(),
-            input_tokens: ask.input,
+            iterations: request.iteration.into(),
+            input_tokens: request.input,
             output_tokens: output,
-            usd: ask.rates.cost(&usage),
+            usd: request.rates.cost(&usage),
         },
         output_cap,
         iteration: chain.last().map_or(1, next),
-        latitude: chain.iter().map(|it| it.limits.latitude(next(it))).max().unwrap_or_default(),
+        tool_access: chain
+            .iter()
+            .map(|it| it.limits.tool_access(next(it)))
+            .max()
+            .unwrap_or_default(),
         follows_wind_down: chain.last().is_some_and(|own| own.account.wound_down),
         waived,
     })
 }
 
 /// The output cap with which the attempt fits, or else the verdict.
-fn fit(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Result<Option<u64>, Verdict> {
+fn fit(
+    chain: &[Level<'_>],
+    request: &ReserveRequest,
+    now: Timestamp,
+) -> Result<Option<u64>, Verdict> {
     let levels = || chain.iter().enumerate();
-    let stop = levels().find_map(|(at, level)| level.stop(at, ask, now));
-    if let Some(denial) = stop.or_else(|| new_loop(chain, ask)) {
+    let stop = levels().find_map(|(at, level)| level.stop(at, request, now));
+    if let Some(denial) = stop.or_else(|| new_loop(chain, request)) {
         return Err(Verdict::Deny(denial));
     }
 
-    let free = tightest(chain, ask, |account| account.used.plus(account.held));
-    let floor = ask.output.min(FLOOR);
+    let free = tightest(chain, request, |account| account.used.plus(account.held));
+    let floor = request.output.min(FLOOR);
     let output_cap = match free {
         None | Some((Room::Unbounded, _)) => None,
-        Some((Room::Output(free), _)) if free >= floor => Some((free / 2).clamp(floor, ask.output)),
+        Some((Room::Output(free), _)) if free >= floor => {
+            Some((free / 2).clamp(floor, request.output))
+        }
         Some((room, denial)) => {
             // Use only grows, so if the call cannot fit with nothing held, waiting is pointless.
-            let least = Room::Output(ask.at_its_smallest().output);
-            match (room, tightest(chain, ask, |account| account.used)) {
+            let least = Room::Output(request.at_its_smallest().output);
+            match (room, tightest(chain, request, |account| account.used)) {
                 (_, Some((at_best, denial))) if at_best < least => {
                     return Err(Verdict::Deny(denial));
                 }
@@ -135,33 +144,36 @@ fn fit(chain: &[Level<'_>], ask: &Ask, now: Timestamp) -> Result<Option<u64>, Ve
     };
 
     // Rates come last: a spent workflow must not be invited to try again.
-    match levels().filter(|_| ask.opens).find_map(|(at, level)| level.throttle(at, ask, now)) {
+    match levels()
+        .filter(|_| request.opens)
+        .find_map(|(at, level)| level.throttle(at, request, now))
+    {
         Some(denial) => Err(Verdict::Deny(denial)),
         None => Ok(output_cap),
     }
 }
 
 /// After a grant the history still ends in the old loop, so the agent gets time to leave it.
-fn new_loop(chain: &[Level<'_>], ask: &Ask) -> Option<Denial> {
-    let (length, own) = (ask.loop_length.filter(|_| ask.opens)?, chain.last()?.account);
-    let is_pardoned =
-        own.pardoned_at.is_some_and(|at| own.iterations() < at.saturating_add(length));
-    (!is_pardoned).then(|| Denial::new(chain.len() - 1, Limit::Loop, 0, 0))
+fn new_loop(chain: &[Level<'_>], request: &ReserveRequest) -> Option<Denial> {
+    let (length, own) = (request.loop_length.filter(|_| request.opens)?, chain.last()?.account);
+    let is_cleared =
+        own.loop_cleared_at.is_some_and(|at| own.iterations() < at.saturating_add(length));
+    (!is_cleared).then(|| Denial::new(chain.len() - 1, Limit::Loop, 0, 0))
 }
 
 impl<'a> Level<'a> {
     /// `limits` are those of the envelope, before any grant.
     pub fn new(account: &'a Account, limits: &Limits) -> Self {
-        Self { account, limits: limits.raised(account.granted) }
+        Self { account, limits: limits.with_grant(account.granted) }
     }
 
     /// Why this account admits no new call, if it does not.
-    fn stop(&self, level: usize, ask: &Ask, now: Timestamp) -> Option<Denial> {
+    fn stop(&self, level: usize, request: &ReserveRequest, now: Timestamp) -> Option<Denial> {
         let (Self { account, limits }, taken) = (self, self.account.iterations());
-        if ask.opens && account.looped {
+        if request.opens && account.looped {
             return Some(Denial::new(level, Limit::Loop, 0, 0));
         }
-        if !ask.iteration {
+        if !request.iteration {
             return None;
         }
         if let Some(ceiling) = limits.max_iterations.filter(|max| taken >= *max) {
@@ -172,14 +184,14 @@ impl<'a> Level<'a> {
             .then(|| Denial::new(level, Limit::Failures, ceiling, account.failures))
     }
 
-    fn throttle(&self, level: usize, ask: &Ask, now: Timestamp) -> Option<Denial> {
+    fn throttle(&self, level: usize, request: &ReserveRequest, now: Timestamp) -> Option<Denial> {
         let Self { account, limits } = self;
         let rates = [
             (Limit::Rpm, limits.rpm, account.requests, 1),
-            (Limit::Tpm, limits.tpm, account.tokens, ask.input),
+            (Limit::Tpm, limits.tpm, account.tokens, request.input),
         ];
-        let denials = rates.into_iter().filter_map(|(limit, rate, pace, amount)| {
-            let wait = pace.wait_for(amount, rate?, now)?;
+        let denials = rates.into_iter().filter_map(|(limit, rate, limiter, amount)| {
+            let wait = limiter.wait_for(amount, rate?, now)?;
             Some(Denial { wait: Some(wait), ..Denial::new(level, limit, rate?.get().into(), 0) })
         });
         denials.max_by_key(|denial| denial.wait)
@@ -205,15 +217,16 @@ enum Room {
 /// The ceiling that leaves the least room, when `taken` counts against each account.
 fn tightest(
     chain: &[Level<'_>],
-    ask: &Ask,
+    request: &ReserveRequest,
     taken: fn(&Account) -> Spend,
 ) -> Option<(Room, Denial)> {
-    let input_cost = ask.rates.cost(&Usage { fresh_input: ask.input, ..Usage::default() }).nanos();
+    let input_cost =
+        request.rates.cost(&Usage { fresh_input: request.input, ..Usage::default() }).nanos();
     let ceilings = chain.iter().enumerate().flat_map(|(level, Level { account, limits })| {
         let taken = taken(account);
         [
-            (Limit::Tokens, limits.max_tokens, taken.tokens(), ask.input),
-            (Limit::InputTokens, limits.max_input_tokens, taken.input_tokens, ask.input),
+            (Limit::Tokens, limits.max_tokens, taken.tokens(), request.input),
+            (Limit::InputTokens, limits.max_input_tokens, taken.input_tokens, request.input),
             (Limit::OutputTokens, limits.max_output_tokens, taken.output_tokens, 0),
             (Limit::Usd, limits.max_usd.map(Usd::nanos), taken.usd.nanos(), input_cost),
         ]
@@ -224,11 +237,11 @@ fn tightest(
     });
     let rooms = ceilings.map(|(denial, input)| {
         let left = denial.ceiling.saturating_sub(denial.spent).checked_sub(input);
-        let per_choice = |tokens: u64| Room::Output(tokens / ask.choices.max(1));
+        let per_choice = |tokens: u64| Room::Output(tokens / request.choices.max(1));
         let room = match (left, denial.limit) {
             (None, _) => Room::None,
             (Some(_), Limit::InputTokens) => Room::Unbounded,
-            (Some(left), Limit::Usd) => per_choice(ask.rates.output_for(Usd::from_nanos(left))),
+            (Some(left), Limit::Usd) => per_choice(request.rates.output_for(Usd::from_nanos(left))),
             (Some(left), _) => per_choice(left),
         };
         (room, denial)
@@ -249,13 +262,14 @@ mod tests {
         let spend = |output_tokens| Spend { output_tokens, ..Spend::default() };
         let account = Account { used: spend(used), held: spend(held), ..Account::default() };
         let limits = Limits { max_tokens: Some(10_100), ..Limits::default() };
-        let ask = Ask { input: 100, output: want, choices: 1, ..Ask::default() };
-        decide(&[Level::new(&account, &limits)], &ask, Timestamp::default())
+        let request =
+            ReserveRequest { input: 100, output: want, choices: 1, ..ReserveRequest::default() };
+        decide(&[Level::new(&account, &limits)], &request, Timestamp::default())
     }
 
     fn cap(used: u64, held: u64, want: u64) -> Option<u64> {
         match verdict(used, held, want) {
-            Verdict::Grant(grant) => grant.output_cap,
+            Verdict::Admit(reservation) => reservation.output_cap,
             other => panic!("not granted: {other:?}"),
         }
     }

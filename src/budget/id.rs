@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
-use crate::clock::Timestamp;
+use crate::time::Timestamp;
 
 /// `tenant/workflow`. Neither part can hold a slash. A child's workflow is `parent~child`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -26,7 +26,7 @@ pub struct Limits {
 
 /// What a person has granted, on top of whichever envelope is presented.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Raise {
+pub struct Grant {
     pub iterations: u64,
     pub tokens: u64,
     pub usd: Usd,
@@ -49,11 +49,11 @@ pub enum Limit {
 
 /// Which tools an iteration may call, from the most to the fewest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Latitude {
+pub enum ToolAccess {
     #[default]
     Full,
     ReadOnly,
-    Final,
+    NoTools,
 }
 
 impl Limits {
@@ -68,28 +68,28 @@ impl Limits {
         self
     }
 
-    pub fn raised(self, by: Raise) -> Self {
-        let raise = |limit: Option<u64>, by| limit.map(|limit| limit.saturating_add(by));
+    pub fn with_grant(self, by: Grant) -> Self {
+        let grant = |limit: Option<u64>, by| limit.map(|limit| limit.saturating_add(by));
         Self {
-            max_iterations: raise(self.max_iterations, by.iterations),
-            read_only_from: raise(self.read_only_from, by.iterations),
-            max_tokens: raise(self.max_tokens, by.tokens),
-            max_input_tokens: raise(self.max_input_tokens, by.tokens),
-            max_output_tokens: raise(self.max_output_tokens, by.tokens),
+            max_iterations: grant(self.max_iterations, by.iterations),
+            read_only_from: grant(self.read_only_from, by.iterations),
+            max_tokens: grant(self.max_tokens, by.tokens),
+            max_input_tokens: grant(self.max_input_tokens, by.tokens),
+            max_output_tokens: grant(self.max_output_tokens, by.tokens),
             max_usd: self.max_usd.map(|max| max.plus(by.usd)),
             ..self
         }
     }
 
     /// What the iteration with this number, counted from one, may do.
-    pub fn latitude(&self, iteration: u64) -> Latitude {
+    pub fn tool_access(&self, iteration: u64) -> ToolAccess {
         let has_reached = |limit: Option<u64>| limit.is_some_and(|limit| iteration >= limit);
         if self.final_answer && has_reached(self.max_iterations) {
-            Latitude::Final
+            ToolAccess::NoTools
         } else if has_reached(self.read_only_from) {
-            Latitude::ReadOnly
+            ToolAccess::ReadOnly
         } else {
-            Latitude::Full
+            ToolAccess::Full
         }
     }
 
@@ -100,12 +100,23 @@ impl Limits {
     }
 }
 
-impl Raise {
+impl Grant {
     pub fn plus(self, other: Self) -> Self {
         Self {
             iterations: self.iterations.saturating_add(other.iterations),
             tokens: self.tokens.saturating_add(other.tokens),
             usd: self.usd.plus(other.usd),
+        }
+    }
+}
+
+impl ToolAccess {
+    /// The claim that takes a tool away from a call with this access.
+    pub fn claim(self) -> &'static str {
+        match self {
+            Self::Full => "tools",
+            Self::ReadOnly => "read_only_from",
+            Self::NoTools => "final_answer",
         }
     }
 }

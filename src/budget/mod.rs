@@ -8,17 +8,19 @@ mod decide;
 mod id;
 mod limits;
 mod money;
-mod pace;
 mod price;
+mod rate_limit;
+mod usage;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::account::{Account, Ending, Settlement, Trip};
-pub use self::decide::{Ask, Denial, Grant, Level, Verdict, decide};
+pub use self::decide::{Denial, Level, Reservation, ReserveRequest, Verdict, decide};
 pub use self::id::{AccountId, Chain, Link};
-pub use self::limits::{Latitude, Limit, Limits, Raise};
+pub use self::limits::{Grant, Limit, Limits, ToolAccess};
 pub use self::money::Usd;
 pub use self::price::{Price, Rates};
+pub use self::usage::Usage;
 
 /// An amount of each thing that a budget counts. Sums saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

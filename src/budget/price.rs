@@ -1,7 +1,6 @@
 //! What a model's tokens cost.
 
-use super::Usd;
-use crate::api::Usage;
+use super::{Usage, Usd};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Price {

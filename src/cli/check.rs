@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use super::ConfigFile;
 use crate::config::Config;
-use crate::glob::Glob;
 use crate::route::{Route, Target};
+use crate::wire::glob::Glob;
 
 pub fn run(file: &ConfigFile) -> anyhow::Result<ExitCode> {
     if file.is_absent() {

@@ -7,9 +7,10 @@ use anyhow::{Context as _, anyhow, ensure};
 use serde_json::json;
 
 use super::ConfigFile;
-use crate::clock;
 use crate::config::clean_text;
 use crate::envelope::Parts;
+use crate::runtime::clock;
+use crate::time::Timestamp;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +41,7 @@ pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
     Ok(if verdict.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn verify(file: &ConfigFile, token: &str) -> anyhow::Result<clock::Timestamp> {
+fn verify(file: &ConfigFile, token: &str) -> anyhow::Result<Timestamp> {
     let config = file.load_existing().context("its signature cannot be checked")?;
     let claims = super::keyring(&config)?.verify(token)?;
     ensure!(clock::wall() < claims.own.expires, "it expired at {}", claims.own.expires);

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::ConfigFile;
 use crate::budget::Usd;
-use crate::clock;
+use crate::runtime::clock;
 use crate::store::folder::SIGNING_KEY;
 
 #[derive(clap::Args)]

@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,11 +10,11 @@ use tracing::level_filters::LevelFilter;
 
 use super::ConfigFile;
 use crate::config::{Address, Config};
-use crate::server::{self, Server, reload};
+use crate::runtime::clock;
+use crate::server::{self, Server};
 use crate::store::OnDamage;
 use crate::store::folder::ADMIN_TOKEN;
 use crate::telemetry::log;
-use crate::{clock, cluster};
 
 #[derive(Default, clap::Args)]
 pub struct Args {
@@ -47,13 +46,8 @@ async fn serve(config: Config, path: &Path, on_damage: OnDamage) -> anyhow::Resu
         tracing::warn!("{warning}");
     }
     let hash = config.hash.clone();
-    let server = Server::start(config, on_damage)?;
-    if server.gateway.store.peers().is_some() {
-        // Once before the ports are announced, so that `/readyz` and the breakers start out right.
-        cluster::exchange(&server.gateway).await;
-        tokio::spawn(cluster::keep_in_step(Arc::downgrade(&server.gateway)));
-    }
-    tokio::spawn(reload::watch(Arc::clone(&server.gateway), path.to_owned(), hangups));
+    let mut server = Server::start(config, on_damage).await?;
+    server.watch_config(path, hangups);
     super::print(banner(&server))?;
     let (listen, admin_listen) = (server.address(), server.admin_address());
     tracing::info!(%listen, %admin_listen, hash, version = env!("CARGO_PKG_VERSION"), "listening");

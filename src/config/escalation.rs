@@ -1,8 +1,9 @@
 //! Where tickets are announced, and when they are due.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::error::Problem;
@@ -10,7 +11,6 @@ use super::sources::{Lookup, Sources};
 use super::units::Wait;
 use super::upstream::BaseUrl;
 use super::{Address, Secret, tls};
-use crate::escalation::{Due, Format, Priority};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Webhook {
@@ -19,10 +19,39 @@ pub struct Webhook {
     pub address: Address,
     /// The URL's path and query.
     pub target: Secret,
-    pub format: Format,
+    pub format: WebhookFormat,
     pub min_priority: Priority,
     /// What signs a JSON body, or PagerDuty's routing key.
     pub secret: Option<Secret>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebhookFormat {
+    #[default]
+    Json,
+    Slack,
+    PagerDuty,
+}
+
+/// A ticket's priority. Tickets are stored with these spellings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+/// How long a ticket may stay open, indexed by [`Priority`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Due(pub [Duration; 4]);
+
+impl Default for Due {
+    fn default() -> Self {
+        Self([24 * 60, 4 * 60, 30, 5].map(Duration::from_mins))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -37,7 +66,7 @@ pub(super) struct EscalationTable {
 struct WebhookTable {
     url_env: Option<Spanned<String>>,
     url_file: Option<Spanned<PathBuf>>,
-    format: Format,
+    format: WebhookFormat,
     min_priority: Option<Priority>,
     secret_env: Option<Spanned<String>>,
     secret_file: Option<Spanned<PathBuf>>,
@@ -85,7 +114,7 @@ impl EscalationTable {
                 (Lookup::Found(url), Lookup::Found(secret)) => (url, Some(secret)),
                 (Lookup::Found(url), Lookup::NotConfigured) => (url, None),
             };
-            if table.format == Format::PagerDuty && secret.is_none() {
+            if table.format == WebhookFormat::PagerDuty && secret.is_none() {
                 warnings.push(format!(
                     "webhook {number} has no `secret_env`, which PagerDuty needs as its routing key"
                 ));

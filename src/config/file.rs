@@ -10,19 +10,18 @@ use toml::Spanned;
 
 use super::escalation::EscalationTable;
 use super::preset::{Provider, QuirksTable};
-use super::prices;
 use super::service::ServiceTable;
 use super::telemetry::TelemetryTable;
 use super::tenant::Tenant;
 use super::units::{self, Listen, Share, Size, Span, Wait};
-use super::{Auth, Timeouts};
-use crate::api::Api;
-use crate::api::estimate::Estimate;
-use crate::breaker;
+use super::{Auth, Timeouts, prices};
+use crate::dialect::Api;
+use crate::dialect::estimate::Estimate;
 use crate::envelope::Algorithm;
-use crate::glob::Glob;
 use crate::policy::LoopPolicy;
-use crate::route::{Delivery, RetryPolicy};
+use crate::resilience::{RetryPolicy, breaker};
+use crate::route::Delivery;
+use crate::wire::glob::Glob;
 
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 

@@ -11,14 +11,14 @@ use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, StoreTable, Tar
 use super::service::Service;
 use super::sources::{self, Lookup, Sources};
 use super::{
-    Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, Secrets, Server, Timeouts, Upstream,
-    tls,
+    Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, RedisTarget, Secrets, Server,
+    StorePolicy, Timeouts, Upstream, tls,
 };
-use crate::envelope::{self, Algorithm, Key};
-use crate::glob::Glob;
+use crate::envelope::{self, Algorithm, SigningKey};
 use crate::policy::ReadOnlyTools;
-use crate::route::{RetryPolicy, Route, Routes, Target};
-use crate::{breaker, store};
+use crate::resilience::{RetryPolicy, breaker};
+use crate::route::{Route, Routes, Target};
+use crate::wire::glob::Glob;
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
@@ -79,7 +79,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
     let routes = file.routes.iter().map(|(pattern, table)| route(pattern, table, &upstreams));
     let routes = Routes::new(routes.collect::<Result<_, _>>()?);
 
-    let mut keys: Vec<Key> = Vec::new();
+    let mut keys: Vec<SigningKey> = Vec::new();
     for table in &file.envelope.keys {
         if keys.iter().any(|key| key.id() == table.kid.get_ref()) {
             return Err(Problem::at(&table.kid, "an earlier key has the same `kid`"));
@@ -137,7 +137,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
             .iter()
             .map(|(name, tenant)| (name.get_ref().clone(), *tenant))
             .collect(),
-        upstreams,
+        upstreams: upstreams.into_iter().map(Into::into).collect(),
         routes,
         prices: Prices::new(&file.prices),
         store: store_policy(&file.store),
@@ -166,9 +166,9 @@ fn server(table: &ServerTable, sources: &Sources) -> Server {
     }
 }
 
-fn store_policy(table: &StoreTable) -> store::Policy {
-    let usual = store::Policy::default();
-    store::Policy {
+fn store_policy(table: &StoreTable) -> StorePolicy {
+    let usual = StorePolicy::default();
+    StorePolicy {
         retention: table.retention.map_or(usual.retention, |span| span.0),
         lease: table.lease.map_or(usual.lease, |wait| wait.0.max(SHORTEST_LEASE)),
         max_workflows: table.max_workflows.map_or(usual.max_workflows, Into::into),
@@ -178,7 +178,7 @@ fn store_policy(table: &StoreTable) -> store::Policy {
 }
 
 /// An unset variable is an error here: a node that quietly counted alone would multiply every ceiling.
-fn redis(file: &File, sources: &mut Sources) -> Result<Option<store::redis::Target>, Problem> {
+fn redis(file: &File, sources: &mut Sources) -> Result<Option<RedisTarget>, Problem> {
     let StoreTable { redis_url_env, redis_url_file, ca_file, .. } = &file.store;
     let span =
         redis_url_env.as_ref().map(Spanned::span).or(redis_url_file.as_ref().map(Spanned::span));
@@ -195,7 +195,7 @@ fn redis(file: &File, sources: &mut Sources) -> Result<Option<store::redis::Targ
     }
     ca_file.as_ref().map(|path| tls::authorities(path, sources)).transpose()?;
     let authorities = ca_file.as_ref().map(|path| sources.file("ca_file", path)).transpose()?;
-    store::redis::Target::parse(url.expose(), authorities).map(Some).map_err(wrong)
+    RedisTarget::parse(url.expose(), authorities).map(Some).map_err(wrong)
 }
 
 fn route(
@@ -246,7 +246,7 @@ fn check_model_name(name: &Spanned<String>) -> Result<(), Problem> {
     Ok(())
 }
 
-fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
+fn key(table: &KeyTable, sources: &mut Sources) -> Result<SigningKey, Problem> {
     let id = table.kid.get_ref();
     let wrong = |cause: &dyn std::fmt::Display| Problem::at(&table.alg, cause);
     let secret = sources.secret("secret", table.secret_env.as_ref(), table.secret_file.as_ref())?;
@@ -259,7 +259,9 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
         (Algorithm::Hs256, _) if public.is_some() || private.is_some() => {
             return Err(wrong(&"an HS256 key takes a secret, not key files"));
         }
-        (Algorithm::Hs256, Lookup::Found(secret)) => Key::hs256(id, secret.expose().as_bytes()),
+        (Algorithm::Hs256, Lookup::Found(secret)) => {
+            SigningKey::hs256(id, secret.expose().as_bytes())
+        }
         (Algorithm::Hs256, Lookup::Unset(why)) => {
             let place = table.secret_env.as_ref().map_or(table.alg.span(), Spanned::span);
             return Err(Problem::within(place, format!("this key has no secret: {why}")));
@@ -268,7 +270,7 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<Key, Problem> {
             return Err(wrong(&"an HS256 key needs `secret_env` or `secret_file`"));
         }
         (Algorithm::EdDsa, Lookup::NotConfigured) => {
-            Key::ed25519(id, public.as_deref(), private.as_deref())
+            SigningKey::ed25519(id, public.as_deref(), private.as_deref())
         }
         (Algorithm::EdDsa, _) => return Err(wrong(&"an EdDSA key takes key files, not a secret")),
     };

@@ -7,9 +7,11 @@ mod implicit;
 mod load;
 mod preset;
 mod prices;
+mod redis_url;
 mod secret;
 mod service;
 mod sources;
+mod store;
 mod telemetry;
 mod tenant;
 mod tls;
@@ -23,24 +25,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::error::ConfigError;
-pub use self::escalation::Webhook;
+pub use self::escalation::{Due, Priority, Webhook, WebhookFormat};
 pub use self::file::{Limits, OnOutage};
 pub use self::load::doubts;
 pub use self::prices::Prices;
+pub use self::redis_url::{RedisLayout, RedisTarget};
 pub use self::secret::{Secret, Secrets};
 pub use self::service::{Service, ServiceKind};
 pub use self::sources::{Fingerprint, clean_text};
+pub use self::store::StorePolicy;
 pub use self::telemetry::Traces;
 pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
-use crate::api::estimate::Estimate;
-use crate::breaker;
 use crate::budget::{Chain, Link};
-use crate::clock::Timestamp;
-use crate::envelope::{Claims, Key};
-use crate::escalation::Due;
+use crate::dialect::estimate::Estimate;
+use crate::envelope::{Claims, SigningKey};
 use crate::policy::{LoopPolicy, ReadOnlyTools};
-use crate::route::{RetryPolicy, Routes};
-use crate::store;
+use crate::resilience::{RetryPolicy, breaker};
+use crate::route::Routes;
+use crate::time::Timestamp;
 
 pub struct Config {
     pub server: Server,
@@ -50,21 +52,21 @@ pub struct Config {
     pub retry: RetryPolicy,
     pub envelope: EnvelopePolicy,
     /// Empty if the state folder's generated key is to be used.
-    pub keys: Vec<Key>,
+    pub keys: Vec<SigningKey>,
     /// `None` if the state folder's generated token is to be used.
     pub admin_token: Option<Secret>,
     pub read_only: ReadOnlyTools,
     pub loops: LoopPolicy,
     tenants: HashMap<String, tenant::Tenant>,
-    pub upstreams: Vec<Upstream>,
+    pub upstreams: Vec<Arc<Upstream>>,
     pub routes: Routes,
     pub services: Vec<Service>,
     pub webhooks: Vec<Webhook>,
     pub due: Due,
     pub prices: Prices,
-    pub store: store::Policy,
+    pub store: StorePolicy,
     /// `None` for the embedded store.
-    pub redis: Option<store::redis::Target>,
+    pub redis: Option<RedisTarget>,
     pub on_outage: OnOutage,
     /// `None` while tracing is off.
     pub traces: Option<Traces>,
@@ -115,7 +117,7 @@ pub struct EnvelopePolicy {
 impl Config {
     /// The upstreams, and then the services.
     pub fn destinations(&self) -> impl Iterator<Item = &Upstream> {
-        self.upstreams.iter().chain(self.services.iter().map(|service| &service.upstream))
+        self.upstreams.iter().chain(self.services.iter().map(|it| &it.upstream)).map(Arc::as_ref)
     }
 
     /// The accounts that a call with these claims is charged to, with the limits in force for each.

@@ -7,8 +7,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::KeyHeader;
-use crate::api::quirks::{Echo, IdRule, Models, Quirks, ToolChoices};
-use crate::api::{Api, CapField};
+use crate::dialect::quirks::{Echo, IdRule, Models, Quirks, ToolChoices};
+use crate::dialect::{Api, CapField};
 
 /// The name of a preset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

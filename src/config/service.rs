@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use std::sync::Arc;
+
 use http::Method;
 use serde::Deserialize;
 use toml::Spanned;
@@ -11,16 +13,16 @@ use super::file::{BreakerTable, Named, TimeoutsTable, UpstreamTable};
 use super::sources::Sources;
 use super::upstream::BaseUrl;
 use super::{Timeouts, Upstream};
-use crate::api::Api;
-use crate::breaker;
+use crate::dialect::Api;
 use crate::envelope::is_name;
-use crate::glob::Glob;
+use crate::resilience::breaker;
+use crate::wire::glob::Glob;
 
 #[derive(Debug)]
 pub struct Service {
     pub name: String,
     /// How it is reached. Its name there is `services/NAME`.
-    pub upstream: Upstream,
+    pub upstream: Arc<Upstream>,
     /// The path of a request that names none below the service, as the base URL has it.
     pub own_path: String,
     pub kind: ServiceKind,
@@ -119,7 +121,11 @@ impl Service {
         };
         Ok(Self {
             name: name.get_ref().clone(),
-            upstream: Upstream { name: format!("services/{name}"), apis: Vec::new(), ..upstream },
+            upstream: Arc::new(Upstream {
+                name: format!("services/{name}"),
+                apis: Vec::new(),
+                ..upstream
+            }),
             own_path: BaseUrl::parse(table.base_url.get_ref())
                 .map(|url| url.written_path)
                 .unwrap_or_default(),

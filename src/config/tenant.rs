@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use crate::budget::{AccountId, Limits, Link, Usd};
-use crate::clock::Timestamp;
+use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

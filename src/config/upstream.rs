@@ -13,10 +13,10 @@ use super::file::{Named, UpstreamTable};
 use super::preset::{Preset, Provider};
 use super::sources::{Lookup, Sources};
 use super::{Secret, Timeouts, tls};
-use crate::api::Api;
-use crate::api::quirks::Quirks;
-use crate::breaker;
+use crate::dialect::Api;
+use crate::dialect::quirks::Quirks;
 use crate::envelope::is_name;
+use crate::resilience::breaker;
 
 #[derive(Debug)]
 pub struct Upstream {
@@ -52,7 +52,7 @@ pub enum Address {
 pub enum Auth {
     /// The gateway's own key, if it has one.
     #[default]
-    Key,
+    SigningKey,
     /// The caller's key, where this is a route's first upstream.
     Passthrough,
 }
@@ -110,7 +110,7 @@ impl Upstream {
         let lookup =
             sources.secret("api_key", table.api_key_env.as_ref(), table.api_key_file.as_ref())?;
         let (key, disabled) = match (lookup, &preset.api_key_env) {
-            (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::Key => {
+            (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::SigningKey => {
                 usable(sources.variable(variable))
             }
             (lookup, _) => usable(lookup),
@@ -137,7 +137,7 @@ impl Upstream {
             apis,
             auth: table.auth,
             key,
-            disabled: disabled.filter(|_| table.auth == Auth::Key),
+            disabled: disabled.filter(|_| table.auth == Auth::SigningKey),
             headers: headers(&table.headers)?,
             capacity: Capacity {
                 max_concurrent: table.max_concurrent,

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::claims::{CEILINGS, Fields, MAX_DEPTH};
 use super::{Claims, Invalid};
 use crate::budget::{Limits, Usd};
-use crate::glob::Glob;
+use crate::wire::glob::Glob;
 
 pub struct Parent<'a> {
     pub claims: &'a Claims,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Invalid;
-use crate::budget::{AccountId, Limits, Link, Raise, Usd};
-use crate::clock::Timestamp;
-use crate::glob::Glob;
+use crate::budget::{AccountId, Grant, Limits, Link, Usd};
+use crate::time::Timestamp;
+use crate::wire::glob::Glob;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claims {
@@ -64,10 +64,10 @@ impl Claims {
 }
 
 /// Reads the body of a grant.
-pub fn parse_raise(body: &Map<String, Value>) -> Result<Raise, Invalid> {
+pub fn parse_grant(body: &Map<String, Value>) -> Result<Grant, Invalid> {
     let fields = Fields(body);
     fields.only(&["iterations", "tokens", "usd"])?;
-    Ok(Raise {
+    Ok(Grant {
         iterations: fields.count("iterations")?.unwrap_or(0),
         tokens: fields.count("tokens")?.unwrap_or(0),
         usd: fields.dollars("usd")?.unwrap_or_default(),

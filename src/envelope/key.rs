@@ -36,7 +36,7 @@ impl Algorithm {
 }
 
 #[derive(Clone)]
-pub struct Key {
+pub struct SigningKey {
     id: String,
     algorithm: Algorithm,
     /// If set, this key's envelopes belong to that tenant and no other.
@@ -45,7 +45,7 @@ pub struct Key {
     signing: Option<EncodingKey>,
 }
 
-impl Key {
+impl SigningKey {
     pub fn hs256(id: &str, secret: &[u8]) -> Result<Self, Invalid> {
         if secret.len() < 32 {
             return Err(Invalid::new(

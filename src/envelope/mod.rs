@@ -11,14 +11,14 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT as BASE64;
 use serde_json::{Map, Value};
 
 pub use self::child::Parent;
-pub use self::claims::{Claims, DEFAULT_TENANT, is_name, parse_raise};
-pub use self::key::{Algorithm, Key, generate_ed25519, generate_secret};
+pub use self::claims::{Claims, DEFAULT_TENANT, is_name, parse_grant};
+pub use self::key::{Algorithm, SigningKey, generate_ed25519, generate_secret};
 
 /// The keys that envelopes are checked against, and the envelopes that have passed.
 ///
 /// A reload builds a new keyring, so removing a key takes effect at once.
 pub struct Keyring {
-    keys: Vec<Key>,
+    keys: Vec<SigningKey>,
     /// An Ed25519 check costs more than the rest of a request.
     verified: quick_cache::sync::Cache<Box<str>, Arc<Claims>, TokenLength>,
 }
@@ -29,7 +29,7 @@ pub struct Keyring {
 pub struct Invalid(String);
 
 impl Keyring {
-    pub fn new(keys: Vec<Key>) -> Self {
+    pub fn new(keys: Vec<SigningKey>) -> Self {
         let verified = quick_cache::sync::Cache::with_weighter(4096, CACHE_BYTES, TokenLength);
         Self { keys, verified }
     }
@@ -54,7 +54,8 @@ impl Keyring {
     /// Signs with the first key that can sign for the claims' tenant.
     pub fn mint(&self, claims: &Map<String, Value>) -> Result<String, Invalid> {
         let tenant = claims.get("tenant").and_then(Value::as_str);
-        let serves = |key: &&Key| key.tenant().zip(tenant).is_none_or(|(own, asked)| own == asked);
+        let serves =
+            |key: &&SigningKey| key.tenant().zip(tenant).is_none_or(|(own, asked)| own == asked);
         let key = self.keys.iter().filter(serves).find(|key| key.can_sign()).ok_or_else(|| {
             Invalid::new("no key can sign for this tenant; configure a secret or a private key")
         })?;
@@ -66,7 +67,7 @@ impl Keyring {
         Ok(token)
     }
 
-    fn signer_of(&self, parts: &Parts<'_>) -> Result<&Key, Invalid> {
+    fn signer_of(&self, parts: &Parts<'_>) -> Result<&SigningKey, Invalid> {
         let algorithm = parts.header.get("alg").and_then(Value::as_str).and_then(Algorithm::named);
         let algorithm =
             algorithm.ok_or_else(|| Invalid::new("its `alg` must be HS256 or EdDSA"))?;
@@ -74,7 +75,7 @@ impl Keyring {
             return Err(Invalid::new("its header has `crit` extensions, which are not supported"));
         }
         let kid = parts.header.get("kid").filter(|kid| !kid.is_null());
-        let named = |key: &&Key| kid.is_none_or(|kid| kid.as_str() == Some(key.id()));
+        let named = |key: &&SigningKey| kid.is_none_or(|kid| kid.as_str() == Some(key.id()));
         let mut candidates =
             self.keys.iter().filter(named).filter(|key| key.algorithm() == algorithm).peekable();
         if candidates.peek().is_none() {

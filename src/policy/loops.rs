@@ -7,8 +7,16 @@ use std::cell::OnceCell;
 use serde::Deserialize;
 
 use super::fingerprint::{self, Part};
-use crate::api::ToolUse;
-use crate::glob::Glob;
+use crate::wire::glob::Glob;
+use crate::wire::json::Value;
+
+/// One tool call in a request's history, with its result.
+#[derive(Clone, Copy, Debug)]
+pub struct ToolUse<'a> {
+    pub name: Value<'a>,
+    pub arguments: Value<'a>,
+    pub result: Value<'a>,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

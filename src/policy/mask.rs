@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::budget::Latitude;
-use crate::glob::Glob;
+use crate::budget::ToolAccess;
+use crate::wire::glob::Glob;
 
 /// The tools that change nothing. Every other tool writes.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +13,7 @@ pub struct ReadOnlyTools(Arc<[Glob]>);
 pub struct Mask {
     /// The envelope's `tools`. `None` allows all.
     pub allowed: Option<Arc<[Glob]>>,
-    pub latitude: Latitude,
+    pub tool_access: ToolAccess,
     pub read_only: ReadOnlyTools,
 }
 
@@ -29,7 +29,7 @@ impl ReadOnlyTools {
 
 impl Mask {
     pub fn permits_all(&self) -> bool {
-        self.allowed.is_none() && self.latitude == Latitude::Full
+        self.allowed.is_none() && self.tool_access == ToolAccess::Full
     }
 
     pub fn permits(&self, name: &str) -> bool {
@@ -40,32 +40,23 @@ impl Mask {
     pub fn permits_as(&self, names: &[&str]) -> bool {
         let matches = |glob: &Glob| names.iter().any(|name| glob.matches(name));
         self.allowed.as_ref().is_none_or(|globs| globs.iter().any(matches))
-            && match self.latitude {
-                Latitude::Full => true,
-                Latitude::ReadOnly => names.iter().any(|name| self.read_only.contains(name)),
-                Latitude::Final => false,
+            && match self.tool_access {
+                ToolAccess::Full => true,
+                ToolAccess::ReadOnly => names.iter().any(|name| self.read_only.contains(name)),
+                ToolAccess::NoTools => false,
             }
-    }
-
-    /// The claim that this mask comes from.
-    pub fn cause(&self) -> &'static str {
-        match self.latitude {
-            Latitude::Full => "tools",
-            Latitude::ReadOnly => "read_only_from",
-            Latitude::Final => "final_answer",
-        }
     }
 
     /// What the model is told. It is the same on every turn, so that prompt caches still hit.
     pub fn notice(&self) -> Option<&'static str> {
-        match self.latitude {
-            Latitude::Full => None,
-            Latitude::ReadOnly => Some(
+        match self.tool_access {
+            ToolAccess::Full => None,
+            ToolAccess::ReadOnly => Some(
                 "This run's budget is nearly spent, so it is now read-only: the tools that change \
                  anything have been removed. Do not call them. Finish with what you have, and say \
                  what remains to be done.",
             ),
-            Latitude::Final => Some(
+            ToolAccess::NoTools => Some(
                 "This is the last call that this run's budget allows, so no tool can be used. Give \
                  your final answer now: what you have, and what remains to be done.",
             ),

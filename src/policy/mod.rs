@@ -5,5 +5,5 @@ mod loops;
 mod mask;
 pub mod path;
 
-pub use self::loops::{LoopAction, LoopPolicy};
+pub use self::loops::{LoopAction, LoopPolicy, ToolUse};
 pub use self::mask::{Mask, ReadOnlyTools};

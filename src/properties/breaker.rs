@@ -5,14 +5,14 @@ use proptest::prelude::{Just, Strategy, any};
 use proptest::sample::{Index, select};
 use proptest::{prop_oneof, proptest};
 
-use crate::breaker::{Breaker, Outcome, Policy, State};
+use crate::resilience::breaker::{Breaker, Outcome, Policy, State};
 
 #[derive(Clone, Debug)]
 enum Step {
     Admit,
     Confirm(Index),
     Finish(Index, Outcome),
-    Pass(u64),
+    Admission(u64),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -22,7 +22,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Admit),
         1 => any::<Index>().prop_map(Step::Confirm),
         4 => (any::<Index>(), outcome).prop_map(|(which, outcome)| Step::Finish(which, outcome)),
-        2 => (0..8u64).prop_map(Step::Pass),
+        2 => (0..8u64).prop_map(Step::Admission),
     ]
 }
 
@@ -40,26 +40,26 @@ proptest! {
         for step in steps {
             let before = expected;
             match step {
-                Step::Pass(seconds) => now += Duration::from_secs(seconds),
+                Step::Admission(seconds) => now += Duration::from_secs(seconds),
                 Step::Admit => {
-                    let pass = breaker.admit(&policy, now);
+                    let admission = breaker.admit(&policy, now);
                     let is_probe = expected == State::HalfOpen { probing: false };
-                    assert_eq!(pass.is_some(), is_probe || expected == State::Closed);
+                    assert_eq!(admission.is_some(), is_probe || expected == State::Closed);
                     if is_probe {
                         expected = State::HalfOpen { probing: true };
                     }
-                    open.extend(pass.map(|pass| (pass, era + u32::from(is_probe))));
+                    open.extend(admission.map(|admission| (admission, era + u32::from(is_probe))));
                 }
                 Step::Confirm(which) if !open.is_empty() => {
-                    let (pass, issued) = which.get_mut(&mut open);
-                    breaker.confirm(pass, now);
+                    let (admission, issued) = which.get_mut(&mut open);
+                    breaker.confirm(admission, now);
                     if *issued == era && expected != State::Closed {
                         (expected, *issued) = (State::Closed, era + 1);
                     }
                 }
                 Step::Finish(which, outcome) if !open.is_empty() => {
-                    let (pass, issued) = open.swap_remove(which.index(open.len()));
-                    breaker.record(pass, outcome, &policy, now);
+                    let (admission, issued) = open.swap_remove(which.index(open.len()));
+                    breaker.record(admission, outcome, &policy, now);
                     match (expected, outcome) {
                         _ if issued != era => {}
                         (State::Closed, Outcome::Neutral) => {}

@@ -3,31 +3,39 @@ use proptest::prelude::{Strategy, any};
 use proptest::sample::Index;
 use proptest::{option, prop_oneof, proptest};
 
-use crate::api::Usage;
-use crate::budget::{Account, Ask, Level, Limits, Rates, Settlement, Spend, Usd, Verdict, decide};
-use crate::clock::Timestamp;
+use crate::budget::{
+    Account, Level, Limits, Rates, ReserveRequest, Settlement, Spend, Usage, Usd, Verdict, decide,
+};
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug)]
 enum Step {
-    Reserve(Ask),
+    Reserve(ReserveRequest),
     /// Settles for this many hundredths of what was held.
     Settle(Index, u64),
     Crash,
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let ask = (0..3_000u64, 0..20_000u64, 1..4u64, 0..9_000_000_007u64).prop_map(
+    let request = (0..3_000u64, 0..20_000u64, 1..4u64, 0..9_000_000_007u64).prop_map(
         |(input, output, choices, rate)| {
             let rates = Rates {
                 input: Usd::from_nanos(rate / 3),
                 output: Usd::from_nanos(rate),
                 ..Rates::default()
             };
-            Step::Reserve(Ask { iteration: true, input, output, choices, rates, ..Ask::default() })
+            Step::Reserve(ReserveRequest {
+                iteration: true,
+                input,
+                output,
+                choices,
+                rates,
+                ..ReserveRequest::default()
+            })
         },
     );
     let settle = (any::<Index>(), 0..=100u64).prop_map(|(which, share)| Step::Settle(which, share));
-    prop_oneof![10 => ask, 10 => settle, 1 => proptest::strategy::Just(Step::Crash)]
+    prop_oneof![10 => request, 10 => settle, 1 => proptest::strategy::Just(Step::Crash)]
 }
 
 fn limits() -> impl Strategy<Value = Limits> {
@@ -65,25 +73,25 @@ proptest! {
         let mut holds: Vec<Spend> = Vec::new();
         for step in steps {
             match step {
-                Step::Reserve(ask) => {
+                Step::Reserve(request) => {
                     let levels: Vec<_> = accounts.iter().zip(&chain).map(|(account, limits)| Level::new(account, limits)).collect();
-                    match decide(&levels, &ask, now) {
-                        Verdict::Grant(grant) => {
-                            let cap = grant.output_cap.unwrap_or(ask.output);
-                            assert!(ask.output.min(16) <= cap && cap <= ask.output);
-                            assert_eq!(grant.hold.output_tokens, cap * ask.choices);
-                            accounts.iter_mut().for_each(|account| account.hold(&grant, &ask, now));
-                            holds.push(grant.hold);
+                    match decide(&levels, &request, now) {
+                        Verdict::Admit(reservation) => {
+                            let cap = reservation.output_cap.unwrap_or(request.output);
+                            assert!(request.output.min(16) <= cap && cap <= request.output);
+                            assert_eq!(reservation.hold.output_tokens, cap * request.choices);
+                            accounts.iter_mut().for_each(|account| account.hold(&reservation, &request, now));
+                            holds.push(reservation.hold);
                         }
                         Verdict::Wait { .. } => assert!(!holds.is_empty(), "it would wait for ever"),
                         Verdict::Deny(denial) => {
-                            let usage = Usage { fresh_input: ask.input, output: ask.output.min(16) * ask.choices, ..Usage::default() };
+                            let usage = Usage { fresh_input: request.input, output: request.output.min(16) * request.choices, ..Usage::default() };
                             let least = Spend {
                                 iterations: 1 + holds.len() as u64,
                                 input_tokens: usage.fresh_input,
                                 output_tokens: usage.output,
                                 // Input and output are rounded up apart when the room is worked out.
-                                usd: Usd::from_nanos(ask.rates.cost(&usage).nanos() + 1),
+                                usd: Usd::from_nanos(request.rates.cost(&usage).nanos() + 1),
                             };
                             let with_least = accounts[denial.level].used.plus(least);
                             assert!(!is_within(with_least, &chain[denial.level]), "denied although it fits");

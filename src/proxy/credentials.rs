@@ -5,18 +5,18 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-use super::trail::Trail;
-use crate::clock;
+use super::context::RequestContext;
 use crate::config::{KeyHeader, Secret};
 use crate::envelope::{Claims, is_token_like};
-use crate::refusal::{Reason, Refusal};
+use crate::error::{Reason, Refusal};
+use crate::runtime::clock;
 
 /// The caller's envelope, if it is genuine and current. `None` if there is none and none is required.
 pub(super) fn authenticate(
-    trail: &mut Trail,
+    context: &mut RequestContext,
     head: &Parts,
 ) -> Result<Option<Arc<Claims>>, Refusal> {
-    let claims = identify(trail, head)?;
+    let claims = identify(context, head)?;
     match &claims {
         Some(claims) if clock::wall() >= claims.own.expires => Err(deadline_passed()),
         _ => Ok(claims),
@@ -24,8 +24,11 @@ pub(super) fn authenticate(
 }
 
 /// Like [`authenticate`], but an envelope that has expired still tells whose call this is.
-pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Claims>>, Refusal> {
-    let required = trail.snapshot.config.envelope.required;
+pub(super) fn identify(
+    context: &mut RequestContext,
+    head: &Parts,
+) -> Result<Option<Arc<Claims>>, Refusal> {
+    let required = context.snapshot.config.envelope.required;
     let Some(token) = token(head) else {
         let is_providers = |key: &str| ["sk-", "AIza"].iter().any(|prefix| key.starts_with(prefix));
         return match keys(head).find(|key| !is_providers(key)) {
@@ -35,11 +38,11 @@ pub(super) fn identify(trail: &mut Trail, head: &Parts) -> Result<Option<Arc<Cla
         };
     };
 
-    let claims = trail.snapshot.keyring.verify(token).map_err(invalid)?;
+    let claims = context.snapshot.keyring.verify(token).map_err(invalid)?;
     if claims.not_before.is_some_and(|start| clock::wall() < start) {
         return Err(invalid("its `nbf` is still in the future"));
     }
-    trail.claims = Some(Arc::clone(&claims));
+    context.claims = Some(Arc::clone(&claims));
     Ok(Some(claims))
 }
 
@@ -52,10 +55,12 @@ pub(super) fn token(head: &Parts) -> Option<&str> {
 }
 
 /// The caller's own provider key. An envelope is never one, whichever header it came in.
-pub(super) fn provider_key(trail: &Trail, head: &Parts) -> Option<Secret> {
+pub(super) fn provider_key(context: &RequestContext, head: &Parts) -> Option<Secret> {
     // Some providers' keys are JWTs too, and can be told apart only beside an explicit envelope.
     let is_envelope = |key: &str| match head.headers.get(ENVELOPE).map(text) {
-        Some(envelope) => key == without_scheme(envelope) || trail.snapshot.keyring.has_signed(key),
+        Some(envelope) => {
+            key == without_scheme(envelope) || context.snapshot.keyring.has_signed(key)
+        }
         None => is_token_like(key),
     };
     keys(head).find(|key| !is_envelope(key)).map(|key| Secret::new(key.to_owned()))

@@ -6,10 +6,10 @@ use http::HeaderName;
 use http::request::Parts;
 
 use super::credentials;
-use crate::clock;
 use crate::config::Timeouts;
 use crate::envelope::Claims;
-use crate::refusal::{Reason, Refusal};
+use crate::error::{Reason, Refusal};
+use crate::runtime::clock;
 
 /// The earliest of the three things that can end a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,9 +4,10 @@
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 
-use crate::api::Api;
 use crate::config::{self, KeyHeader, Secret};
-use crate::upstream::Payload;
+use crate::dialect::Api;
+use crate::telemetry::RequestId;
+use crate::transport::Payload;
 
 /// What is kept of a client's request head.
 #[derive(Default)]
@@ -162,17 +163,8 @@ pub(super) fn relayed(upstream: &HeaderMap) -> HeaderMap {
     headers
 }
 
-/// Marks a response as a stream that nothing on the way should cache or hold back.
-pub(super) fn mark_as_events(headers: &mut HeaderMap) {
-    const EVENTS: &str = "text/event-stream";
-    if !headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|it| it.as_bytes().starts_with(EVENTS.as_bytes()))
-    {
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(EVENTS));
-    }
-    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+pub(super) fn id(id: RequestId) -> HeaderValue {
+    HeaderValue::from_str(id.as_str()).expect("hex digits are a valid header value")
 }
 
 /// A name as a header's value. What is not printable ASCII is percent-encoded.

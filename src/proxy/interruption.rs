@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::context::RequestContext;
 use super::deadline::Deadline;
-use super::trail::Trail;
-use crate::clock;
+use crate::error::{Reason, Refusal};
 use crate::gateway::Phase;
-use crate::refusal::{Reason, Refusal};
+use crate::runtime::clock;
 
 pub(super) enum Interruption {
     Deadline(Deadline),
@@ -16,15 +16,15 @@ pub(super) enum Interruption {
 
 /// It watches from this call on, so a kill cannot fall between a check and the first poll.
 pub(super) fn watch(
-    trail: &Trail,
+    context: &RequestContext,
     deadline: Deadline,
 ) -> impl Future<Output = Interruption> + use<> {
-    let (gateway, account) = (Arc::clone(&trail.gateway), trail.account().cloned());
+    let (gateway, account) = (Arc::clone(&context.gateway), context.account().cloned());
     let (mut phase, notices) = (gateway.phase.subscribe(), gateway.store.listen());
     async move {
         let killed = async {
             match &account {
-                Some(id) => gateway.store.killing(notices, id).await,
+                Some(id) => gateway.store.wait_for_kill(notices, id).await,
                 None => std::future::pending().await,
             }
         };

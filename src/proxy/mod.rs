@@ -1,53 +1,54 @@
-//! The agents' port.
+//! The agents' port. This file routes a request to its handler.
 //!
-//! A request is a model [`call`], a call to a tool [`service`], or a question about [`models`] or its
-//! own [`workflow`]. With an `Idempotency-Key`, the first two are made only [`once`].
+//! | Request | Handler |
+//! |---|---|
+//! | A call to a model | [`model`] |
+//! | A call to a tool API | [`service`] |
+//! | The list of models | [`model_list`] |
+//! | A workflow's own status, or a child's envelope | [`workflow`] |
 //!
-//! The rest is what those share. On the way in: [`credentials`], the body's [`intake`], the
-//! [`deadline`], and the workflow's [`standing`] and [`tools`]. On the way out: [`headers`], a whole
-//! reply from [`respond`], or a stream through an [`outlet`]. Whatever goes wrong is a [`failure`] or
-//! an [`interruption`], and every decision is noted on the request's [`trail`].
+//! The other modules are what the handlers share. Each request has a [`context`]. Its
+//! [`credentials`] name its workflow, whose [`workflow_state`] and envelope decide which [`tools`]
+//! it may use. Its [`deadline`], a kill or a shutdown is an [`interruption`]. With an
+//! `Idempotency-Key`, it is answered through [`replay`].
 
-mod call;
+mod context;
 mod credentials;
 mod deadline;
-mod failure;
 mod headers;
-mod intake;
 mod interruption;
-mod models;
-mod once;
-mod outlet;
-pub mod respond;
+mod model;
+mod model_list;
+mod replay;
 mod service;
-mod standing;
 mod tools;
-mod trail;
 mod workflow;
+mod workflow_state;
 
 use std::sync::Arc;
 
 use http::{Method, Request, StatusCode, header};
 use hyper::body::Incoming;
 
-pub use self::intake::Intake;
-pub use self::models::ModelCache;
-pub use self::once::Flights;
-use self::respond::Response;
-use self::trail::Trail;
-use crate::api::{Api, Endpoint};
+use self::context::RequestContext;
+use crate::dialect::{Api, Endpoint};
+use crate::error::{Reason, Refusal};
 use crate::gateway::Gateway;
-use crate::refusal::{Kind, Reason, Refusal};
+use crate::transport::RequestBody;
+use crate::transport::respond::Response;
 
-/// Answers one request. `presence` is held for as long as work on it goes on.
+/// A guard from the server, which is held for as long as work on a request goes on.
+pub trait InFlight: Send + Sync + 'static {}
+impl<T: Send + Sync + 'static> InFlight for T {}
+
 pub async fn handle(
     gateway: Arc<Gateway>,
     request: Request<Incoming>,
-    presence: impl Send + Sync + 'static,
+    in_flight: impl InFlight,
 ) -> Response {
     let (mut head, body) = request.into_parts();
-    let mut body = Intake::new(body);
-    let mut trail = Trail::begin(gateway);
+    let mut body = RequestBody::new(body);
+    let mut context = RequestContext::begin(gateway);
     let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
     let endpoint = Endpoint::parse(path, query);
     let api = endpoint.as_ref().map_or_else(|| likely_api(&head), |endpoint| endpoint.api);
@@ -59,38 +60,27 @@ pub async fn handle(
     {
         // This status is what makes Codex move to POST at once.
         let mut response =
-            trail.refuse(api, &Refusal::invalid("WebSockets are not served. Use POST."));
+            context.refuse(api, &Refusal::invalid("WebSockets are not served. Use POST."));
         *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
         return response;
     }
 
     if (endpoint.is_some() && head.method == Method::POST) || path.starts_with(service::PREFIX) {
-        trail.begin_trace((&head.method, endpoint.as_ref()), &mut head.headers);
+        context.begin_trace((&head.method, endpoint.as_ref()), &mut head.headers);
     }
     let answered = match (&head.method, path, endpoint) {
         (&Method::POST, _, Some(endpoint)) => {
-            match call::admit(&mut trail, &head, endpoint, &mut body).await {
-                Ok(mut admitted) => match admitted.key.take() {
-                    Some(key) => {
-                        Box::pin(call::once(&trail, *key, admitted, Box::new(presence))).await
-                    }
-                    None => {
-                        drop(head);
-                        return call::Call::new(trail, admitted).respond(presence).await;
-                    }
-                },
-                Err(refusal) => Err(refusal),
-            }
+            return model::handle(context, head, endpoint, &mut body, in_flight).await;
         }
         _ if path.starts_with(service::PREFIX) => {
-            Box::pin(service::handle(&mut trail, &head, &mut body, Box::new(presence))).await
+            Box::pin(service::handle(&mut context, &head, &mut body, Box::new(in_flight))).await
         }
         (&Method::GET, "/v1/models" | "/v1beta/models", _) => {
-            Box::pin(models::list(&mut trail, &head, api)).await
+            Box::pin(model_list::list(&mut context, &head, api)).await
         }
-        (&Method::GET, "/fuseline/v1/workflow", _) => workflow::status(&mut trail, &head).await,
+        (&Method::GET, "/fuseline/v1/workflow", _) => workflow::status(&mut context, &head).await,
         (&Method::POST, "/fuseline/v1/envelopes", _) => {
-            Box::pin(workflow::mint_child(&mut trail, &head, &mut body)).await
+            Box::pin(workflow::mint_child(&mut context, &head, &mut body)).await
         }
         _ => Err(Refusal::new(
             Reason::NotFound,
@@ -98,16 +88,7 @@ pub async fn handle(
              an Anthropic or Gemini one does not.",
         )),
     };
-    match answered {
-        Ok(response) => trail.stamp(response),
-        Err(refusal) => {
-            // A workflow that is stopped at its first call must be there for a person to ask about.
-            if refusal.reason.kind() == Kind::Terminal && trail.claims.is_some() {
-                let _ = Box::pin(trail.gateway.store.enrol(&trail.chain())).await;
-            }
-            trail.refuse(api, &refusal)
-        }
-    }
+    Box::pin(context.finish(api, answered)).await
 }
 
 /// Which form an answer should take, on a path that belongs to no one API.

@@ -3,21 +3,24 @@
 use http::request::Parts;
 use serde_json::json;
 
+use super::context::RequestContext;
 use super::credentials;
-use super::intake::Intake;
-use super::respond::{self, Response};
-use super::standing::Standing;
-use super::trail::Trail;
+use super::workflow_state::WorkflowState;
 use crate::budget::{Account, Link};
 use crate::envelope::{self, Parent};
-use crate::refusal::Refusal;
+use crate::error::Refusal;
+use crate::transport::RequestBody;
+use crate::transport::respond::{self, Response};
 
 /// It still answers once the envelope has expired, so that a run can report what it spent.
-pub(super) async fn status(trail: &mut Trail, head: &Parts) -> Result<Response, Refusal> {
-    let claims = credentials::identify(trail, head)?.ok_or_else(credentials::missing)?;
+pub(super) async fn status(
+    context: &mut RequestContext,
+    head: &Parts,
+) -> Result<Response, Refusal> {
+    let claims = credentials::identify(context, head)?.ok_or_else(credentials::missing)?;
     let id = &claims.own.id;
-    let stored = trail.gateway.store.lineage(id).await?;
-    let chain = trail.chain();
+    let stored = context.gateway.store.lineage(id).await?;
+    let chain = context.chain();
     let presented = |(account, link): (Option<Account>, &Link)| Account {
         limits: link.limits,
         expires: link.expires,
@@ -25,30 +28,32 @@ pub(super) async fn status(trail: &mut Trail, head: &Parts) -> Result<Response, 
     };
     let links = chain.iter().filter(|link| !link.id.is_tenants());
     let accounts: Vec<_> = stored.into_iter().zip(links).map(presented).collect();
-    Ok(respond::json(&trail.gateway.status(id, &accounts).await?))
+    Ok(respond::json(&context.gateway.status(id, &accounts).await?))
 }
 
 pub(super) async fn mint_child(
-    trail: &mut Trail,
+    context: &mut RequestContext,
     head: &Parts,
-    body: &mut Intake,
+    body: &mut RequestBody,
 ) -> Result<Response, Refusal> {
-    let claims = credentials::authenticate(trail, head)?.ok_or_else(credentials::missing)?;
-    let asked = body.read_object(&trail.gateway).await?;
-    Standing::of(trail).await?;
+    let claims = credentials::authenticate(context, head)?.ok_or_else(credentials::missing)?;
+    let asked = body
+        .read_object(&context.gateway.memory, context.snapshot.config.limits.slow_client)
+        .await?;
+    WorkflowState::of(context).await?;
 
     let token = credentials::token(head).unwrap_or_default();
     let signed = envelope::Parts::decode(token).map_err(credentials::invalid)?.claims;
-    let chain = trail.chain();
+    let chain = context.chain();
     let limits = chain.last().map(|own| own.limits).unwrap_or_default();
     let name = format!("{:012x}", fastrand::u64(..1 << 48));
     let envelope = Parent { claims: &claims, signed: &signed, limits }
         .derive(&asked, &name)
-        .and_then(|child| trail.snapshot.keyring.mint(&child))
+        .and_then(|child| context.snapshot.keyring.mint(&child))
         .map_err(|cause| {
             Refusal::invalid(format!("The child's envelope cannot be made: {cause}."))
         })?;
     // The parent, so that it can be killed. A child has no account until it calls.
-    trail.gateway.store.enrol(&chain).await?;
+    context.gateway.store.register(&chain).await?;
     Ok(respond::json(&json!({ "envelope": envelope })))
 }

@@ -18,10 +18,11 @@ use tokio_rustls::TlsAcceptor;
 use super::listener::Port;
 use super::short_reads::ShortReads;
 use super::watchdog::Watchdog;
-use crate::bell::undisturbed;
 use crate::gateway::Gateway;
-use crate::proxy::respond::{self, Response};
-use crate::{admin, clock, proxy};
+use crate::runtime::clock;
+use crate::runtime::wake_flag::poll_when_woken;
+use crate::transport::respond::{self, Response};
+use crate::{admin, proxy};
 
 pub(super) async fn serve(
     stream: TcpStream,
@@ -32,35 +33,35 @@ pub(super) async fn serve(
 ) {
     // Without this, the kernel would hold an event back to wait for the next.
     let _ = stream.set_nodelay(true);
-    let patience = gateway.snapshot().config.limits.slow_client;
-    let Some(tls) = tls else { return speak(stream, port, gateway, patience, closing).await };
+    let timeout = gateway.snapshot().config.limits.slow_client;
+    let Some(tls) = tls else { return serve_http(stream, port, gateway, timeout, closing).await };
     // Boxed, so that plain connections are not sized for TLS.
     Box::pin(async {
         let handshake = TlsAcceptor::from(tls).accept(stream);
-        if let Some(Ok(stream)) = clock::before(clock::now() + patience, handshake).await {
-            speak(stream, port, gateway, patience, closing).await;
+        if let Some(Ok(stream)) = clock::before(clock::now() + timeout, handshake).await {
+            serve_http(stream, port, gateway, timeout, closing).await;
         }
     })
     .await;
 }
 
-async fn speak(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     port: Port,
     gateway: Arc<Gateway>,
-    patience: Duration,
+    timeout: Duration,
     mut closing: watch::Receiver<bool>,
 ) {
     let watchdog = Watchdog::new();
     let service = service_fn({
         let watchdog = Arc::clone(&watchdog);
         move |request| {
-            let (gateway, presence) = (Arc::clone(&gateway), watchdog.begin_request());
+            let (gateway, in_flight) = (Arc::clone(&gateway), watchdog.begin_request());
             // Boxed, so that its memory is freed while a long response streams.
             Box::pin(async move {
                 Ok::<_, Infallible>(match port {
                     _ if head_size(&request) > MAX_HEAD => head_too_large(),
-                    Port::Agents => proxy::handle(gateway, request, presence).await,
+                    Port::Agents => proxy::handle(gateway, request, in_flight).await,
                     Port::Admin => Box::pin(admin::handle(gateway, request)).await,
                 })
             })
@@ -72,7 +73,7 @@ async fn speak(
     builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(ShortReads(watchdog.watch(stream))), service));
-    let mut stalled = pin!(watchdog.stalled(patience));
+    let mut stalled = pin!(watchdog.stalled(timeout));
 
     let has_stalled = {
         let ending = pin!(async {
@@ -85,8 +86,8 @@ async fn speak(
         // An error here is the client's own, and it has had whatever answer it could get.
         tokio::select! {
             biased;
-            _ = undisturbed(connection.as_mut()) => return,
-            has_stalled = undisturbed(ending) => has_stalled,
+            _ = poll_when_woken(connection.as_mut()) => return,
+            has_stalled = poll_when_woken(ending) => has_stalled,
         }
     };
     // Even a stalled connection is polled once more, so that an HTTP/2 client gets its GOAWAY.

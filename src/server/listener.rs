@@ -11,10 +11,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
 use super::connection;
-use crate::api::{self, Api};
-use crate::clock;
+use crate::dialect::{self, Api};
+use crate::error::{Reason, Refusal};
 use crate::gateway::Gateway;
-use crate::refusal::{Reason, Refusal};
+use crate::runtime::clock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Port {
@@ -96,16 +96,16 @@ async fn accept(
         // Saying why over TLS would cost a handshake, which is what there is no room for.
         if let (None, Ok(permit)) = (tls, Arc::clone(&refusing).try_acquire_owned()) {
             tokio::spawn(async move {
-                clock::before(clock::now() + Duration::from_secs(1), turn_away(stream)).await;
+                clock::before(clock::now() + Duration::from_secs(1), refuse(stream)).await;
                 drop(permit);
             });
         }
     }
 }
 
-async fn turn_away(mut stream: TcpStream) -> io::Result<()> {
+async fn refuse(mut stream: TcpStream) -> io::Result<()> {
     let message = "The gateway has all the connections that it allows. Try again shortly.";
-    let body = api::error::body(
+    let body = dialect::error::body(
         Api::Chat,
         &Refusal::new(Reason::Overloaded, message).at_limit("connections"),
     );

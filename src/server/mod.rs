@@ -1,35 +1,40 @@
-//! The running process: its two listeners, its housekeeping and its orderly end.
+//! The running process: its two listeners, its background tasks and its orderly end.
 
 mod connection;
 mod listener;
-pub mod reload;
+mod reload;
 mod short_reads;
+mod supervisor;
 mod watchdog;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::Signal;
 
 use self::listener::{Listener, Port};
-use crate::clock;
+use self::supervisor::Supervisor;
 use crate::config::Config;
 use crate::gateway::{Gateway, Phase};
+use crate::runtime::clock;
+use crate::simulator::Simulator;
 use crate::store::OnDamage;
-use crate::{admin, escalation};
 
 pub struct Server {
     pub gateway: Arc<Gateway>,
     agents: Listener,
     admin: Listener,
+    supervisor: Supervisor,
 }
 
 impl Server {
-    /// Opens the store and both ports. Calls are served from the moment that it returns.
-    pub fn start(config: Config, on_damage: OnDamage) -> anyhow::Result<Self> {
+    /// Opens the store and both ports. It returns when calls are being served.
+    pub async fn start(config: Config, on_damage: OnDamage) -> anyhow::Result<Self> {
         raise_file_limit();
         let bind = |key, address| {
             listener::bind(address)
@@ -37,15 +42,27 @@ impl Server {
         };
         let agents = bind("listen", config.server.listen)?;
         let admin = bind("admin_listen", config.server.admin_listen)?;
-        let gateway = Gateway::new(config, on_damage)?;
-        tokio::spawn(sweep(Arc::downgrade(&gateway)));
-        tokio::spawn(admin::note_traffic(Arc::downgrade(&gateway)));
-        tokio::spawn(escalation::remind(Arc::downgrade(&gateway)));
-        Ok(Self {
+        let simulator = Arc::new(|connection| {
+            tokio::spawn(Simulator::default().serve_connection(connection));
+        });
+        let gateway = Gateway::new(config, on_damage, simulator)?;
+        let mut server = Self {
             agents: Listener::start(agents, Port::Agents, &gateway)?,
             admin: Listener::start(admin, Port::Admin, &gateway)?,
+            supervisor: Supervisor::new(gateway.metrics.task_restarts.clone()),
             gateway,
-        })
+        };
+        // Once before the ports are announced, so that `/readyz` and the breakers start out right.
+        server.gateway.sync_cluster().await;
+        for task in server.gateway.background_tasks() {
+            server.supervisor.run(task);
+        }
+        Ok(server)
+    }
+
+    /// From now on, reloads the config at `path` when it changes or one of `hangups` arrives.
+    pub fn watch_config(&mut self, path: &Path, hangups: Signal) {
+        self.supervisor.run(reload::task(Arc::clone(&self.gateway), path.to_owned(), hangups));
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -63,16 +80,20 @@ impl Server {
         self.gateway.phase.send_replace(Phase::Draining);
         tokio::time::sleep(settings.drain_notice.min(settings.drain)).await;
         clock::before(due, self.agents.close()).await;
-        clock::before(due, self.gateway.flights.landed()).await;
+        clock::before(due, self.gateway.executions.all_finished()).await;
     }
 
     /// Ends the calls that are left with an error, charges them, syncs the ledger and sends the last spans.
     pub async fn stop(self) {
         self.gateway.phase.send_replace(Phase::Stopping);
         let closed = async {
-            tokio::join!(self.agents.close(), self.admin.close(), self.gateway.flights.landed())
+            tokio::join!(
+                self.agents.close(),
+                self.admin.close(),
+                self.gateway.executions.all_finished()
+            )
         };
-        clock::before(clock::now() + LAST_WORDS, closed).await;
+        clock::before(clock::now() + FINAL_FLUSH, closed).await;
         tokio::join!(self.gateway.store.flush(), self.gateway.exporter.flush());
     }
 }
@@ -91,15 +112,6 @@ pub fn runtime(workers: Option<usize>) -> anyhow::Result<Runtime> {
         .context("cannot start the runtime")
 }
 
-async fn sweep(gateway: std::sync::Weak<Gateway>) {
-    while let Some(gateway) = gateway.upgrade() {
-        gateway.snapshot().upstreams.iter().for_each(|upstream| upstream.pool.sweep(clock::now()));
-        gateway.store.sweep().await;
-        drop(gateway);
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
-}
-
 /// A stream takes two descriptors, and the usual soft limit is 1,024.
 fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
@@ -107,4 +119,4 @@ fn raise_file_limit() {
 }
 
 /// How long clients get to take their error events at the very end.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const FINAL_FLUSH: Duration = Duration::from_secs(1);

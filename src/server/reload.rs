@@ -1,20 +1,30 @@
-//! Reloads the config on SIGHUP, and when its files have changed and come to rest.
+//! Reloads the config on SIGHUP, and when its files have changed and then stayed the same for a second.
 //!
 //! Contents are polled rather than watched, which survives editors that rename, swapped symlinks
-//! and network mounts. Waiting for rest keeps a file that is half written from being taken as whole.
+//! and network mounts. The wait keeps a file that is half written from being taken as whole.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::Signal;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::clock;
 use crate::config::{Config, Fingerprint};
 use crate::gateway::Gateway;
+use crate::runtime::clock;
+use crate::runtime::tasks::Task;
 
-pub async fn watch(gateway: Arc<Gateway>, path: PathBuf, mut hangups: Signal) {
+pub(super) fn task(gateway: Arc<Gateway>, path: PathBuf, hangups: Signal) -> Task {
+    let hangups = Arc::new(Mutex::new(hangups));
+    Task::new("config_reload", move || {
+        let (gateway, path, hangups) = (Arc::clone(&gateway), path.clone(), Arc::clone(&hangups));
+        async move { watch(gateway, path, &mut *hangups.lock().await).await }
+    })
+}
+
+async fn watch(gateway: Arc<Gateway>, path: PathBuf, hangups: &mut Signal) {
     let mut tried = gateway.snapshot().config.fingerprint.clone();
     let (mut seen, mut seen_since) = (tried.clone(), clock::now());
     loop {
@@ -24,7 +34,7 @@ pub async fn watch(gateway: Arc<Gateway>, path: PathBuf, mut hangups: Signal) {
             if current != seen {
                 (seen, seen_since) = (current, clock::now());
             }
-            if seen == tried || clock::now() < seen_since + REST {
+            if seen == tried || clock::now() < seen_since + DEBOUNCE {
                 continue;
             }
         }
@@ -65,4 +75,4 @@ fn reload(gateway: &Gateway, path: &std::path::Path) -> Fingerprint {
 }
 
 const POLL: Duration = Duration::from_millis(200);
-const REST: Duration = Duration::from_millis(1100);
+const DEBOUNCE: Duration = Duration::from_millis(1100);

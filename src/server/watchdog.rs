@@ -31,16 +31,16 @@ impl Watchdog {
         Watched { stream, watchdog: Arc::clone(self) }
     }
 
-    pub fn begin_request(self: &Arc<Self>) -> Presence {
+    pub fn begin_request(self: &Arc<Self>) -> InFlightGuard {
         self.requests.fetch_add(1, Relaxed);
-        Presence(Arc::clone(self))
+        InFlightGuard(Arc::clone(self))
     }
 
     /// Resolves when the connection should be closed.
-    pub async fn stalled(&self, patience: Duration) {
-        let interval = patience / 4;
+    pub async fn stalled(&self, timeout: Duration) {
+        let interval = timeout / 4;
         let (mut quiet, mut midway) = (Duration::ZERO, true);
-        while quiet < if midway { patience } else { KEEP_ALIVE.max(patience) } {
+        while quiet < if midway { timeout } else { KEEP_ALIVE.max(timeout) } {
             tokio::time::sleep(interval).await;
             let is_active = self.progressed.swap(false, Relaxed) || self.requests.load(Relaxed) > 0;
             // The time that a connection sat idle does not count against its next request.
@@ -59,9 +59,9 @@ impl Watchdog {
 }
 
 /// Marks a request as being worked on, for as long as it lives.
-pub(super) struct Presence(Arc<Watchdog>);
+pub(super) struct InFlightGuard(Arc<Watchdog>);
 
-impl Drop for Presence {
+impl Drop for InFlightGuard {
     fn drop(&mut self) {
         self.0.progressed.store(true, Relaxed);
         self.0.requests.fetch_sub(1, Relaxed);

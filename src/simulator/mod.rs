@@ -41,7 +41,7 @@ use stats::{Outcome, Stats, Tally};
 use timeline::Timeline;
 use wire::{Stamp, Writer};
 
-use crate::clock;
+use crate::runtime::clock;
 
 /// A handle to one simulated provider. Clones share its script and its statistics.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::budget::{AccountId, Usd};
-use crate::clock::Timestamp;
+use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub struct Listing {

@@ -5,16 +5,16 @@
 
 mod embedded;
 pub mod folder;
+pub mod kv;
 mod listing;
-mod news;
+mod notices;
 pub mod redis;
-pub mod shelf;
+mod retry;
 #[cfg(test)]
 mod tests;
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -23,13 +23,19 @@ use tokio::sync::broadcast;
 use self::embedded::Embedded;
 pub use self::embedded::OnDamage;
 use self::folder::StateFolder;
+pub use self::kv::{Entry, Expect, Key, Namespace};
 pub use self::listing::{Listing, Order, Position};
-pub use self::news::News;
-use self::news::Notice;
+use self::notices::Notice;
+pub use self::notices::PeerMessage;
 use self::redis::{Lease, Redis};
-pub use self::shelf::{Entry, Expect, Place, Section};
-use crate::budget::{Account, AccountId, Ask, Denial, Grant, Link, Raise, Settlement};
-use crate::clock;
+pub use self::retry::retry_in_background;
+use crate::budget::{
+    Account, AccountId, Denial, Grant, Link, Reservation, ReserveRequest, Settlement,
+};
+use crate::config::{RedisTarget, StorePolicy};
+use crate::error::{Reason, Refusal};
+use crate::runtime::clock;
+use crate::runtime::tasks::Task;
 
 pub struct Store {
     backend: Backend,
@@ -52,25 +58,12 @@ macro_rules! either {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Policy {
-    /// How long an account outlives the latest `exp` seen for it.
-    pub retention: Duration,
-    /// How long a node may be silent before what it holds is charged.
-    pub lease: Duration,
-    pub max_workflows: usize,
-    /// The most bytes of decision records that are kept.
-    pub decision_log: usize,
-    /// The same for the replies to calls that had an `Idempotency-Key`.
-    pub replies: usize,
-}
-
 /// What a store remembers of one call, from one of its operations to the next.
 #[derive(Default)]
-pub struct Tab(Option<Box<Lease>>);
+pub struct LeaseHandle(Option<Box<Lease>>);
 
-pub enum Reservation {
-    Granted(Grant),
+pub enum ReserveOutcome {
+    Reserved(Reservation),
     /// Resolves when it is worth asking again.
     Busy(Pin<Box<dyn Future<Output = ()> + Send>>),
     Denied(Denial),
@@ -97,7 +90,7 @@ const MAX_DESCENDANTS: u32 = 10_000;
 impl Store {
     pub fn embedded(
         folder: &StateFolder,
-        policy: Policy,
+        policy: StorePolicy,
         on_damage: OnDamage,
     ) -> anyhow::Result<Self> {
         let backend = Backend::Embedded(Embedded::open(folder, policy, on_damage)?);
@@ -105,7 +98,7 @@ impl Store {
     }
 
     /// It connects in the background, and again whenever it has to.
-    pub fn shared(target: redis::Target, policy: Policy) -> Self {
+    pub fn shared(target: RedisTarget, policy: StorePolicy) -> Self {
         let (notices, node) = (broadcast::Sender::new(MAX_NOTICES), fastrand::u64(..));
         Self {
             backend: Backend::Redis(Redis::start(target, policy, node, notices.clone())),
@@ -114,34 +107,34 @@ impl Store {
         }
     }
 
-    /// Holds what `ask` needs in every account of `chain`, or in none. A granted reservation has
+    /// Holds what `request` needs in every account of `chain`, or in none. A granted reservation has
     /// been recorded, and survives the death of this process.
     pub async fn reserve(
         &self,
-        tab: &mut Tab,
+        handle: &mut LeaseHandle,
         chain: &[Link],
-        ask: &Ask,
-    ) -> Result<Reservation, StoreError> {
+        request: &ReserveRequest,
+    ) -> Result<ReserveOutcome, StoreError> {
         match &self.backend {
-            Backend::Embedded(store) => store.ledger.reserve(chain, ask, clock::wall()),
+            Backend::Embedded(store) => store.ledger.reserve(chain, request, clock::wall()),
             // Boxed, so that no call to the embedded store is sized for it.
             Backend::Redis(store) => {
-                Box::pin(tab.lease(store, chain).reserve(ask, clock::wall())).await
+                Box::pin(handle.lease(store, chain).reserve(request, clock::wall())).await
             }
         }
     }
 
     /// It never waits, and the next operation from this node sees its effect.
-    pub fn settle(&self, tab: &mut Tab, chain: &[Link], settlement: &Settlement<'_>) {
+    pub fn settle(&self, handle: &mut LeaseHandle, chain: &[Link], settlement: &Settlement<'_>) {
         match &self.backend {
             Backend::Embedded(store) => store.ledger.settle(chain, settlement, clock::wall()),
-            Backend::Redis(store) => tab.lease(store, chain).settle(settlement, clock::wall()),
+            Backend::Redis(store) => handle.lease(store, chain).settle(settlement, clock::wall()),
         }
     }
 
     /// Makes a workflow known before it has spent anything, so that it can be shown and killed.
-    pub async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
-        either!(self, store => store.enrol(chain).await)
+    pub async fn register(&self, chain: &[Link]) -> Result<(), StoreError> {
+        either!(self, store => store.register(chain).await)
     }
 
     /// The accounts from the root of a workflow's tree down to its own. `None` if it has none.
@@ -154,8 +147,8 @@ impl Store {
     }
 
     /// Says whether there is such a workflow.
-    pub async fn raise(&self, id: &AccountId, by: Raise) -> Result<bool, StoreError> {
-        either!(self, store => store.raise(id, by).await)
+    pub async fn grant(&self, id: &AccountId, by: Grant) -> Result<bool, StoreError> {
+        either!(self, store => store.grant(id, by).await)
     }
 
     /// Says whether there is such a workflow. A child that has yet to call needs only a parent.
@@ -168,14 +161,14 @@ impl Store {
         Ok(exists)
     }
 
-    pub async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
+    pub async fn get(&self, place: &Key) -> Result<Option<Bytes>, StoreError> {
         either!(self, store => store.get(place).await)
     }
 
     /// Puts `new` in the place, or empties it, if it holds what is expected. Says whether it did.
     pub async fn swap(
         &self,
-        place: &Place,
+        place: &Key,
         expect: Expect,
         new: Option<Entry>,
     ) -> Result<bool, StoreError> {
@@ -184,6 +177,11 @@ impl Store {
 
     pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
         either!(self, store => store.tickets().await)
+    }
+
+    /// The loops that the store needs running. The server runs them.
+    pub fn background_tasks(&self) -> Vec<Task> {
+        Vec::new()
     }
 
     /// Frees what has expired.
@@ -227,7 +225,7 @@ impl Store {
         either!(self, store => store.decisions(id).await)
     }
 
-    pub fn set_policy(&self, policy: Policy) {
+    pub fn set_policy(&self, policy: StorePolicy) {
         either!(self, store => store.set_policy(policy))
     }
 
@@ -255,27 +253,32 @@ impl Store {
         let Some(parent) = chain.last().filter(|_| lacks_only_its_own) else { return Ok(()) };
         chain.push(Link { id: id.clone(), ..*parent });
         // On a full disk the account stands in memory. Any other outage shows in what follows.
-        self.enrol(&chain)
+        self.register(&chain)
             .await
             .or_else(|error| if error == StoreError::Unavailable { Ok(()) } else { Err(error) })
     }
 }
 
-impl Tab {
-    fn lease(&mut self, store: &Arc<Redis>, chain: &[Link]) -> &mut Lease {
-        self.0.get_or_insert_with(|| Box::new(Lease::new(store, chain)))
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        let message = format!("The request cannot be served: {error}. Try again shortly.");
+        match error {
+            StoreError::Unavailable | StoreError::Rejected => {
+                Self::new(Reason::StoreUnavailable, message)
+            }
+            StoreError::Crowded => Self::new(Reason::Overloaded, message),
+            StoreError::Full => Self::new(Reason::Overloaded, message).at_limit("max_workflows"),
+            StoreError::TreeFull => {
+                Self::invalid(format!("This child is one too many: {error}. Do not retry."))
+                    .at_limit("descendants")
+            }
+        }
     }
 }
 
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            retention: Duration::from_hours(7 * 24),
-            lease: Duration::from_secs(30),
-            max_workflows: 1_000_000,
-            decision_log: 1 << 30,
-            replies: 1 << 30,
-        }
+impl LeaseHandle {
+    fn lease(&mut self, store: &Arc<Redis>, chain: &[Link]) -> &mut Lease {
+        self.0.get_or_insert_with(|| Box::new(Lease::new(store, chain)))
     }
 }
 

@@ -5,15 +5,16 @@ use std::io::Write as _;
 
 use serde::Serialize;
 
-use crate::budget::{AccountId, Raise, Usd};
-use crate::clock::Timestamp;
+use super::DecisionReason;
+use crate::budget::{AccountId, Grant, Usd};
+use crate::time::Timestamp;
 
 pub struct Record<'a> {
     pub at: Timestamp,
     pub account: Option<&'a AccountId>,
     pub request_id: RequestId,
     pub decision: Decision,
-    pub reason: &'static str,
+    pub reason: DecisionReason,
     pub details: &'a Details<'a>,
 }
 
@@ -74,7 +75,7 @@ sparse! {
         tools: &'a [String],
         /// A count of tool calls: those kept from the client, or those in a cycle.
         calls: usize,
-        grant: Raise,
+        grant: Grant,
         /// The API that the call was translated to.
         api: &'a str,
         /// Fields that a target was not sent, or that the client was not.
@@ -100,7 +101,7 @@ impl Record<'_> {
         }
         add(&mut line, r#","request_id":"#, self.request_id.as_str());
         add(&mut line, r#","decision":"#, &self.decision);
-        add(&mut line, r#","reason":"#, self.reason);
+        add(&mut line, r#","reason":"#, self.reason.as_str());
         self.details.add_to(&mut line);
         line.extend_from_slice(b"}\n");
         line

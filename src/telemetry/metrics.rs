@@ -9,10 +9,9 @@ use prometheus::{
     IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 
-use crate::api::Usage;
-use crate::breaker::Outcome;
-use crate::budget::Usd;
-use crate::refusal::Reason;
+use crate::budget::{Usage, Usd};
+use crate::error::Reason;
+use crate::resilience::breaker::Outcome;
 
 pub struct Metrics {
     registry: Registry,
@@ -33,6 +32,7 @@ pub struct Metrics {
     pub open_tickets: [IntGauge; 4],
     pub webhooks: IntCounterVec,
     pub spans: IntCounterVec,
+    pub task_restarts: IntCounterVec,
     pub reloads_ok: IntCounter,
     pub reloads_failed: IntCounter,
     /// Set at each scrape, from the state that they describe.
@@ -117,6 +117,11 @@ impl Metrics {
                 .map(|it| tickets.with_label_values(&[it])),
             webhooks: add.counters("webhooks_total", "Announcements of tickets.", &["result"])?,
             spans: add.counters("spans_total", "Spans of sampled calls.", &["result"])?,
+            task_restarts: add.counters(
+                "task_restarts_total",
+                "Background tasks that ended and were started again.",
+                &["task"],
+            )?,
             reloads_ok: reloads.with_label_values(&["ok"]),
             reloads_failed: reloads.with_label_values(&["error"]),
             readings: parking_lot::Mutex::new(Readings {
@@ -143,16 +148,16 @@ impl Metrics {
         })
     }
 
-    pub fn route(&self, route: &str) -> RouteMeters {
-        RouteMeters {
+    pub fn route(&self, route: &str) -> RouteMetrics {
+        RouteMetrics {
             requests: CALL_OUTCOMES
                 .map(|outcome| self.requests.with_label_values(&[route, outcome])),
             fallbacks: self.fallbacks.with_label_values(&[route]),
         }
     }
 
-    pub fn upstream(&self, name: &str) -> UpstreamMeters {
-        UpstreamMeters {
+    pub fn upstream(&self, name: &str) -> UpstreamMetrics {
+        UpstreamMetrics {
             attempts: ATTEMPT_OUTCOMES
                 .map(|outcome| self.attempts.with_label_values(&[name, outcome])),
             tokens: TOKEN_KINDS.map(|kind| self.tokens.with_label_values(&[name, kind])),
@@ -206,18 +211,18 @@ pub enum CallOutcome {
     Cancelled,
 }
 
-pub struct RouteMeters {
+pub struct RouteMetrics {
     requests: [IntCounter; 5],
     pub fallbacks: IntCounter,
 }
 
-impl RouteMeters {
+impl RouteMetrics {
     pub fn count(&self, outcome: CallOutcome) {
         self.requests[outcome as usize].inc();
     }
 }
 
-pub struct UpstreamMeters {
+pub struct UpstreamMetrics {
     attempts: [IntCounter; 3],
     tokens: [IntCounter; 4],
     cost: Counter,
@@ -238,7 +243,7 @@ pub struct Totals {
     pub answers_within: Box<[(f64, u64)]>,
 }
 
-impl UpstreamMeters {
+impl UpstreamMetrics {
     pub fn totals(&self) -> Totals {
         let waits = self.first_content.metric();
         let waits = waits.get_histogram();
@@ -265,16 +270,16 @@ impl UpstreamMeters {
 }
 
 /// Counts one in a gauge for as long as it lives.
-pub struct Tally(IntGauge);
+pub struct GaugeGuard(IntGauge);
 
-impl Tally {
+impl GaugeGuard {
     pub fn new(gauge: &IntGauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Tally {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -3,8 +3,10 @@
 mod decision;
 pub mod log;
 mod metrics;
+mod reason;
 mod trace;
 
 pub use self::decision::{Decision, Details, Record, RequestId};
-pub use self::metrics::{CallOutcome, Metrics, RouteMeters, Tally, Totals, UpstreamMeters};
-pub use self::trace::{Exporter, Trace};
+pub use self::metrics::{CallOutcome, GaugeGuard, Metrics, RouteMetrics, Totals, UpstreamMetrics};
+pub use self::reason::DecisionReason;
+pub use self::trace::{AttemptSpan, Exporter, Trace};

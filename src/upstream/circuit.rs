@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::breaker::{Breaker, Outcome, Pass, Policy, State};
-use crate::clock;
-use crate::route::Readiness;
+use crate::resilience::Readiness;
+use crate::resilience::breaker::{Admission, Breaker, Outcome, Policy, State};
+use crate::runtime::clock;
 
 pub struct Circuits {
     models: RwLock<Models>,
@@ -25,13 +25,13 @@ struct Models {
 
 impl Circuits {
     pub(super) fn new(upstream: &str) -> Arc<Self> {
-        Arc::new(Self { models: RwLock::default(), shared: Circuit::new(upstream, SHARED) })
+        Arc::new(Self { models: RwLock::default(), shared: Circuit::new(upstream, ANY_MODEL) })
     }
 
     pub(super) fn declare(&self, names: &[&str]) {
         let models = &mut *self.models.write();
         let mut earlier = std::mem::take(&mut models.named);
-        for name in names.iter().filter(|name| **name != SHARED) {
+        for name in names.iter().filter(|name| **name != ANY_MODEL) {
             models.named.entry((*name).to_owned()).or_insert_with(|| {
                 let kept = earlier.remove(*name).or_else(|| models.learned.remove(*name));
                 kept.unwrap_or_else(|| Circuit::new(&self.shared.upstream, name))
@@ -50,7 +50,7 @@ impl Circuits {
     pub fn learn(&self, model: &str) {
         let is_due = |models: &Models| {
             let is_known = models.named.contains_key(model) || models.learned.contains_key(model);
-            !is_known && model != SHARED && models.learned.len() < MAX_LEARNED
+            !is_known && model != ANY_MODEL && models.learned.len() < MAX_LEARNED
         };
         if is_due(&self.models.read()) {
             let mut models = self.models.write();
@@ -84,11 +84,11 @@ struct Health {
     /// The end of a pause that the provider asked for.
     paused_until: Option<Instant>,
     /// Whether it has opened or closed since the other nodes were last told.
-    untold: Option<bool>,
+    unpublished: Option<bool>,
     /// Until when another node is taken to be probing.
-    yields_until: Option<Instant>,
-    /// The serial of the latest probe for which this node may have the cluster's right.
-    right: Option<u64>,
+    remote_probe_until: Option<Instant>,
+    /// The serial of the latest probe for which this node may hold the cluster's probe lock.
+    probe_lock: Option<u64>,
 }
 
 impl Circuit {
@@ -114,7 +114,7 @@ impl Circuit {
         match (health.breaker.state(policy, now), health.paused_until) {
             (State::Open { since }, _) => Readiness::Open { until: since + policy.cooldown },
             (State::HalfOpen { probing: true }, _) => Readiness::Open { until: now },
-            (State::HalfOpen { .. }, _) if health.yields_until > Some(now) => {
+            (State::HalfOpen { .. }, _) if health.remote_probe_until > Some(now) => {
                 Readiness::Open { until: now }
             }
             (_, Some(until)) if now < until => Readiness::Paused { until },
@@ -122,34 +122,34 @@ impl Circuit {
         }
     }
 
-    pub fn admit(self: Arc<Self>, policy: Policy, now: Instant) -> Option<Permit> {
-        let (pass, is_probe) = self.change(&policy, now, |breaker| {
+    pub fn admit(self: Arc<Self>, policy: Policy, now: Instant) -> Option<BreakerPermit> {
+        let (admission, is_probe) = self.change(&policy, now, |breaker| {
             Some((breaker.admit(&policy, now)?, breaker.state(&policy, now) != State::Closed))
         })?;
-        Some(Permit { circuit: self, pass: Some(pass), policy, is_probe })
+        Some(BreakerPermit { circuit: self, admission: Some(admission), policy, is_probe })
     }
 
-    pub fn hear(&self, is_open: bool, at: Instant) {
-        self.health.lock().breaker.hear(is_open, at);
+    pub fn apply_remote(&self, is_open: bool, at: Instant) {
+        self.health.lock().breaker.apply_remote(is_open, at);
     }
 
     /// Whether it has opened or closed, if it has since this was last asked.
-    pub fn take_untold(&self) -> Option<bool> {
-        self.health.lock().untold.take()
+    pub fn take_unpublished(&self) -> Option<bool> {
+        self.health.lock().unpublished.take()
     }
 
-    pub fn yield_until(&self, until: Instant) {
-        self.health.lock().yields_until = Some(until);
+    pub fn defer_probe_until(&self, until: Instant) {
+        self.health.lock().remote_probe_until = Some(until);
     }
 
-    /// Notes that this node may have the right to make the probe with this serial.
-    pub fn note_right(&self, serial: u64) {
-        let right = &mut self.health.lock().right;
-        *right = Some(serial).max(*right);
+    /// Notes that this node may hold the cluster's lock for the probe with this serial.
+    pub fn note_probe_lock(&self, serial: u64) {
+        let probe_lock = &mut self.health.lock().probe_lock;
+        *probe_lock = Some(serial).max(*probe_lock);
     }
 
-    pub fn take_right(&self) -> Option<u64> {
-        self.health.lock().right.take()
+    pub fn take_probe_lock(&self) -> Option<u64> {
+        self.health.lock().probe_lock.take()
     }
 
     fn change<T>(&self, policy: &Policy, now: Instant, apply: impl FnOnce(&mut Breaker) -> T) -> T {
@@ -159,7 +159,7 @@ impl Circuit {
         let after = health.breaker.state(policy, now);
         let state = after.as_str();
         if state != before && !matches!(after, State::HalfOpen { .. }) {
-            health.untold = Some(after != State::Closed);
+            health.unpublished = Some(after != State::Closed);
         }
         drop(health);
         if state != before {
@@ -175,19 +175,19 @@ impl Circuit {
 }
 
 /// One admitted attempt. Dropping it reports a neutral outcome, which frees a probe's slot.
-pub struct Permit {
+pub struct BreakerPermit {
     circuit: Arc<Circuit>,
-    pass: Option<Pass>,
+    admission: Option<Admission>,
     policy: Policy,
     pub is_probe: bool,
 }
 
-impl Permit {
+impl BreakerPermit {
     /// Reports the attempt's first content.
     pub fn confirm(&mut self) {
-        if let Some(pass) = &mut self.pass {
+        if let Some(admission) = &mut self.admission {
             let now = clock::now();
-            self.circuit.change(&self.policy, now, |breaker| breaker.confirm(pass, now));
+            self.circuit.change(&self.policy, now, |breaker| breaker.confirm(admission, now));
         }
     }
 
@@ -198,18 +198,20 @@ impl Permit {
 
     /// Only the first report counts.
     pub fn report(&mut self, outcome: Outcome) {
-        if let Some(pass) = self.pass.take() {
+        if let Some(admission) = self.admission.take() {
             let (policy, now) = (&self.policy, clock::now());
-            self.circuit.change(policy, now, |breaker| breaker.record(pass, outcome, policy, now));
+            self.circuit
+                .change(policy, now, |breaker| breaker.record(admission, outcome, policy, now));
         }
     }
 }
 
-impl Drop for Permit {
+impl Drop for BreakerPermit {
     fn drop(&mut self) {
         self.report(Outcome::Neutral);
     }
 }
 
-const SHARED: &str = "*";
+/// The name of the breaker that models share until they have their own. A service has only this one.
+pub const ANY_MODEL: &str = "*";
 const MAX_LEARNED: usize = 64;

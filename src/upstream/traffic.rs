@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::breaker::Outcome;
-use crate::clock::Timestamp;
+use crate::resilience::breaker::Outcome;
 use crate::telemetry::Totals;
+use crate::time::Timestamp;
 
 #[derive(Default)]
 pub struct Traffic {

@@ -9,9 +9,10 @@ use serde_json::Value;
 use crate::cli::ConfigFile;
 use crate::cli::serve::reachable;
 use crate::config::{Address, Secret, Timeouts};
+use crate::runtime::clock;
+use crate::server;
 use crate::store::folder::StateFolder;
-use crate::upstream::{Payload, Pool};
-use crate::{clock, server};
+use crate::transport::{Payload, Pool};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -91,10 +92,10 @@ impl Client {
     ) -> anyhow::Result<(http::StatusCode, Vec<u8>)> {
         let mut origin = self.base.clone().into_parts();
         origin.path_and_query = Some("/".parse()?);
-        let pool = Pool::new(Address::Network {
-            origin: Uri::from_parts(origin)?,
-            extra_roots: Vec::new(),
-        });
+        let pool = Pool::new(
+            Address::Network { origin: Uri::from_parts(origin)?, extra_roots: Vec::new() },
+            None,
+        );
         pool.address_to(&mut request);
         let broken = || anyhow!("the connection broke");
         let mut reply =

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::budget::Usd;
-use crate::clock::Timestamp;
-use crate::refusal::Reason;
+use crate::error::Reason;
+use crate::time::Timestamp;
 
 pub fn list(page: &Value) -> String {
     let row = |status: &Value| {

@@ -19,8 +19,9 @@ use tokio::task::JoinSet;
 use self::stage::{Agent, Breaker, Stage};
 use super::print;
 use super::scratch::Scratch;
+use crate::runtime::clock;
+use crate::server;
 use crate::simulator::{Behaviour, Fault, Script};
-use crate::{clock, server};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let scratch = Scratch::create("demo")?;
-        let stage = Stage::set(&scratch, args)?;
+        let stage = Stage::set(&scratch, args).await?;
         let result = tokio::select! {
             played = play(&stage, args) => played.map(|()| ExitCode::SUCCESS),
             _ = interrupt.recv() => Ok(ExitCode::from(130)),

@@ -22,8 +22,8 @@ use serde_json::{Map, Value, json};
 use super::{Args, PATIENCE};
 use crate::cli::scratch::Scratch;
 use crate::cli::serve::reachable;
-use crate::clock;
 use crate::config::Config;
+use crate::runtime::clock;
 use crate::server::Server;
 use crate::simulator::{Script, Simulator};
 use crate::store::OnDamage;
@@ -38,7 +38,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn set(scratch: &Scratch, args: &Args) -> anyhow::Result<Self> {
+    pub async fn set(scratch: &Scratch, args: &Args) -> anyhow::Result<Self> {
         let [primary, fallback, local] = [(); 3].map(|()| Simulator::new(Script::default()));
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let layout = Layout {
@@ -50,7 +50,7 @@ impl Stage {
             admin_listen: args.admin_listen,
         };
         // A cooldown that cannot end by itself while the demo runs.
-        let server = Server::start(layout.config(PATIENCE)?, OnDamage::Refuse)?;
+        let server = Server::start(layout.config(PATIENCE)?, OnDamage::Refuse).await?;
         let client = Client::builder(TokioExecutor::new()).build_http();
         Ok(Self { primary, fallback, local, layout, server, client })
     }

@@ -28,11 +28,11 @@ use tracing::level_filters::LevelFilter;
 use self::child::Supervisor;
 use super::scratch::Scratch;
 use super::{ConfigFile, mint};
-use crate::clock;
 use crate::config::{Auth, Config, OnOutage, Secret, doubts};
-use crate::envelope::{Key, generate_secret};
+use crate::envelope::{SigningKey, generate_secret};
+use crate::error::{Kind, Reason};
 use crate::gateway::Phase;
-use crate::refusal::{Kind, Reason};
+use crate::runtime::clock;
 use crate::server::{self, Server};
 use crate::store::OnDamage;
 use crate::telemetry::log;
@@ -71,7 +71,7 @@ async fn govern(
     supervisor: Supervisor,
     folder: &Path,
 ) -> anyhow::Result<u8> {
-    let server = Server::start(private(config, folder)?, OnDamage::Refuse)?;
+    let server = Server::start(private(config, folder)?, OnDamage::Refuse).await?;
     let (gateway, address) = (server.gateway.clone(), server.address());
     let snapshot = gateway.snapshot();
     let claims = args.envelope.claims();
@@ -121,7 +121,7 @@ fn private(mut config: Config, folder: &Path) -> anyhow::Result<Config> {
     config.server.state_dir = folder.join("state");
     config.redis = None;
     config.tls = None;
-    config.keys = vec![Key::hs256("run", generate_secret().as_bytes())?];
+    config.keys = vec![SigningKey::hs256("run", generate_secret().as_bytes())?];
     // A generated token would lie in the state folder, and let the command grant itself more.
     config.admin_token = Some(Secret::new(generate_secret()));
     config.envelope.required = true;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use crate::budget::Usd;
-use crate::refusal::{Kind, Reason};
+use crate::error::{Kind, Reason};
 
 /// Every limit in force. Those that the `claims` did not ask for are marked as defaults.
 pub fn limits(status: &Value, claims: &Map<String, Value>) -> [String; 1] {

@@ -9,7 +9,7 @@ use self::built_in::BuiltIn;
 pub(super) use self::entry::Entry;
 use super::file::Named;
 use crate::budget::Price;
-use crate::glob::Glob;
+use crate::wire::glob::Glob;
 
 #[derive(Debug)]
 pub struct Prices {

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::json;
 
-use super::needs::Verdict;
-use crate::budget::Latitude;
+use super::needs::CallResult;
+use crate::budget::ToolAccess;
 use crate::config::{Config, Service};
+use crate::error::Refusal;
 use crate::policy::Mask;
-use crate::proxy::respond::{self, Response};
-use crate::refusal::Refusal;
+use crate::transport::respond::{self, Response};
 use crate::wire::json::{Document, Splice, Value};
 
 /// What a client has posted.
@@ -25,7 +25,7 @@ pub(super) struct Answer {
     /// The message, if it had to change.
     pub edited: Option<Bytes>,
     /// Inconclusive unless it is the response to a request.
-    pub verdict: Verdict,
+    pub result: CallResult,
 }
 
 impl Message {
@@ -102,7 +102,7 @@ impl Answer {
     /// Takes out of a list of tools those that `shows` rejects.
     pub fn read(json: Bytes, mut shows: impl FnMut(&str) -> bool) -> Self {
         let Ok(document) = Document::parse(json) else {
-            return Self { edited: None, verdict: Verdict::Inconclusive };
+            return Self { edited: None, result: CallResult::Inconclusive };
         };
         let (root, mut splice) = (document.root(), Splice::default());
         let result = root.get("result");
@@ -117,10 +117,10 @@ impl Answer {
         }
         let is_error = root.get("error").is_set() || result.get("isError").as_bool() == Some(true);
         Self {
-            verdict: match (is_error, result.is_set()) {
-                (true, _) => Verdict::Failed,
-                (false, true) => Verdict::Succeeded,
-                (false, false) => Verdict::Inconclusive,
+            result: match (is_error, result.is_set()) {
+                (true, _) => CallResult::Failed,
+                (false, true) => CallResult::Succeeded,
+                (false, false) => CallResult::Inconclusive,
             },
             edited: (!splice.is_empty()).then(|| splice.apply(document.text()).concat().into()),
         }
@@ -141,7 +141,7 @@ pub(super) fn only_reads(config: &Config, service: &Service, tool: &str) -> bool
 /// Whether the envelope's `tools` allows it.
 pub(super) fn is_listed(mask: &Mask, service: &Service, tool: &str) -> bool {
     let [own, qualified] = names(service, tool);
-    Mask { latitude: Latitude::Full, ..mask.clone() }.permits_as(&[&own, &qualified])
+    Mask { tool_access: ToolAccess::Full, ..mask.clone() }.permits_as(&[&own, &qualified])
 }
 
 /// Its own name, and the one under which agents offer it to their model.

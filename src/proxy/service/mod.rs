@@ -1,11 +1,13 @@
 //! `/services/{name}/...`: a reverse proxy for an agent's tool APIs.
 //!
-//! This module decides whether a request may go. An [`exchange`] sends it, with the [`fields`] that may
-//! cross, and relays the reply with its [`links`] rewritten. [`mcp`] knows what a request of that protocol
+//! This module decides whether a request may go. A [`call`] sends it in one or more [`attempts`], with the
+//! [`headers`] that may cross, and relays the reply with its [`links`] rewritten.
+//! [`mcp`] knows what a request of that protocol
 //! means, and [`needs`] how a workflow's earlier calls went.
 
-mod exchange;
-mod fields;
+mod attempts;
+mod call;
+mod headers;
 mod links;
 mod mcp;
 mod needs;
@@ -14,27 +16,30 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use self::exchange::Exchange;
+use self::call::ServiceCall;
+use super::InFlight;
+use super::context::RequestContext;
 use super::deadline::Deadline;
-use super::intake::Intake;
-use super::once::{self, Follower, Key};
-use super::respond::{self, Response};
-use super::standing::Standing;
-use super::trail::Trail;
+use super::replay::Subscriber;
+use super::workflow_state::WorkflowState;
 use super::{credentials, interruption, tools};
-use crate::api::Api;
-use crate::budget::Latitude;
-use crate::buffers::Purpose;
-use crate::clock;
+use crate::budget::ToolAccess;
 use crate::config::{Service, ServiceKind};
+use crate::dialect::Api;
+use crate::error::{Reason, Refusal};
+use crate::gateway::RouteId;
+use crate::idempotency::IdempotencyKey;
 use crate::policy::path;
-use crate::refusal::{Reason, Refusal};
+use crate::runtime::clock;
+use crate::runtime::memory::Purpose;
 use crate::telemetry::Details;
+use crate::transport::RequestBody;
+use crate::transport::respond::{self, Response};
 
 pub(super) const PREFIX: &str = "/services/";
 
 /// A request as the service will get it.
-struct Order {
+struct ServiceRequest {
     /// An index into the config's services.
     service: usize,
     method: Method,
@@ -46,48 +51,48 @@ struct Order {
     mcp: Option<mcp::Message>,
     deadline: Deadline,
     /// What the workflow may do as of now.
-    latitude: Latitude,
+    tool_access: ToolAccess,
 }
 
 pub(super) async fn handle(
-    trail: &mut Trail,
+    context: &mut RequestContext,
     head: &Parts,
-    body: &mut Intake,
-    presence: Box<dyn Send + Sync>,
+    body: &mut RequestBody,
+    in_flight: Box<dyn InFlight>,
 ) -> Result<Response, Refusal> {
-    let (order, key) = admit(trail, head, body).await?;
-    if let Some(response) = order.refuse_unlisted_tool(trail) {
+    let (request, key) = admit(context, head, body).await?;
+    if let Some(response) = request.refuse_unlisted_tool(context) {
         return Ok(response);
     }
-    let Some(key) = key else { return Ok(order.start(trail.clone(), presence).await.await) };
-    let follower = Follower {
-        trail: trail.clone(),
+    let Some(key) = key else { return Ok(request.start(context.clone(), in_flight).await.await) };
+    let subscriber = Subscriber {
+        context: context.clone(),
         api: Api::Chat,
-        deadline: order.deadline,
+        deadline: request.deadline,
         keep_alive: None,
         mask: None,
-        presence,
+        in_flight,
     };
     // The rules for writes come after the key: a repeat sends nothing, and its caller needs to know that it is done.
-    once::answer(key, order.is_write, follower, |trail| order.start(trail, Box::new(()))).await
+    subscriber.answer(key, request.is_write, |context| request.start(context, Box::new(()))).await
 }
 
 async fn admit(
-    trail: &mut Trail,
+    context: &mut RequestContext,
     head: &Parts,
-    body: &mut Intake,
-) -> Result<(Order, Option<Key>), Refusal> {
+    body: &mut RequestBody,
+) -> Result<(ServiceRequest, Option<IdempotencyKey>), Refusal> {
     let arrived = clock::now();
-    let claims = credentials::authenticate(trail, head)?.ok_or_else(credentials::missing)?;
-    let (config, below) = (&trail.snapshot.config, &head.uri.path()[PREFIX.len()..]);
+    let claims = credentials::authenticate(context, head)?.ok_or_else(credentials::missing)?;
+    let (config, below) = (&context.snapshot.config, &head.uri.path()[PREFIX.len()..]);
     let (name, path) = below.split_at(below.find('/').unwrap_or(below.len()));
     let index = config.services.iter().position(|service| service.name == name);
     let index = index.ok_or_else(|| {
         Refusal::new(Reason::NotFound, "No service has that name. Add it under [services].")
     })?;
     let service = &config.services[index];
-    trail.route = Some(config.routes.len() + index);
-    trail.trace(|it| it.name_service(&service.name));
+    context.route = RouteId::Service(index);
+    context.trace(|it| it.name_service(&service.name));
 
     if !path::stays_below(path) {
         return Err(Refusal::invalid(
@@ -97,32 +102,32 @@ async fn admit(
     if !may_pass(service.kind, &head.method) {
         return Err(Refusal::invalid("That method is not passed on to a service."));
     }
-    let buffer = trail.gateway.buffers.buffer(Purpose::Request, config.limits.request_body);
+    let buffer = context.gateway.memory.buffer(Purpose::Request, config.limits.request_body);
     let body = body.read(buffer, config.limits.slow_client).await?;
-    let key = Key::of(head, trail.account(), &body)?;
+    let key = IdempotencyKey::of(head, context.account(), credentials::token(head), &body)?;
     let is_rpc = service.kind == ServiceKind::Mcp && head.method == Method::POST;
     if service.kind == ServiceKind::Mcp && !is_rpc && !body.is_empty() {
         return Err(Refusal::invalid("An MCP request may have a body only if it is a POST."));
     }
     let mcp = is_rpc.then(|| mcp::Message::read(&head.headers, &body)).transpose()?;
 
-    let standing = Standing::of(trail).await?;
-    if !standing.is_known {
-        trail.gateway.store.enrol(&trail.chain()).await?;
+    let state = WorkflowState::of(context).await?;
+    if !state.is_known {
+        context.gateway.store.register(&context.chain()).await?;
     }
     let envelope = credentials::token(head).unwrap_or_default();
-    let order = Order {
+    let request = ServiceRequest {
         service: index,
         method: head.method.clone(),
-        target: fields::target(service, path, head.uri.query(), envelope),
-        headers: fields::outgoing(service, &head.headers, envelope, key.as_ref()),
-        is_write: is_write(trail, service, head, path, mcp.as_ref()),
+        target: headers::target(service, path, head.uri.query(), envelope),
+        headers: headers::outgoing(service, &head.headers, envelope, key.as_ref()),
+        is_write: is_write(context, service, head, path, mcp.as_ref()),
         deadline: Deadline::of(head, Some(&claims), &service.upstream.timeouts, arrived)?,
-        latitude: standing.latitude.min(Latitude::ReadOnly),
+        tool_access: state.tool_access.min(ToolAccess::ReadOnly),
         body,
         mcp,
     };
-    Ok((order, key))
+    Ok((request, key))
 }
 
 fn may_pass(kind: ServiceKind, method: &Method) -> bool {
@@ -139,18 +144,18 @@ fn may_pass(kind: ServiceKind, method: &Method) -> bool {
 }
 
 fn is_write(
-    trail: &Trail,
+    context: &RequestContext,
     service: &Service,
     head: &Parts,
     path: &str,
     mcp: Option<&mcp::Message>,
 ) -> bool {
     match (mcp, &head.method) {
-        _ if fields::overrides_method(head.uri.query()) => true,
+        _ if headers::overrides_method(head.uri.query()) => true,
         (Some(message), _) => message
             .tool
             .as_ref()
-            .is_some_and(|tool| !mcp::only_reads(&trail.snapshot.config, service, tool)),
+            .is_some_and(|tool| !mcp::only_reads(&context.snapshot.config, service, tool)),
         (None, &Method::GET | &Method::HEAD) => false,
         // At the endpoint, it only ends a session.
         (None, &Method::DELETE) if service.kind == ServiceKind::Mcp => !mcp::is_endpoint(path),
@@ -158,78 +163,83 @@ fn is_write(
     }
 }
 
-impl Order {
+impl ServiceRequest {
     /// Does all that comes before sending, and resolves to the rest.
     async fn start(
         self,
-        trail: Trail,
-        presence: Box<dyn Send + Sync>,
+        context: RequestContext,
+        in_flight: Box<dyn InFlight>,
     ) -> impl Future<Output = Response> {
-        let interrupted = Box::pin(interruption::watch(&trail, self.deadline));
-        let refused = if self.is_write { self.refuse_write(&trail).await } else { None };
-        let exchange = match refused {
+        let interrupted = Box::pin(interruption::watch(&context, self.deadline));
+        let refused = if self.is_write { self.refuse_write(&context).await } else { None };
+        let call = match refused {
             Some(response) => Err(response),
-            None => Ok(Exchange::begin(trail, self, presence).await),
+            None => Ok(ServiceCall::begin(context, self, in_flight).await),
         };
         async move {
-            match exchange {
-                Ok(exchange) => exchange.run(interrupted).await,
+            match call {
+                Ok(call) => call.run(interrupted).await,
                 Err(response) => response,
             }
         }
     }
 
-    fn refuse_unlisted_tool(&self, trail: &Trail) -> Option<Response> {
-        let (service, tool) = (self.service(trail), self.mcp.as_ref()?.tool.as_ref()?);
-        if mcp::is_listed(&tools::mask(trail, Latitude::Full), service, tool) {
+    fn refuse_unlisted_tool(&self, context: &RequestContext) -> Option<Response> {
+        let (service, tool) = (self.service(context), self.mcp.as_ref()?.tool.as_ref()?);
+        if mcp::is_listed(&tools::mask(context, ToolAccess::Full), service, tool) {
             return None;
         }
         let message = "This workflow's envelope does not allow that tool. Do not retry.";
-        self.refuse(trail, Refusal::new(Reason::ToolForbidden, message).at_limit("tools"), None)
+        self.refuse(context, Refusal::new(Reason::ToolForbidden, message).at_limit("tools"), None)
     }
 
-    async fn refuse_write(&self, trail: &Trail) -> Option<Response> {
-        if self.latitude != Latitude::Full {
+    async fn refuse_write(&self, context: &RequestContext) -> Option<Response> {
+        if self.tool_access != ToolAccess::Full {
             let message = "This workflow's budget is nearly spent, so it is read-only and may not write. Do not retry.";
             if let Some(response) = self.refuse(
-                trail,
+                context,
                 Refusal::new(Reason::ReadOnly, message).at_limit("read_only_from"),
                 None,
             ) {
                 return Some(response);
             }
         }
-        match needs::unmet(trail, self.service(trail)).await {
+        match needs::unmet(context, self.service(context)).await {
             Ok(needed) => {
                 let message = format!(
                     "This write needs the service `{}`, and this workflow's last call to it failed or has no answer yet. It is held back until one succeeds.",
                     needed?
                 );
                 self.refuse(
-                    trail,
+                    context,
                     Refusal::new(Reason::Suppressed, message).at_limit("needs"),
                     needed,
                 )
             }
-            Err(error) => Some(trail.refuse(Api::Chat, &error.into())),
+            Err(error) => Some(context.refuse(Api::Chat, &error.into())),
         }
     }
 
     /// `None` if limits are only observed. An MCP client gets a tool's error, the one form that its model is shown.
-    fn refuse(&self, trail: &Trail, refusal: Refusal, needs: Option<&str>) -> Option<Response> {
-        let refusal = trail.enforce(refusal).err()?;
-        trail.note_refusal_with(&refusal, Details { needs, ..self.details(trail) });
-        Some(trail.stamp(match &self.mcp {
+    fn refuse(
+        &self,
+        context: &RequestContext,
+        refusal: Refusal,
+        needs: Option<&str>,
+    ) -> Option<Response> {
+        let refusal = context.enforce(refusal).err()?;
+        context.record_refusal(&refusal, Details { needs, ..self.details(context) });
+        Some(context.with_request_id(match &self.mcp {
             Some(message) if message.tool.is_some() => message.tool_error(&refusal),
             _ => respond::refusal(Api::Chat, &refusal),
         }))
     }
 
-    fn service<'a>(&self, trail: &'a Trail) -> &'a Service {
-        &trail.snapshot.config.services[self.service]
+    fn service<'a>(&self, context: &'a RequestContext) -> &'a Service {
+        &context.snapshot.config.services[self.service]
     }
 
-    fn details<'a>(&self, trail: &'a Trail) -> Details<'a> {
-        Details { service: Some(&self.service(trail).name), ..Details::default() }
+    fn details<'a>(&self, context: &'a RequestContext) -> Details<'a> {
+        Details { service: Some(&self.service(context).name), ..Details::default() }
     }
 }

@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::budget::AccountId;
-use crate::clock::Timestamp;
 use crate::telemetry::log;
+use crate::time::Timestamp;
 
 pub(in crate::store) struct DecisionLog {
     shards: Vec<Shard>,

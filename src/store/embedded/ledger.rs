@@ -18,11 +18,14 @@ use tokio::sync::Notify;
 
 use super::journal::{Journal, OnDamage};
 use super::upkeep;
-use crate::budget::{self, Account, AccountId, Ask, Level, Link, Settlement, Usd, Verdict};
-use crate::clock::Timestamp;
+use crate::budget::{
+    self, Account, AccountId, Level, Link, ReserveRequest, Settlement, Usd, Verdict,
+};
+use crate::config::StorePolicy;
 use crate::store::folder::StateFolder;
 use crate::store::listing::Page;
-use crate::store::{Listing, MAX_DESCENDANTS, Order, Policy, Position, Reservation, StoreError};
+use crate::store::{Listing, MAX_DESCENDANTS, Order, Position, ReserveOutcome, StoreError};
+use crate::time::Timestamp;
 
 pub(in crate::store) struct Ledger {
     pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>>,
@@ -31,7 +34,7 @@ pub(in crate::store) struct Ledger {
     pub(super) journal: Journal,
     /// Set from a failed write until memory and disk agree again.
     pub(super) behind: AtomicBool,
-    pub(super) policy: Mutex<Policy>,
+    pub(super) policy: Mutex<StorePolicy>,
     _lock: File,
 }
 
@@ -48,7 +51,7 @@ type Chain<T> = SmallVec<[T; 3]>;
 impl Ledger {
     pub fn open(
         folder: &StateFolder,
-        policy: Policy,
+        policy: StorePolicy,
         on_damage: OnDamage,
     ) -> anyhow::Result<Arc<Self>> {
         let lock = folder.lock()?;
@@ -74,43 +77,44 @@ impl Ledger {
     pub fn reserve(
         &self,
         chain: &[Link],
-        ask: &Ask,
+        request: &ReserveRequest,
         now: Timestamp,
-    ) -> Result<Reservation, StoreError> {
+    ) -> Result<ReserveOutcome, StoreError> {
         let slots = self.slots(chain)?;
         let mut slots = present(&slots, chain);
 
         let levels = slots.iter().zip(chain);
         let levels: Chain<_> =
             levels.map(|(slot, link)| Level::new(&slot.account, &link.limits)).collect();
-        let verdict = budget::decide(&levels, ask, now);
+        let verdict = budget::decide(&levels, request, now);
         drop(levels);
         for (level, slot) in slots.iter_mut().enumerate() {
-            slot.unwritten |= slot.account.remember(&verdict, ask, level, level + 1 == chain.len());
+            slot.unwritten |=
+                slot.account.remember(&verdict, request, level, level + 1 == chain.len());
         }
 
         match verdict {
-            Verdict::Grant(grant) => {
+            Verdict::Admit(reservation) => {
                 for slot in &mut slots {
-                    slot.account.hold(&grant, ask, now);
+                    slot.account.hold(&reservation, request, now);
                 }
                 self.write(chain, &mut slots).inspect_err(|_| {
-                    let undo = Settlement { release: grant.hold, ..Settlement::default() };
+                    let undo = Settlement { release: reservation.hold, ..Settlement::default() };
                     slots.iter_mut().for_each(|slot| slot.account.settle(&undo, now));
                 })?;
-                Ok(Reservation::Granted(grant))
+                Ok(ReserveOutcome::Reserved(reservation))
             }
             // Subscribing under the lock means that no release can slip by unnoticed.
             Verdict::Wait { level } => {
                 let waiters = Arc::clone(slots[level].waiters.get_or_insert_default());
-                Ok(Reservation::Busy(Box::pin(waiters.notified_owned())))
+                Ok(ReserveOutcome::Busy(Box::pin(waiters.notified_owned())))
             }
             Verdict::Deny(denial) => {
                 if slots.iter().any(|slot| slot.unwritten) {
                     // A later `exp` keeps the account alive. If this write fails, upkeep repeats it.
                     let _ = self.write(chain, &mut slots);
                 }
-                Ok(Reservation::Denied(denial))
+                Ok(ReserveOutcome::Denied(denial))
             }
         }
     }
@@ -131,7 +135,7 @@ impl Ledger {
         let _ = self.write(chain, &mut slots);
     }
 
-    pub fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
+    pub fn register(&self, chain: &[Link]) -> Result<(), StoreError> {
         let slots = self.slots(chain)?;
         let mut slots = present(&slots, chain);
         if slots.iter().any(|slot| slot.unwritten) { self.write(chain, &mut slots) } else { Ok(()) }
@@ -176,7 +180,7 @@ impl Ledger {
         Some(self.find(id)?.lock().account.clone())
     }
 
-    pub fn set_policy(&self, policy: Policy) {
+    pub fn set_policy(&self, policy: StorePolicy) {
         *self.policy.lock() = policy;
     }
 
@@ -291,10 +295,11 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let folder = StateFolder::open(home.path()).unwrap();
         let max_workflows = MAX_DESCENDANTS as usize + 4;
-        let policy = Policy { retention: Duration::ZERO, max_workflows, ..Policy::default() };
+        let policy =
+            StorePolicy { retention: Duration::ZERO, max_workflows, ..StorePolicy::default() };
         let mut ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
         for child in 0..MAX_DESCENDANTS / 2 {
-            ledger.enrol(&chain(&format!("run~{child}~grandchild"))).unwrap();
+            ledger.register(&chain(&format!("run~{child}~grandchild"))).unwrap();
         }
         // The upkeep thread may hold the ledger, and with it the folder's lock, for a moment.
         while let Err(shared) = Arc::try_unwrap(ledger) {
@@ -305,10 +310,10 @@ mod tests {
         let ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
 
         for extra in ["run~extra", "run~0~extra"] {
-            assert_eq!(ledger.enrol(&chain(extra)), Err(StoreError::TreeFull));
+            assert_eq!(ledger.register(&chain(extra)), Err(StoreError::TreeFull));
         }
         for served in ["run", "run~0~grandchild", "other~child"] {
-            assert_eq!(ledger.enrol(&chain(served)), Ok(()));
+            assert_eq!(ledger.register(&chain(served)), Ok(()));
         }
     }
 }

@@ -16,31 +16,37 @@ pub use self::journal::OnDamage;
 use self::ledger::Ledger;
 use self::rack::Rack;
 use super::folder::StateFolder;
-use super::{Entry, Expect, Listing, Place, Policy, Position, Section, StoreError};
-use crate::budget::{Account, AccountId, Link, Raise};
-use crate::clock;
+use super::{Entry, Expect, Key, Listing, Namespace, Position, StoreError};
+use crate::budget::{Account, AccountId, Grant, Link};
+use crate::config::StorePolicy;
+use crate::runtime::clock;
 
 pub(super) struct Embedded {
     pub ledger: Arc<Ledger>,
     decisions: Arc<DecisionLog>,
-    /// Indexed by [`Section`].
+    /// Indexed by [`Namespace`].
     racks: Arc<[Rack]>,
 }
 
 impl Embedded {
-    pub fn open(folder: &StateFolder, policy: Policy, on_damage: OnDamage) -> anyhow::Result<Self> {
-        let rack = |section: Section| Rack::open(section, folder.subfolder(section.name())?);
+    pub fn open(
+        folder: &StateFolder,
+        policy: StorePolicy,
+        on_damage: OnDamage,
+    ) -> anyhow::Result<Self> {
+        let rack =
+            |namespace: Namespace| Rack::open(namespace, folder.subfolder(namespace.name())?);
         let store = Self {
             ledger: Ledger::open(folder, policy, on_damage)?,
             decisions: DecisionLog::open(folder.subfolder("decisions")?, policy.decision_log)?,
-            racks: Section::ALL.into_iter().map(rack).collect::<Result<_, _>>()?,
+            racks: Namespace::ALL.into_iter().map(rack).collect::<Result<_, _>>()?,
         };
         store.set_policy(policy);
         Ok(store)
     }
 
-    pub async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
-        self.ledger.enrol(chain)
+    pub async fn register(&self, chain: &[Link]) -> Result<(), StoreError> {
+        self.ledger.register(chain)
     }
 
     pub async fn lineage(&self, id: &AccountId) -> Result<Vec<Option<Account>>, StoreError> {
@@ -52,38 +58,38 @@ impl Embedded {
         blocking(move || Ok(ledger.list(&listing))).await
     }
 
-    pub async fn raise(&self, id: &AccountId, by: Raise) -> Result<bool, StoreError> {
-        Ok(self.ledger.amend(id, |account| account.raise(by)))
+    pub async fn grant(&self, id: &AccountId, by: Grant) -> Result<bool, StoreError> {
+        Ok(self.ledger.amend(id, |account| account.grant(by)))
     }
 
     pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
         Ok(self.ledger.amend(id, |account| account.killed = true))
     }
 
-    pub async fn get(&self, place: &Place) -> Result<Option<Bytes>, StoreError> {
+    pub async fn get(&self, place: &Key) -> Result<Option<Bytes>, StoreError> {
         let (racks, owned) = (Arc::clone(&self.racks), place.clone());
-        let read = move || racks[owned.section as usize].get(owned.key(), clock::wall());
-        match place.section {
-            Section::Replies => blocking(read).await,
+        let read = move || racks[owned.namespace as usize].get(owned.as_str(), clock::wall());
+        match place.namespace {
+            Namespace::Replies => blocking(read).await,
             _ => read().map_err(|_| StoreError::Unavailable),
         }
     }
 
     pub async fn swap(
         &self,
-        place: &Place,
+        place: &Key,
         expect: Expect,
         new: Option<Entry>,
     ) -> Result<bool, StoreError> {
         let (racks, place) = (Arc::clone(&self.racks), place.clone());
         blocking(move || {
-            Ok(racks[place.section as usize].swap(place.key(), &expect, new, clock::wall()))
+            Ok(racks[place.namespace as usize].swap(place.as_str(), &expect, new, clock::wall()))
         })
         .await?
     }
 
     pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
-        Ok(self.racks[Section::Tickets as usize].all(clock::wall()))
+        Ok(self.racks[Namespace::Tickets as usize].all(clock::wall()))
     }
 
     pub async fn sweep(&self) {
@@ -108,10 +114,10 @@ impl Embedded {
         blocking(move || decisions.read(&id)).await
     }
 
-    pub fn set_policy(&self, policy: Policy) {
+    pub fn set_policy(&self, policy: StorePolicy) {
         self.ledger.set_policy(policy);
         self.decisions.set_capacity(policy.decision_log);
-        self.racks[Section::Replies as usize].set_max_bytes(policy.replies);
+        self.racks[Namespace::Replies as usize].set_max_bytes(policy.replies);
     }
 
     pub fn is_available(&self) -> bool {

@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::clock::Timestamp;
-use crate::store::{Entry, Expect, Section, StoreError};
+use crate::store::{Entry, Expect, Namespace, StoreError};
+use crate::time::Timestamp;
 
 pub(in crate::store) struct Rack {
-    section: Section,
+    namespace: Namespace,
     folder: PathBuf,
     index: Mutex<Index>,
     max_bytes: AtomicUsize,
@@ -39,17 +39,17 @@ struct Slot {
 }
 
 impl Rack {
-    pub fn open(section: Section, folder: PathBuf) -> io::Result<Self> {
+    pub fn open(namespace: Namespace, folder: PathBuf) -> io::Result<Self> {
         let mut index = Index::default();
         for file in fs::read_dir(&folder)? {
             let (path, name) = file.map(|file| (file.path(), file.file_name()))?;
-            match (name.into_string(), read_slot(section, &path)?) {
+            match (name.into_string(), read_slot(namespace, &path)?) {
                 (Ok(key), Some(slot)) if !key.starts_with('.') => index.insert(key, slot),
                 // A draft, or what a power cut left.
                 _ => fs::remove_file(path)?,
             }
         }
-        Ok(Self { section, folder, index: index.into(), max_bytes: usize::MAX.into() })
+        Ok(Self { namespace, folder, index: index.into(), max_bytes: usize::MAX.into() })
     }
 
     /// It blocks only for a reply.
@@ -131,7 +131,7 @@ impl Rack {
 
         let (size, max_bytes) = (value.len(), self.max_bytes.load(Ordering::Relaxed));
         let is_full = |index: &Index| {
-            index.slots.len() >= self.section.max_entries() || index.bytes + size > max_bytes
+            index.slots.len() >= self.namespace.max_entries() || index.bytes + size > max_bytes
         };
         while !index.slots.contains_key(key) && is_full(index) {
             let oldest = index.by_expiry[usize::from(true)].first().filter(|_| size <= max_bytes);
@@ -139,7 +139,7 @@ impl Rack {
             self.discard(index, &oldest);
         }
         fs::rename(draft, self.folder.join(key)).map_err(unavailable)?;
-        let value = (self.section != Section::Replies).then_some(value);
+        let value = (self.namespace != Namespace::Replies).then_some(value);
         index.remove(key);
         index.insert(key.to_owned(), Slot { value, size, expires, is_evictable });
         Ok(true)
@@ -185,10 +185,10 @@ fn checked_value(file: Bytes) -> Option<Bytes> {
 }
 
 /// Of a reply, only the header is read.
-fn read_slot(section: Section, path: &Path) -> io::Result<Option<Slot>> {
+fn read_slot(namespace: Namespace, path: &Path) -> io::Result<Option<Slot>> {
     let (file, mut bytes) = (File::open(path)?, Vec::new());
     let size = (file.metadata()?.len() as usize).saturating_sub(HEADER + CHECKSUM);
-    let is_on_disk = section == Section::Replies;
+    let is_on_disk = namespace == Namespace::Replies;
     file.take(if is_on_disk { HEADER as u64 } else { MAX_SMALL_FILE }).read_to_end(&mut bytes)?;
     let Some(&[ref expires @ .., is_evictable]) = bytes.first_chunk::<HEADER>() else {
         return Ok(None);

@@ -7,7 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::ledger::Ledger;
-use crate::clock::{self, Timestamp};
+use crate::runtime::clock;
+use crate::time::Timestamp;
 
 /// The thread ends when the ledger is dropped.
 pub(super) fn start(ledger: Weak<Ledger>) -> io::Result<()> {

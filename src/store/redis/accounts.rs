@@ -6,12 +6,13 @@ use redis::{Script, ScriptInvocation};
 
 use super::codec::{self, MANAGE, NODES, Numbers, Reply, millis};
 use super::{Redis, keys};
-use crate::budget::{Account, AccountId, Link, Raise};
-use crate::clock::{self, Timestamp};
+use crate::budget::{Account, AccountId, Grant, Link};
+use crate::runtime::clock;
 use crate::store::{MAX_DESCENDANTS, StoreError};
+use crate::time::Timestamp;
 
 impl Redis {
-    pub(in crate::store) async fn enrol(&self, chain: &[Link]) -> Result<(), StoreError> {
+    pub(in crate::store) async fn register(&self, chain: &[Link]) -> Result<(), StoreError> {
         let Some(first) = chain.first() else { return Ok(()) };
         let mut call = self.manage("enrol", first.id.tenant(), Numbers::default());
         for link in chain {
@@ -36,10 +37,10 @@ impl Redis {
         Ok(accounts.into_iter().map(read).collect())
     }
 
-    pub(in crate::store) async fn raise(
+    pub(in crate::store) async fn grant(
         &self,
         id: &AccountId,
-        by: Raise,
+        by: Grant,
     ) -> Result<bool, StoreError> {
         let numbers = Numbers::default().add([by.iterations, by.tokens, by.usd.nanos()]);
         self.connector.run(self.manage("raise", id.tenant(), numbers).key(keys::account(id))).await

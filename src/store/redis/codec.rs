@@ -10,10 +10,10 @@ use std::time::Duration;
 use redis::Script;
 
 use crate::budget::{
-    Account, Denial, Grant, Latitude, Limit, Limits, Link, Raise, Spend, Trip, Usd, Verdict,
+    Account, Denial, Grant, Limit, Limits, Link, Reservation, Spend, ToolAccess, Trip, Usd, Verdict,
 };
-use crate::clock::Timestamp;
 use crate::store::StoreError;
+use crate::time::Timestamp;
 
 macro_rules! scripts {
     ($($name:ident = $($file:literal)+;)*) => {
@@ -101,11 +101,11 @@ impl Reply {
         match self.number() {
             0 => Verdict::Wait { level: self.number() as usize },
             1 => Verdict::Deny(self.denial()),
-            _ => Verdict::Grant(Grant {
+            _ => Verdict::Admit(Reservation {
                 hold: self.spend(),
                 output_cap: self.maybe(),
                 iteration: self.number(),
-                latitude: [Latitude::Full, Latitude::ReadOnly, Latitude::Final]
+                tool_access: [ToolAccess::Full, ToolAccess::ReadOnly, ToolAccess::NoTools]
                     [self.number().min(2) as usize],
                 follows_wind_down: self.flag(),
                 waived: self.flag().then(|| self.denial()),
@@ -119,7 +119,7 @@ impl Reply {
         Account {
             used: self.spend(),
             held: self.spend(),
-            granted: Raise {
+            granted: Grant {
                 iterations: self.number(),
                 tokens: self.number(),
                 usd: Usd::from_nanos(self.number()),
@@ -130,7 +130,7 @@ impl Reply {
             killed: self.flag(),
             looped: self.flag(),
             wound_down: self.flag(),
-            pardoned_at: self.maybe(),
+            loop_cleared_at: self.maybe(),
             tripped: self
                 .maybe()
                 .zip(self.maybe())

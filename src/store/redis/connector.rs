@@ -15,12 +15,12 @@ use redis::{
 use tokio::sync::{Mutex, Notify};
 
 use super::codec::SETTLE;
-use super::target::{Layout, Target};
-use crate::clock;
+use crate::config::{RedisLayout, RedisTarget};
+use crate::runtime::clock;
 use crate::store::StoreError;
 
 pub(super) struct Connector {
-    target: Target,
+    target: RedisTarget,
     current: ArcSwapOption<Connection>,
     /// Held while connecting, so that one attempt serves everyone.
     connecting: Mutex<()>,
@@ -47,7 +47,7 @@ enum Fault {
 }
 
 impl Connector {
-    pub fn new(target: Target) -> Self {
+    pub fn new(target: RedisTarget) -> Self {
         Self {
             target,
             current: None.into(),
@@ -226,7 +226,7 @@ impl Connector {
         let address = server.addr().clone();
         let mut connection = self.open(server).await?;
         if !survey(&mut connection).await? {
-            if self.target.layout == Layout::Cluster {
+            if self.target.layout == RedisLayout::Cluster {
                 // Nodes would pick different servers, and each server would grant a whole budget.
                 return Err(failure(
                     "its URL names a cluster or several servers, but this server is not part of a cluster",
@@ -251,12 +251,12 @@ impl Connector {
 
     /// `None` if there is no Sentinel to ask.
     async fn master(&self) -> RedisResult<Option<ConnectionInfo>> {
-        let Layout::Sentinel { master, prefix, database } = &self.target.layout else {
+        let RedisLayout::Sentinel { master, prefix, database } = &self.target.layout else {
             return Ok(None);
         };
         let mut error = failure("no Sentinel answered");
         for sentinel in self.shuffled_seeds() {
-            let ask = async {
+            let request = async {
                 let mut connection = self.open(sentinel).await?;
                 redis::cmd("SENTINEL")
                     .arg("get-master-addr-by-name")
@@ -264,7 +264,7 @@ impl Connector {
                     .query_async::<Option<(String, u16)>>(&mut connection)
                     .await
             };
-            match clock::before(clock::now() + SEED_PATIENCE, ask).await {
+            match clock::before(clock::now() + SEED_PATIENCE, request).await {
                 Some(Ok(Some((host, port)))) => {
                     let host = if host.contains(':') { format!("[{host}]") } else { host };
                     return format!("{}{host}:{port}/{database}", prefix.expose())

@@ -4,7 +4,7 @@
 //! is the tenant, whether or not it has a ceiling today. No name holds a brace, so none can change it.
 
 use crate::budget::AccountId;
-use crate::store::{Place, Section};
+use crate::store::{Key, Namespace};
 
 const PREFIX: &str = "fuseline:1:";
 
@@ -37,11 +37,12 @@ pub(super) fn common(name: impl std::fmt::Display) -> String {
 }
 
 /// What the keys of one part of a section start with. Tickets are listed, and so are all in one.
-pub(super) fn rack(section: Section, place: Option<&Place>) -> String {
-    let part = place.filter(|_| section != Section::Tickets).map_or("", |place| &place.key()[..1]);
-    format!("{PREFIX}{{#{}{part}}}:", section.name())
+pub(super) fn rack(namespace: Namespace, place: Option<&Key>) -> String {
+    let part =
+        place.filter(|_| namespace != Namespace::Tickets).map_or("", |place| &place.as_str()[..1]);
+    format!("{PREFIX}{{#{}{part}}}:", namespace.name())
 }
 
-pub(super) fn parts_of(section: Section) -> usize {
-    if section == Section::Tickets { 1 } else { 16 }
+pub(super) fn parts_of(namespace: Namespace) -> usize {
+    if namespace == Namespace::Tickets { 1 } else { 16 }
 }

@@ -11,9 +11,10 @@ use redis::{Script, ScriptInvocation};
 
 use super::codec::{self, Numbers, RESERVE, Reply, SETTLE, millis};
 use super::{Redis, keys};
-use crate::budget::{Ask, Ending, Link, Settlement, Spend, Verdict};
-use crate::clock::{self, Timestamp};
-use crate::store::{Reservation, StoreError};
+use crate::budget::{Ending, Link, ReserveRequest, Settlement, Spend, Verdict};
+use crate::runtime::clock;
+use crate::store::{ReserveOutcome, StoreError};
+use crate::time::Timestamp;
 
 pub(in crate::store) struct Lease {
     store: Arc<Redis>,
@@ -50,21 +51,25 @@ impl Lease {
         Self { store: Arc::clone(store), chain: chain.into(), state: State::default() }
     }
 
-    pub async fn reserve(&mut self, ask: &Ask, now: Timestamp) -> Result<Reservation, StoreError> {
+    pub async fn reserve(
+        &mut self,
+        request: &ReserveRequest,
+        now: Timestamp,
+    ) -> Result<ReserveOutcome, StoreError> {
         if !self.store.connector.is_up() {
             return Err(StoreError::Unavailable);
         }
         let numbers = Numbers::default()
-            .add([ask.opens, ask.iteration, ask.observes].map(u64::from))
+            .add([request.opens, request.iteration, request.observes].map(u64::from))
             .add([
-                ask.input,
-                ask.output,
-                ask.choices,
-                ask.rates.input.nanos(),
-                ask.rates.output.nanos(),
-                millis(ask.cooldown),
+                request.input,
+                request.output,
+                request.choices,
+                request.rates.input.nanos(),
+                request.rates.output.nanos(),
+                millis(request.cooldown),
             ])
-            .maybe([ask.loop_length]);
+            .maybe([request.loop_length]);
         let script = self.message(&RESERVE, numbers, "", now);
 
         let (was_in_doubt, failures) =
@@ -81,23 +86,23 @@ impl Lease {
 
         let state = &mut self.state;
         Ok(match reply.verdict() {
-            Verdict::Grant(grant) => {
-                (state.held, state.waits) = (state.held.plus(grant.hold), 0);
+            Verdict::Admit(reservation) => {
+                (state.held, state.waits) = (state.held.plus(reservation.hold), 0);
                 state.renewal.get_or_insert_with(|| {
                     self.store.leases.insert(state.key.clone(), self.chain[0].id.clone());
                     Arc::new(Renewal { store: Arc::clone(&self.store), key: state.key.clone() })
                 });
-                Reservation::Granted(grant)
+                ReserveOutcome::Reserved(reservation)
             }
             // A release can come from any node, and is too common to be announced.
             Verdict::Wait { .. } => {
                 let pause = FIRST_PAUSE * (1 << state.waits.min(MAX_DOUBLINGS));
                 state.waits += 1;
-                Reservation::Busy(Box::pin(tokio::time::sleep(
+                ReserveOutcome::Busy(Box::pin(tokio::time::sleep(
                     pause.mul_f64(0.5 + fastrand::f64()),
                 )))
             }
-            Verdict::Deny(denial) => Reservation::Denied(denial),
+            Verdict::Deny(denial) => ReserveOutcome::Denied(denial),
         })
     }
 

@@ -3,10 +3,10 @@
 use super::codec::Numbers;
 use super::{Redis, keys};
 use crate::budget::{AccountId, Usd};
-use crate::clock::Timestamp;
 use crate::envelope::is_name;
 use crate::store::listing::Page;
 use crate::store::{Listing, Order, Position, StoreError};
+use crate::time::Timestamp;
 
 impl Redis {
     pub(in crate::store) async fn list(

@@ -8,11 +8,10 @@ mod codec;
 mod connector;
 mod decisions;
 mod keys;
+mod kv;
 mod lease;
 mod listing;
 mod peers;
-mod shelf;
-mod target;
 mod upkeep;
 
 use std::collections::HashSet;
@@ -31,15 +30,15 @@ use self::connector::Connector;
 pub(super) use self::lease::Lease;
 use self::lease::Renewal;
 pub use self::peers::Probe;
-pub use self::target::Target;
-use super::news::Notice;
-use super::{Policy, StoreError};
+use super::StoreError;
+use super::notices::Notice;
 use crate::budget::AccountId;
-use crate::clock;
+use crate::config::{RedisTarget, StorePolicy};
+use crate::runtime::clock;
 
 pub struct Redis {
     connector: Connector,
-    policy: Mutex<Policy>,
+    policy: Mutex<StorePolicy>,
     node: u64,
     counter: AtomicU64,
     /// The keys of the leases that this node renews, each with an account of its tenant.
@@ -60,8 +59,8 @@ pub struct Redis {
 
 impl Redis {
     pub(super) fn start(
-        target: Target,
-        policy: Policy,
+        target: RedisTarget,
+        policy: StorePolicy,
         node: u64,
         notices: broadcast::Sender<Notice>,
     ) -> Arc<Self> {
@@ -84,7 +83,7 @@ impl Redis {
         store
     }
 
-    pub(super) fn set_policy(&self, policy: Policy) {
+    pub(super) fn set_policy(&self, policy: StorePolicy) {
         *self.policy.lock() = policy;
     }
 

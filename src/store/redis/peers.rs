@@ -12,12 +12,12 @@ use super::codec::{NODES, millis};
 use super::{Redis, keys};
 use crate::hex;
 use crate::store::StoreError;
-use crate::store::news::{News, Notice};
-use crate::store::shelf::digest;
+use crate::store::kv::digest;
+use crate::store::notices::{Notice, PeerMessage};
 
 #[derive(Default)]
 pub(super) struct Mail {
-    outgoing: Mutex<Vec<News>>,
+    outgoing: Mutex<Vec<PeerMessage>>,
     /// Holding this lock is the right to exchange.
     post: tokio::sync::Mutex<Post>,
 }
@@ -42,7 +42,7 @@ pub enum Probe {
 
 impl Redis {
     /// It goes out with the next exchange.
-    pub fn publish(&self, news: News) {
+    pub fn publish(&self, news: PeerMessage) {
         let mut outgoing = self.mail.outgoing.lock();
         if outgoing.len() < MAX_OUTGOING {
             outgoing.push(news);
@@ -51,7 +51,7 @@ impl Redis {
 
     /// Sends what was published, and returns what other nodes have, each item with its age. Notices
     /// are passed straight to the calls in flight.
-    pub async fn exchange(self: &Arc<Self>) -> Result<Vec<(News, Duration)>, StoreError> {
+    pub async fn exchange(self: &Arc<Self>) -> Result<Vec<(PeerMessage, Duration)>, StoreError> {
         let mut post = self.mail.post.lock().await;
         if post.unconfirmed.is_none() {
             let outgoing = std::mem::take(&mut *self.mail.outgoing.lock());
@@ -81,7 +81,7 @@ impl Redis {
             let items: Vec<serde_json::Value> = serde_json::from_str(&message).unwrap_or_default();
             for news in items.into_iter().filter_map(|item| serde_json::from_value(item).ok()) {
                 match news {
-                    News::Notice(notice) => drop(self.notices.send(notice)),
+                    PeerMessage::Notice(notice) => drop(self.notices.send(notice)),
                     news => heard.push((news, Duration::from_millis(age))),
                 }
             }

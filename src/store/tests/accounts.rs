@@ -6,11 +6,13 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use super::Bench;
-use super::bench::{ask, dollars, in_minutes, iterations, spent, tokens};
+use super::bench::{dollars, in_minutes, iterations, request, spent, tokens};
 use super::wait::patiently;
-use crate::budget::{Ask, Denial, Ending, Latitude, Limit, Limits, Raise, Spend, Trip, Usd};
-use crate::clock::Timestamp;
-use crate::store::{MAX_DESCENDANTS, Reservation, StoreError};
+use crate::budget::{
+    Denial, Ending, Grant, Limit, Limits, ReserveRequest, Spend, ToolAccess, Trip, Usd,
+};
+use crate::store::{MAX_DESCENDANTS, ReserveOutcome, StoreError};
+use crate::time::Timestamp;
 
 macro_rules! cases {
     ($($case:ident),+ $(,)?) => {
@@ -45,7 +47,7 @@ async fn a_hold_becomes_a_charge(bench: &Bench) {
     assert_eq!(bench.store.lineage(&bench.id("run")).await, Ok(vec![None]));
     let chain = bench.chain("run", iterations(5));
 
-    let call = bench.begin(&chain, ask(100, 500)).await;
+    let call = bench.begin(&chain, request(100, 500)).await;
     assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 500)));
     bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
 
@@ -59,8 +61,8 @@ async fn racing_calls_get_only_the_ceiling(bench: &Bench) {
     for _ in 0..100 {
         let bench = bench.clone();
         calls.spawn(async move {
-            match bench.reserve(&bench.chain("run", iterations(10)), ask(10, 10)).await {
-                Reservation::Granted(grant) => Some(grant.iteration),
+            match bench.reserve(&bench.chain("run", iterations(10)), request(10, 10)).await {
+                ReserveOutcome::Reserved(reservation) => Some(reservation.iteration),
                 _ => None,
             }
         });
@@ -81,34 +83,39 @@ async fn each_ceiling_denies(bench: &Bench) {
     ] {
         let chain = bench.chain(limit.name(), limits);
         bench.spend(&chain, 100, 200).await;
-        assert_eq!(bench.denial(&chain, ask(10, 100)).await, Denial::new(0, limit, ceiling, used));
+        assert_eq!(
+            bench.denial(&chain, request(10, 100)).await,
+            Denial::new(0, limit, ceiling, used)
+        );
         assert_eq!(bench.account(limit.name()).await.tripped, Some(Trip { limit, height: 0 }));
     }
 }
 
 async fn a_call_waits_for_what_is_only_held(bench: &Bench) {
     let chain = bench.chain("run", tokens(1000));
-    let first = bench.begin(&chain, ask(100, 4000)).await;
-    assert_eq!(first.grant.output_cap, Some(900));
+    let first = bench.begin(&chain, request(100, 4000)).await;
+    assert_eq!(first.reservation.output_cap, Some(900));
 
-    let Reservation::Busy(release) = bench.reserve(&chain, ask(100, 4000)).await else {
+    let ReserveOutcome::Busy(release) = bench.reserve(&chain, request(100, 4000)).await else {
         panic!("the call did not wait")
     };
     bench.end(first, spent(1, 100, 50), "model", Ending::Completed);
     patiently("the call may ask again", release).await;
 
-    assert_eq!(bench.begin(&chain, ask(100, 4000)).await.grant.output_cap, Some(750));
+    assert_eq!(bench.begin(&chain, request(100, 4000)).await.reservation.output_cap, Some(750));
 }
 
 async fn an_absurd_charge_does_not_wrap(bench: &Bench) {
     let chain = bench.chain("run", tokens(1000));
     let most = u64::MAX;
     let usd = Usd::from_nanos(most);
-    for call in [bench.begin(&chain, ask(1, 20)).await, bench.begin(&chain, ask(1, 20)).await] {
+    for call in
+        [bench.begin(&chain, request(1, 20)).await, bench.begin(&chain, request(1, 20)).await]
+    {
         let charge = Spend { iterations: 1, input_tokens: most, output_tokens: most, usd };
         bench.end(call, charge, "model", Ending::Completed);
     }
-    let denial = bench.denial(&chain, ask(1, 20)).await;
+    let denial = bench.denial(&chain, request(1, 20)).await;
     assert!(denial.limit == Limit::Tokens && denial.spent >= 1 << 61, "{denial:?}");
     assert!(bench.account("run").await.used.usd.nanos() >= 1 << 61);
 }
@@ -131,17 +138,17 @@ async fn children_share_their_parents_budget(bench: &Bench) {
 }
 
 async fn a_tree_has_a_cap(bench: &Bench) {
-    let enrol = async |workflow: &str| {
-        bench.store.enrol(&bench.tenants_chain(workflow, Limits::default())).await
+    let register = async |workflow: &str| {
+        bench.store.register(&bench.tenants_chain(workflow, Limits::default())).await
     };
     for child in 0..MAX_DESCENDANTS / 8 {
-        enrol(&format!("run~{child}~b~c~d~e~f~g~h")).await.unwrap();
+        register(&format!("run~{child}~b~c~d~e~f~g~h")).await.unwrap();
     }
     for extra in ["run~extra", "run~0~extra"] {
-        assert_eq!(enrol(extra).await, Err(StoreError::TreeFull));
+        assert_eq!(register(extra).await, Err(StoreError::TreeFull));
     }
     for served in ["run", "run~0~b", "other~child"] {
-        assert_eq!(enrol(served).await, Ok(()));
+        assert_eq!(register(served).await, Ok(()));
     }
 }
 
@@ -158,44 +165,46 @@ async fn workflows_share_their_tenants_ceiling(bench: &Bench) {
 async fn a_tenant_is_held_to_its_rates(bench: &Bench) {
     let rpm = Limits { rpm: NonZeroU32::new(1), ..Limits::default() };
     bench.spend(&bench.tenants_chain("one", rpm), 1, 1).await;
-    let denial = bench.denial(&bench.tenants_chain("two", rpm), ask(1, 1)).await;
+    let denial = bench.denial(&bench.tenants_chain("two", rpm), request(1, 1)).await;
     assert_eq!((denial.limit, denial.ceiling), (Limit::Rpm, 1));
     assert!(denial.wait.is_some_and(|wait| wait <= Duration::from_mins(1)), "{denial:?}");
 
     let chain = bench.tenants_chain("one", Limits { tpm: NonZeroU32::new(1000), ..tokens(9999) });
-    let overestimated = bench.begin(&chain, ask(1000, 100)).await;
-    assert_eq!(bench.denial(&chain, ask(900, 100)).await.limit, Limit::Tpm);
+    let overestimated = bench.begin(&chain, request(1000, 100)).await;
+    assert_eq!(bench.denial(&chain, request(900, 100)).await.limit, Limit::Tpm);
     bench.end(overestimated, spent(1, 50, 50), "model", Ending::Completed);
     bench.spend(&chain, 900, 100).await;
 }
 
 async fn a_grant_raises_the_ceiling(bench: &Bench) {
-    let by = Raise { iterations: 1, tokens: 7, usd: dollars(0.5) };
-    assert_eq!(bench.store.raise(&bench.id("run"), by).await, Ok(false));
+    let by = Grant { iterations: 1, tokens: 7, usd: dollars(0.5) };
+    assert_eq!(bench.store.grant(&bench.id("run"), by).await, Ok(false));
     let chain = bench.chain("run", iterations(0));
     assert_eq!(bench.barrier(&chain).await, (0, Limit::Iterations));
 
     for _ in 0..2 {
-        assert_eq!(bench.store.raise(&bench.id("run"), by).await, Ok(true));
+        assert_eq!(bench.store.grant(&bench.id("run"), by).await, Ok(true));
     }
 
     let account = bench.account("run").await;
     assert_eq!((account.granted, account.tripped), (by.plus(by), None));
     bench.spend(&chain, 1, 1).await;
     bench.spend(&chain, 1, 1).await;
-    assert_eq!(bench.denial(&chain, ask(1, 1)).await, Denial::new(0, Limit::Iterations, 2, 2));
+    assert_eq!(bench.denial(&chain, request(1, 1)).await, Denial::new(0, Limit::Iterations, 2, 2));
 }
 
 async fn failures_stop_a_workflow(bench: &Bench) {
     let limits = Limits { max_failures: Some(1), ..Limits::default() };
     let (cooling, cooled) = (bench.chain("cooling", limits), bench.chain("cooled", limits));
     for (chain, next_trial) in [(&cooling, in_minutes(10)), (&cooled, Timestamp::default())] {
-        let call = bench.begin(chain, ask(1, 1)).await;
+        let call = bench.begin(chain, request(1, 1)).await;
         bench.end(call, Spend::default(), "", Ending::Failed { next_trial });
     }
     assert_eq!(bench.barrier(&cooling).await, (0, Limit::Failures));
 
-    let trial = bench.begin(&cooled, Ask { cooldown: Duration::from_mins(10), ..ask(1, 1) }).await;
+    let trial = bench
+        .begin(&cooled, ReserveRequest { cooldown: Duration::from_mins(10), ..request(1, 1) })
+        .await;
     assert_eq!(bench.barrier(&cooled).await, (0, Limit::Failures));
     bench.end(trial, spent(1, 1, 1), "model", Ending::Completed);
     bench.spend(&cooled, 1, 1).await;
@@ -203,25 +212,26 @@ async fn failures_stop_a_workflow(bench: &Bench) {
 
 async fn the_last_iterations_wind_down(bench: &Bench) {
     let limits = Limits { read_only_from: Some(2), final_answer: true, ..iterations(3) };
-    for expected in [(Latitude::Full, false), (Latitude::ReadOnly, false), (Latitude::Final, true)]
+    for expected in
+        [(ToolAccess::Full, false), (ToolAccess::ReadOnly, false), (ToolAccess::NoTools, true)]
     {
-        let grant = bench.begin(&bench.chain("run", limits), ask(1, 1)).await.grant;
-        assert_eq!((grant.latitude, grant.follows_wind_down), expected);
+        let reservation = bench.begin(&bench.chain("run", limits), request(1, 1)).await.reservation;
+        assert_eq!((reservation.tool_access, reservation.follows_wind_down), expected);
     }
 }
 
 async fn a_kill_reaches_descendants_only(bench: &Bench) {
     let chain = |workflow| bench.chain(workflow, Limits::default());
     assert_eq!(bench.store.kill(&bench.id("run")).await, Ok(false));
-    bench.store.enrol(&chain("run")).await.unwrap();
+    bench.store.register(&chain("run")).await.unwrap();
     let listener = bench.store.listen();
 
     assert_eq!(bench.store.kill(&bench.id("run~a")).await, Ok(true));
 
-    patiently("the kill is heard", bench.store.killing(listener, &bench.id("run~a~b"))).await;
-    bench.store.raise(&bench.id("run~a"), Raise::default()).await.unwrap();
+    patiently("the kill is heard", bench.store.wait_for_kill(listener, &bench.id("run~a~b"))).await;
+    bench.store.grant(&bench.id("run~a"), Grant::default()).await.unwrap();
     assert_eq!(bench.barrier(&chain("run~a~b")).await, (1, Limit::Kill));
-    let observed = Ask { observes: true, ..ask(1, 1) };
+    let observed = ReserveRequest { observes: true, ..request(1, 1) };
     assert_eq!(bench.denial(&chain("run~a"), observed).await.limit, Limit::Kill);
     bench.spend(&chain("run~ab"), 1, 1).await;
     bench.spend(&chain("run"), 1, 1).await;
@@ -229,11 +239,11 @@ async fn a_kill_reaches_descendants_only(bench: &Bench) {
 
 async fn a_loop_stops_until_pardoned(bench: &Bench) {
     let chain = bench.chain("run", Limits::default());
-    let looping = Ask { loop_length: Some(2), ..ask(1, 1) };
+    let looping = ReserveRequest { loop_length: Some(2), ..request(1, 1) };
     assert_eq!(bench.denial(&chain, looping).await.limit, Limit::Loop);
     assert_eq!(bench.barrier(&chain).await, (0, Limit::Loop));
 
-    bench.store.raise(&bench.id("run"), Raise::default()).await.unwrap();
+    bench.store.grant(&bench.id("run"), Grant::default()).await.unwrap();
 
     bench.begin(&chain, looping).await;
     bench.begin(&chain, looping).await;
@@ -243,7 +253,7 @@ async fn a_loop_stops_until_pardoned(bench: &Bench) {
 async fn spend_is_kept_by_model(bench: &Bench) {
     let chain = bench.chain("run~child", Limits::default());
     for model in (0..18).chain([0]) {
-        let call = bench.begin(&chain, ask(10, 10)).await;
+        let call = bench.begin(&chain, request(10, 10)).await;
         bench.end(call, spent(1, 3, 4), &format!("m{model}"), Ending::Completed);
     }
     for workflow in ["run", "run~child"] {

@@ -6,13 +6,14 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::budget::{
-    Account, AccountId, Ask, Denial, Ending, Grant, Limit, Limits, Link, Rates, Settlement, Spend,
-    Usd,
+    Account, AccountId, Denial, Ending, Limit, Limits, Link, Rates, Reservation, ReserveRequest,
+    Settlement, Spend, Usd,
 };
-use crate::clock::{self, Timestamp};
+use crate::config::{RedisTarget, StorePolicy};
+use crate::runtime::clock;
 use crate::store::folder::StateFolder;
-use crate::store::redis::Target;
-use crate::store::{OnDamage, Policy, Reservation, Store, Tab};
+use crate::store::{LeaseHandle, OnDamage, ReserveOutcome, Store};
+use crate::time::Timestamp;
 
 #[derive(Clone)]
 pub struct Bench {
@@ -23,24 +24,24 @@ pub struct Bench {
 
 /// A call that has been granted its reservation.
 pub struct Call {
-    pub tab: Tab,
+    pub handle: LeaseHandle,
     pub chain: Vec<Link>,
-    pub grant: Grant,
+    pub reservation: Reservation,
 }
 
 impl Bench {
     pub fn embedded() -> Self {
         let home = tempfile::tempdir().unwrap();
         let folder = StateFolder::open(home.path()).unwrap();
-        let store = Store::embedded(&folder, Policy::default(), OnDamage::Refuse).unwrap();
+        let store = Store::embedded(&folder, StorePolicy::default(), OnDamage::Refuse).unwrap();
         Self { store: store.into(), tenant: "acme".into(), _home: Some(home.into()) }
     }
 
     pub fn shared(url: &str) -> Self {
-        Self::at(Target::parse(url, None).unwrap(), Policy::default())
+        Self::at(RedisTarget::parse(url, None).unwrap(), StorePolicy::default())
     }
 
-    pub fn at(target: Target, policy: Policy) -> Self {
+    pub fn at(target: RedisTarget, policy: StorePolicy) -> Self {
         let store = Arc::new(Store::shared(target, policy));
         let node = Arc::downgrade(&store);
         // As a gateway does. It is how a node learns that an outage is over.
@@ -77,41 +78,43 @@ impl Bench {
         [vec![tenant], self.chain(workflow, Limits::default())].concat()
     }
 
-    pub async fn reserve(&self, chain: &[Link], ask: Ask) -> Reservation {
-        self.store.reserve(&mut Tab::default(), chain, &ask).await.unwrap()
+    pub async fn reserve(&self, chain: &[Link], request: ReserveRequest) -> ReserveOutcome {
+        self.store.reserve(&mut LeaseHandle::default(), chain, &request).await.unwrap()
     }
 
-    pub async fn begin(&self, chain: &[Link], ask: Ask) -> Call {
-        let mut tab = Tab::default();
-        match self.store.reserve(&mut tab, chain, &ask).await.unwrap() {
-            Reservation::Granted(grant) => Call { tab, chain: chain.into(), grant },
-            Reservation::Busy(_) => panic!("the call had to wait"),
-            Reservation::Denied(denial) => panic!("the call was denied: {denial:?}"),
+    pub async fn begin(&self, chain: &[Link], request: ReserveRequest) -> Call {
+        let mut handle = LeaseHandle::default();
+        match self.store.reserve(&mut handle, chain, &request).await.unwrap() {
+            ReserveOutcome::Reserved(reservation) => {
+                Call { handle, chain: chain.into(), reservation }
+            }
+            ReserveOutcome::Busy(_) => panic!("the call had to wait"),
+            ReserveOutcome::Denied(denial) => panic!("the call was denied: {denial:?}"),
         }
     }
 
     pub fn end(&self, mut call: Call, charge: Spend, model: &str, ending: Ending) {
         let settlement =
-            Settlement { release: call.grant.hold, charge, model, ending: Some(ending) };
-        self.store.settle(&mut call.tab, &call.chain, &settlement);
+            Settlement { release: call.reservation.hold, charge, model, ending: Some(ending) };
+        self.store.settle(&mut call.handle, &call.chain, &settlement);
     }
 
     /// A whole call that uses just what it asks for.
     pub async fn spend(&self, chain: &[Link], input: u64, output: u64) {
-        let call = self.begin(chain, ask(input, output)).await;
+        let call = self.begin(chain, request(input, output)).await;
         self.end(call, spent(1, input, output), "model", Ending::Completed);
     }
 
-    pub async fn denial(&self, chain: &[Link], ask: Ask) -> Denial {
-        match self.reserve(chain, ask).await {
-            Reservation::Denied(denial) => denial,
+    pub async fn denial(&self, chain: &[Link], request: ReserveRequest) -> Denial {
+        match self.reserve(chain, request).await {
+            ReserveOutcome::Denied(denial) => denial,
             _ => panic!("the call was not denied"),
         }
     }
 
     /// Where in the chain a small call is denied, and by what.
     pub async fn barrier(&self, chain: &[Link]) -> (usize, Limit) {
-        let denial = self.denial(chain, ask(10, 100)).await;
+        let denial = self.denial(chain, request(10, 100)).await;
         (denial.level, denial.limit)
     }
 
@@ -127,12 +130,20 @@ impl Bench {
 }
 
 /// A call's first reservation, at a dollar for a million tokens in and two for a million out.
-pub fn ask(input: u64, output: u64) -> Ask {
+pub fn request(input: u64, output: u64) -> ReserveRequest {
     let rates = Rates { input: dollars(1.0), output: dollars(2.0), ..Rates::default() };
-    Ask { opens: true, iteration: true, input, output, choices: 1, rates, ..Ask::default() }
+    ReserveRequest {
+        opens: true,
+        iteration: true,
+        input,
+        output,
+        choices: 1,
+        rates,
+        ..ReserveRequest::default()
+    }
 }
 
-/// At the rates of [`ask`].
+/// At the rates of [`request`].
 pub fn spent(iterations: u64, input_tokens: u64, output_tokens: u64) -> Spend {
     let usd = Usd::from_nanos(1000 * input_tokens + 2000 * output_tokens);
     Spend { iterations, input_tokens, output_tokens, usd }

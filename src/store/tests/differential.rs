@@ -9,11 +9,12 @@ use fastrand::Rng;
 use super::bench::in_minutes;
 use super::{Bench, Redis};
 use crate::budget::{
-    Account, AccountId, Ask, Ending, Limit, Limits, Link, Raise, Rates, Settlement, Spend, Usd,
-    Verdict,
+    Account, AccountId, Ending, Grant, Limit, Limits, Link, Rates, ReserveRequest, Settlement,
+    Spend, Usd, Verdict,
 };
-use crate::clock::{self, Timestamp};
-use crate::store::{Backend, Reservation, Store, Tab};
+use crate::runtime::clock;
+use crate::store::{Backend, LeaseHandle, ReserveOutcome, Store};
+use crate::time::Timestamp;
 
 const WORKFLOWS: [&str; 5] = ["a", "a~b", "a~b~c", "a~d", "e"];
 
@@ -38,7 +39,7 @@ async fn both_stores_agree_on_random_histories() {
         assert!(verdicts.iter().any(is_denied), "{limit:?} never denied a call");
     }
     assert!(verdicts.iter().any(|verdict| matches!(verdict, Verdict::Wait { .. })));
-    assert!(verdicts.iter().any(|it| matches!(it, Verdict::Grant(it) if it.waived.is_some())));
+    assert!(verdicts.iter().any(|it| matches!(it, Verdict::Admit(it) if it.waived.is_some())));
 }
 
 struct History<'a> {
@@ -53,7 +54,7 @@ struct History<'a> {
 
 #[derive(Default)]
 struct Call {
-    tabs: [Tab; 2],
+    tabs: [LeaseHandle; 2],
     chain: Vec<Link>,
     is_admitted: bool,
     held: Spend,
@@ -79,8 +80,8 @@ impl<'a> History<'a> {
             0 => assert_eq!(one.kill(&id).await, other.kill(&id).await, "{at}"),
             1..8 => {
                 let [iterations, tokens, nanos] = [4, 9000, 9_000_000].map(|it| self.rng.u64(..it));
-                let by = Raise { iterations, tokens, usd: Usd::from_nanos(nanos) };
-                assert_eq!(one.raise(&id, by).await, other.raise(&id, by).await, "{at}");
+                let by = Grant { iterations, tokens, usd: Usd::from_nanos(nanos) };
+                assert_eq!(one.grant(&id, by).await, other.grant(&id, by).await, "{at}");
             }
             roll @ 8..60 if !self.calls.is_empty() => {
                 let mut call = self.calls.swap_remove(self.rng.usize(..self.calls.len()));
@@ -115,7 +116,7 @@ impl<'a> History<'a> {
     async fn reserve(&mut self, mut call: Call, at: &str) -> Verdict {
         let rng = &mut self.rng;
         let [input, output] = [(); 2].map(|()| Usd::from_nanos(amount(rng, 20_000_000_000)));
-        let ask = Ask {
+        let request = ReserveRequest {
             opens: !call.is_admitted,
             iteration: !call.is_admitted && rng.u8(..8) > 0,
             input: amount(rng, 4000),
@@ -127,22 +128,22 @@ impl<'a> History<'a> {
             observes: rng.u8(..10) == 0,
         };
         let mut verdicts = Vec::new();
-        for (store, tab) in self.stores.iter().zip(&mut call.tabs) {
-            let reservation = match &store.backend {
-                Backend::Embedded(store) => store.ledger.reserve(&call.chain, &ask, self.now),
+        for (store, handle) in self.stores.iter().zip(&mut call.tabs) {
+            let outcome = match &store.backend {
+                Backend::Embedded(store) => store.ledger.reserve(&call.chain, &request, self.now),
                 Backend::Redis(store) => {
-                    tab.lease(store, &call.chain).reserve(&ask, self.now).await
+                    handle.lease(store, &call.chain).reserve(&request, self.now).await
                 }
             };
-            verdicts.push(match reservation.unwrap() {
-                Reservation::Granted(grant) => Verdict::Grant(grant),
-                Reservation::Busy(_) => Verdict::Wait { level: 0 },
-                Reservation::Denied(denial) => Verdict::Deny(denial),
+            verdicts.push(match outcome.unwrap() {
+                ReserveOutcome::Reserved(reservation) => Verdict::Admit(reservation),
+                ReserveOutcome::Busy(_) => Verdict::Wait { level: 0 },
+                ReserveOutcome::Denied(denial) => Verdict::Deny(denial),
             });
         }
-        assert_eq!(verdicts[0], verdicts[1], "{at}: {ask:?} on {:?}", call.chain);
-        if let Verdict::Grant(grant) = verdicts[0] {
-            (call.is_admitted, call.held) = (true, call.held.plus(grant.hold));
+        assert_eq!(verdicts[0], verdicts[1], "{at}: {request:?} on {:?}", call.chain);
+        if let Verdict::Admit(reservation) = verdicts[0] {
+            (call.is_admitted, call.held) = (true, call.held.plus(reservation.hold));
         }
         if call.is_admitted {
             self.calls.push(call);
@@ -168,11 +169,11 @@ impl<'a> History<'a> {
             ending: endings[rng.usize(..3)].filter(|_| !is_retried),
         };
         call.held = call.held.minus(settlement.release);
-        for (store, tab) in self.stores.iter().zip(&mut call.tabs) {
+        for (store, handle) in self.stores.iter().zip(&mut call.tabs) {
             match &store.backend {
                 Backend::Embedded(store) => store.ledger.settle(&call.chain, &settlement, self.now),
                 Backend::Redis(store) => {
-                    tab.lease(store, &call.chain).settle(&settlement, self.now)
+                    handle.lease(store, &call.chain).settle(&settlement, self.now)
                 }
             }
         }

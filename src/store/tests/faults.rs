@@ -1,11 +1,11 @@
 //! Which of Redis's errors are outages, and which fail one operation.
 
-use super::bench::{ask, iterations, spent};
+use super::bench::{iterations, request, spent};
 use super::leases::{force_forfeit, settled};
 use super::wait::eventually;
 use super::{Bench, Redis};
 use crate::budget::{Ending, Spend};
-use crate::store::{StoreError, Tab};
+use crate::store::{LeaseHandle, StoreError};
 
 #[tokio::test]
 async fn a_damaged_account_fails_only_its_own_calls() {
@@ -14,12 +14,13 @@ async fn a_damaged_account_fails_only_its_own_calls() {
         let bench = Bench::shared(&redis.url());
         let (chain, key) =
             (bench.chain("run~child", iterations(5)), "fuseline:1:{acme}:account:run~child");
-        let call = bench.begin(&chain, ask(100, 500)).await;
+        let call = bench.begin(&chain, request(100, 500)).await;
         redis.query::<()>(&format!("DEL {key}"));
         redis.query::<()>(&damage.replace("{}", key));
 
         bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
-        let refused = bench.store.reserve(&mut Tab::default(), &chain, &ask(1, 1)).await;
+        let refused =
+            bench.store.reserve(&mut LeaseHandle::default(), &chain, &request(1, 1)).await;
 
         assert_eq!(refused.err(), Some(StoreError::Rejected));
         settled(&bench).await;
@@ -37,7 +38,8 @@ async fn settlements_wait_out_a_redis_that_is_full_or_takes_no_writes() {
     for setting in ["maxmemory", "min-replicas-to-write"] {
         let mut calls = Vec::new();
         for _ in 0..200 {
-            calls.push(bench.begin(&bench.chain(setting, iterations(200)), ask(100, 500)).await);
+            calls
+                .push(bench.begin(&bench.chain(setting, iterations(200)), request(100, 500)).await);
         }
         redis.query::<()>(&format!("CONFIG SET {setting} 1"));
 

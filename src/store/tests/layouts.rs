@@ -1,13 +1,13 @@
 //! The ways to reach Redis: a cluster, Sentinel, a password and TLS.
 
-use super::bench::{ask, iterations, spent};
+use super::bench::{iterations, request, spent};
 use super::leases::settled;
 use super::wait::{eventually, patiently};
 use super::{Bench, Redis, accounts, assert_keys_are_versioned_and_expire, listing};
 use crate::budget::{Ending, Limit, Spend};
-use crate::store::news::Notice;
-use crate::store::redis::Target;
-use crate::store::{Policy, StoreError};
+use crate::config::{RedisTarget, StorePolicy};
+use crate::store::StoreError;
+use crate::store::notices::Notice;
 
 /// Three masters, each with a third of the slots, in order.
 async fn cluster() -> Option<Vec<Redis>> {
@@ -58,7 +58,7 @@ async fn a_silent_shard_fails_only_its_own_tenants() {
     let (stricken, spared) = (tenant_on(silent), tenant_on((silent + 1) % 3));
     let (lost, kept) = (stricken.chain("run", iterations(9)), spared.chain("run", iterations(9)));
     spared.spend(&kept, 1, 1).await;
-    let in_flight = stricken.begin(&lost, ask(100, 500)).await;
+    let in_flight = stricken.begin(&lost, request(100, 500)).await;
     let killed = stricken.id("run");
     bench.store.kill(&killed).await.unwrap();
     let listener = bench.store.listen();
@@ -68,14 +68,17 @@ async fn a_silent_shard_fails_only_its_own_tenants() {
     stricken.end(in_flight, spent(1, 90, 5), "model", Ending::Completed);
     let outage = async {
         for _ in 0..2 {
-            assert_eq!(bench.store.enrol(&lost).await, Err(StoreError::Unavailable));
+            assert_eq!(bench.store.register(&lost).await, Err(StoreError::Unavailable));
             assert!(bench.store.is_available());
             spared.spend(&kept, 1, 1).await;
         }
         nodes[silent].thaw();
     };
 
-    tokio::join!(patiently("the kill is read", bench.store.killing(listener, &killed)), outage);
+    tokio::join!(
+        patiently("the kill is read", bench.store.wait_for_kill(listener, &killed)),
+        outage
+    );
     settled(&bench).await;
     assert_eq!(stricken.balance("run").await, (spent(1, 90, 5), Spend::default()));
 }
@@ -86,7 +89,7 @@ async fn servers_that_are_not_a_cluster_are_not_used_as_one() {
     let several = format!("{},127.0.0.1:{}", one.url(), other.port());
     for url in [several, one.url().replace("://", "+cluster://")] {
         let bench = Bench::shared(&url);
-        let enrolled = bench.store.enrol(&bench.chain("run", iterations(1))).await;
+        let enrolled = bench.store.register(&bench.chain("run", iterations(1))).await;
         assert_eq!(enrolled, Err(StoreError::Unavailable), "{url}");
     }
 }
@@ -111,7 +114,7 @@ async fn accounts_outlast_a_sentinel_failover() {
     accounts::all(&bench, "before").await;
     let chain = bench.chain("run", iterations(2));
     bench.spend(&chain, 10, 20).await;
-    let in_flight = bench.begin(&chain, ask(100, 500)).await;
+    let in_flight = bench.begin(&chain, request(100, 500)).await;
     has_replicated("the-replica-has-the-lease").await;
 
     master.stop();
@@ -139,7 +142,7 @@ async fn a_password_must_be_right() {
     ] {
         let bench = Bench::shared(&format!("redis://{login}127.0.0.1:{}/3", redis.port()));
         assert_eq!(
-            bench.store.enrol(&bench.chain("run", iterations(1))).await,
+            bench.store.register(&bench.chain("run", iterations(1))).await,
             expected,
             "{login}"
         );
@@ -160,8 +163,8 @@ async fn tls_needs_a_certificate_that_is_trusted() {
 
     for (trusted, expected) in [(own, Ok(())), (stranger, Err(StoreError::Unavailable))] {
         let url = format!("rediss://127.0.0.1:{}", redis.port());
-        let target = Target::parse(&url, Some(trusted.cert.pem())).unwrap();
-        let bench = Bench::at(target, Policy::default());
-        assert_eq!(bench.store.enrol(&bench.chain("run", iterations(1))).await, expected);
+        let target = RedisTarget::parse(&url, Some(trusted.cert.pem())).unwrap();
+        let bench = Bench::at(target, StorePolicy::default());
+        assert_eq!(bench.store.register(&bench.chain("run", iterations(1))).await, expected);
     }
 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use redis::Cmd;
 
-use super::bench::{ask, iterations, spent, tokens};
+use super::bench::{iterations, request, spent, tokens};
 use super::tap::{Loss, Tap};
 use super::wait::eventually;
 use super::{Bench, Redis};
-use crate::budget::{Ask, Ending, Limit, Settlement, Spend};
-use crate::store::redis::Target;
-use crate::store::{Policy, Reservation, Tab};
+use crate::budget::{Ending, Limit, ReserveRequest, Settlement, Spend};
+use crate::config::{RedisTarget, StorePolicy};
+use crate::store::{LeaseHandle, ReserveOutcome};
 
 const LEASES: &str = "fuseline:1:{acme}:leases";
 
@@ -49,7 +49,7 @@ async fn a_lost_message_or_reply_charges_once() {
     for loss in [Loss::Message, Loss::Reply] {
         let Some((redis, tap, bench)) = tapped().await else { return };
         tap.lose_next(loss);
-        let call = bench.begin(&bench.chain("run", iterations(1)), ask(100, 500)).await;
+        let call = bench.begin(&bench.chain("run", iterations(1)), request(100, 500)).await;
         assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 500)));
 
         tap.lose_next(loss);
@@ -70,12 +70,12 @@ async fn a_lost_message_or_reply_charges_once() {
 #[tokio::test]
 async fn a_settlement_that_is_overtaken_or_repeated_charges_once() {
     let Some((redis, tap, bench)) = tapped().await else { return };
-    let mut call = bench.begin(&bench.chain("run", iterations(5)), ask(100, 500)).await;
+    let mut call = bench.begin(&bench.chain("run", iterations(5)), request(100, 500)).await;
     let (release, charge) = (spent(0, 100, 500), spent(0, 100, 7));
     let broken = Settlement { release, charge, model: "first", ending: None };
-    bench.store.settle(&mut call.tab, &call.chain, &broken);
-    let retry = Ask { opens: false, iteration: false, ..ask(100, 500) };
-    bench.store.reserve(&mut call.tab, &call.chain, &retry).await.unwrap();
+    bench.store.settle(&mut call.handle, &call.chain, &broken);
+    let retry = ReserveRequest { opens: false, iteration: false, ..request(100, 500) };
+    bench.store.reserve(&mut call.handle, &call.chain, &retry).await.unwrap();
     bench.end(call, spent(1, 100, 20), "second", Ending::Completed);
     settled(&bench).await;
     let messages = tap.messages();
@@ -97,9 +97,9 @@ async fn a_settlement_that_is_overtaken_or_repeated_charges_once() {
 async fn a_late_copy_of_a_refused_reservation_holds_nothing() {
     let Some((redis, tap, bench)) = tapped().await else { return };
     let chain = bench.chain("run", tokens(1000));
-    let rival = bench.begin(&chain, ask(100, 900)).await;
+    let rival = bench.begin(&chain, request(100, 900)).await;
     tap.lose_next(Loss::Message);
-    assert!(matches!(bench.reserve(&chain, ask(100, 100)).await, Reservation::Busy(_)));
+    assert!(matches!(bench.reserve(&chain, request(100, 100)).await, ReserveOutcome::Busy(_)));
     bench.end(rival, spent(1, 100, 20), "model", Ending::Completed);
     settled(&bench).await;
 
@@ -116,7 +116,9 @@ async fn a_reservation_that_was_never_answered_is_given_back() {
     bench.spend(&chain, 10, 20).await;
 
     redis.freeze();
-    assert!(bench.store.reserve(&mut Default::default(), &chain, &ask(100, 500)).await.is_err());
+    assert!(
+        bench.store.reserve(&mut Default::default(), &chain, &request(100, 500)).await.is_err()
+    );
     redis.thaw();
 
     settled(&bench).await;
@@ -128,7 +130,7 @@ async fn a_reservation_that_was_never_answered_is_given_back() {
 async fn a_late_settlement_undoes_a_forfeit() {
     let Some(redis) = Redis::start() else { return };
     let bench = Bench::shared(&redis.url());
-    let call = bench.begin(&bench.chain("run~child", iterations(5)), ask(100, 500)).await;
+    let call = bench.begin(&bench.chain("run~child", iterations(5)), request(100, 500)).await;
     force_forfeit(&redis, &bench, "run").await;
     assert_eq!(bench.balance("run").await.0, spent(1, 100, 500));
 
@@ -142,10 +144,10 @@ async fn a_late_settlement_undoes_a_forfeit() {
 #[tokio::test]
 async fn only_a_lease_that_is_not_renewed_lapses() {
     let Some(redis) = Redis::start() else { return };
-    let policy = Policy { lease: Duration::from_secs(2), ..Policy::default() };
-    let bench = Bench::at(Target::parse(&redis.url(), None).unwrap(), policy);
-    let _live = bench.begin(&bench.chain("live", iterations(5)), ask(100, 500)).await;
-    drop(bench.begin(&bench.chain("silent", iterations(5)), ask(100, 500)).await);
+    let policy = StorePolicy { lease: Duration::from_secs(2), ..StorePolicy::default() };
+    let bench = Bench::at(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
+    let _live = bench.begin(&bench.chain("live", iterations(5)), request(100, 500)).await;
+    drop(bench.begin(&bench.chain("silent", iterations(5)), request(100, 500)).await);
 
     eventually("the silent call is charged in full", async || {
         bench.balance("silent").await == (spent(1, 100, 500), Spend::default())
@@ -160,11 +162,11 @@ async fn a_lease_that_ran_out_while_redis_was_silent_is_not_forfeited_at_once() 
     let Some(redis) = Redis::start() else { return };
     let bench = Bench::shared(&redis.url());
     let chain = bench.chain("run", tokens(2000));
-    let _live = bench.begin(&chain, ask(100, 1900)).await;
+    let _live = bench.begin(&chain, request(100, 1900)).await;
 
     redis.query::<()>(&format!("ZUNIONSTORE {LEASES} 1 {LEASES} WEIGHTS 0"));
 
-    assert!(matches!(bench.reserve(&chain, ask(100, 100)).await, Reservation::Busy(_)));
+    assert!(matches!(bench.reserve(&chain, request(100, 100)).await, ReserveOutcome::Busy(_)));
     assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 1900)));
 }
 
@@ -173,7 +175,7 @@ async fn a_renewal_undoes_a_forfeit_and_the_stop_that_it_caused() {
     let Some(redis) = Redis::start() else { return };
     let bench = Bench::shared(&redis.url());
     let chain = bench.chain("run", tokens(2000));
-    let live = bench.begin(&chain, ask(100, 1900)).await;
+    let live = bench.begin(&chain, request(100, 1900)).await;
     force_forfeit(&redis, &bench, "run").await;
     assert_eq!(bench.barrier(&chain).await, (0, Limit::Tokens));
 
@@ -193,14 +195,14 @@ async fn a_renewal_undoes_a_forfeit_and_the_stop_that_it_caused() {
 #[tokio::test]
 async fn a_late_copy_of_an_unmetered_attempts_settlement_charges_nothing() {
     let Some((redis, tap, bench)) = tapped().await else { return };
-    let (chain, mut tab) = (bench.chain("run", iterations(5)), Tab::default());
+    let (chain, mut handle) = (bench.chain("run", iterations(5)), LeaseHandle::default());
     let unmetered =
         Settlement { charge: spent(0, 100, 7), model: "first", ..Settlement::default() };
-    bench.store.settle(&mut tab, &chain, &unmetered);
+    bench.store.settle(&mut handle, &chain, &unmetered);
     settled(&bench).await;
-    bench.store.reserve(&mut tab, &chain, &ask(100, 500)).await.unwrap();
+    bench.store.reserve(&mut handle, &chain, &request(100, 500)).await.unwrap();
     let (release, charge) = (spent(1, 100, 500), spent(1, 100, 20));
-    bench.store.settle(&mut tab, &chain, &Settlement { release, charge, ..unmetered });
+    bench.store.settle(&mut handle, &chain, &Settlement { release, charge, ..unmetered });
     settled(&bench).await;
 
     deliver(&redis, &tap.messages()[0]);

@@ -1,6 +1,6 @@
 //! Lists of workflows: their orders, their filters and their pages.
 
-use super::bench::{Bench, ask, in_minutes, spent};
+use super::bench::{Bench, in_minutes, request, spent};
 use super::leases::force_forfeit;
 use super::{Redis, on_both_stores};
 use crate::budget::{AccountId, Ending, Limits};
@@ -19,7 +19,11 @@ async fn workflows_are_listed_by_id(bench: &Bench) {
     let mut expected = Vec::new();
     for tenant in ["acme-", "acme", "acme0"].map(|name| bench.of(name)) {
         for workflow in ["a", "ab", "a~child"] {
-            tenant.store.enrol(&tenant.tenants_chain(workflow, Limits::default())).await.unwrap();
+            tenant
+                .store
+                .register(&tenant.tenants_chain(workflow, Limits::default()))
+                .await
+                .unwrap();
             expected.push(tenant.id(workflow).to_string());
         }
     }
@@ -39,7 +43,7 @@ async fn workflows_are_listed_by_spend_and_then_by_id(bench: &Bench) {
     }
     spend(bench, "acme0/most", 1_000_000_000).await;
     spend(bench, "acme/late", 10).await;
-    bench.store.enrol(&bench.tenants_chain("idle", Limits::default())).await.unwrap();
+    bench.store.register(&bench.tenants_chain("idle", Limits::default())).await.unwrap();
     let expected = [&["acme0/most"][..], &ties, &["acme/late", "acme/idle"]].concat();
     assert_eq!(listed(bench, by_spend()).await, expected);
 
@@ -95,7 +99,7 @@ async fn a_list_can_leave_out_what_has_expired(bench: &Bench) {
 async fn a_list_reaches_past_many_workflows_that_it_does_not_want(bench: &Bench) {
     for child in 0..1100 {
         let chain = bench.chain(&format!("run~{child:04}"), Limits::default());
-        bench.store.enrol(&chain).await.unwrap();
+        bench.store.register(&chain).await.unwrap();
     }
     spend(bench, "acme/run~1098", 5).await;
 
@@ -113,7 +117,7 @@ async fn the_order_by_spend_follows_a_forfeit_and_its_undoing() {
     let Some(redis) = Redis::start() else { return };
     let bench = Bench::shared(&redis.url());
     spend(&bench, "acme/steady", 100).await;
-    let call = bench.begin(&bench.chain("silent", Limits::default()), ask(1000, 1000)).await;
+    let call = bench.begin(&bench.chain("silent", Limits::default()), request(1000, 1000)).await;
 
     force_forfeit(&redis, &bench, "silent").await;
     assert_eq!(listed(&bench, by_spend()).await, ["acme/silent", "acme/steady"]);

@@ -5,6 +5,7 @@ mod accounts;
 mod bench;
 mod differential;
 mod faults;
+mod kv;
 mod layouts;
 mod leases;
 mod listing;
@@ -12,7 +13,6 @@ mod nodes;
 mod records;
 #[path = "../../../tests/gateway/harness/redis.rs"]
 mod server;
-mod shelf;
 mod tap;
 #[path = "../../../tests/gateway/harness/wait.rs"]
 mod wait;

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::wait::eventually;
 use super::{Bench, Redis};
-use crate::store::redis::{Probe, Target};
-use crate::store::{Policy, Store};
+use crate::config::{RedisTarget, StorePolicy};
+use crate::store::Store;
+use crate::store::redis::Probe;
 
 #[tokio::test]
 async fn a_node_is_dead_only_after_it_has_been_missed_for_a_while() {
     let Some(redis) = Redis::start() else { return };
-    let policy = Policy { lease: Duration::from_secs(1), ..Policy::default() };
-    let start = || Store::shared(Target::parse(&redis.url(), None).unwrap(), policy);
+    let policy = StorePolicy { lease: Duration::from_secs(1), ..StorePolicy::default() };
+    let start = || Store::shared(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
     let (silent, witness) = (start(), start());
     silent.peers().unwrap().exchange().await.unwrap();
     let time = || {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::wait::eventually;
 use super::{Bench, Redis};
 use crate::budget::{AccountId, Limits};
-use crate::store::{Policy, StoreError};
+use crate::config::StorePolicy;
+use crate::store::StoreError;
 
 super::on_both_stores!(
     a_workflow_keeps_its_latest_decisions,
@@ -24,7 +25,7 @@ async fn a_workflow_keeps_its_latest_decisions(bench: &Bench) {
         let records = bench.store.decisions(&bench.id(workflow)).await.unwrap();
         records.iter().map(|record| record[field].as_u64().unwrap()).collect()
     };
-    bench.store.enrol(&bench.chain("busy", Limits::default())).await.unwrap();
+    bench.store.register(&bench.chain("busy", Limits::default())).await.unwrap();
 
     record("without-account", 0..3);
     record("busy", 0..1300);
@@ -37,16 +38,16 @@ async fn a_workflow_keeps_its_latest_decisions(bench: &Bench) {
 }
 
 async fn a_full_store_serves_only_those_it_knows(bench: &Bench) {
-    bench.store.set_policy(Policy { max_workflows: 2, ..Policy::default() });
+    bench.store.set_policy(StorePolicy { max_workflows: 2, ..StorePolicy::default() });
     let chain = |workflow: &str| bench.chain(workflow, Limits::default());
-    bench.store.enrol(&chain("one")).await.unwrap();
-    bench.store.enrol(&chain("two")).await.unwrap();
+    bench.store.register(&chain("one")).await.unwrap();
+    bench.store.register(&chain("two")).await.unwrap();
 
     // Redis's count is not exact at every moment.
     let mut newcomers = 0..;
     eventually("a new workflow is refused", async || {
         let name = format!("new{}", newcomers.next().unwrap());
-        bench.store.enrol(&chain(&name)).await == Err(StoreError::Full)
+        bench.store.register(&chain(&name)).await == Err(StoreError::Full)
     })
     .await;
 
@@ -58,7 +59,7 @@ async fn in_redis_a_tenants_quietest_workflows_lose_their_records_to_its_bound()
     let Some(redis) = Redis::start() else { return };
     let bench = Bench::shared(&redis.url());
     let (capacity, line) = (200_000, format!(r#"{{"padding":"{}"}}"#, "x".repeat(86)));
-    bench.store.set_policy(Policy { decision_log: capacity, ..Policy::default() });
+    bench.store.set_policy(StorePolicy { decision_log: capacity, ..StorePolicy::default() });
     let write = async |id: AccountId, records: usize| {
         (0..records).for_each(|_| bench.store.record(&id, line.as_bytes()));
         bench.store.decisions(&id).await.unwrap().len()

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use http::Method;
 use http::uri::Scheme;
 
-use crate::api::{Api, Endpoint, Operation};
 use crate::config::Address;
+use crate::dialect::{Api, Endpoint, Operation};
 use crate::wire::json::Value;
 
 /// The conventions have no names for compacting and counting, and allow one's own.

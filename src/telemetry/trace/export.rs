@@ -13,11 +13,11 @@ use prost::Message as _;
 use tokio::sync::{mpsc, oneshot};
 
 use super::otlp::{self, Span};
-use crate::api::ProviderError;
-use crate::clock;
 use crate::config::{Timeouts, Traces};
+use crate::dialect::ProviderError;
+use crate::runtime::clock;
 use crate::telemetry::Metrics;
-use crate::upstream::Pool;
+use crate::transport::Pool;
 
 #[derive(Clone)]
 pub struct Exporter {
@@ -66,7 +66,7 @@ impl Exporter {
     /// When tracing is switched off, the last collector stays, for the calls that are in flight.
     pub fn reconfigure(&self, settings: Option<&Traces>) {
         if let Some(settings) = settings.cloned() {
-            let pool = Pool::new(settings.address.clone());
+            let pool = Pool::new(settings.address.clone(), None);
             self.courier.collector.store(Some(Arc::new(Collector { settings, pool })));
         }
     }

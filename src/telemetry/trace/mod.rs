@@ -6,6 +6,7 @@
 //! [`context`] is what travels in `traceparent`, [`conventions`] has OpenTelemetry's words for ours,
 //! and [`export`] sends the finished spans, as [`otlp`] messages.
 
+mod attempt;
 mod context;
 mod conventions;
 mod export;
@@ -14,19 +15,19 @@ mod otlp;
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method};
 use parking_lot::Mutex;
 
+pub use self::attempt::AttemptSpan;
 use self::context::{Context, TRACEPARENT, TRACESTATE};
 pub use self::export::Exporter;
 use self::otlp::{Attributes as _, Event, Kind, Span};
-use super::{Decision, Details, RequestId};
-use crate::api::{Api, Endpoint, Request, Usage};
+use super::{Decision, DecisionReason, Details, RequestId};
 use crate::budget::{AccountId, Usd};
-use crate::refusal::Reason;
-use crate::wire::json::{Parser, Value};
-use crate::wire::sse;
-use crate::{clock, config};
+use crate::config;
+use crate::dialect::{Endpoint, Request};
+use crate::error::Reason;
+use crate::runtime::clock;
 
 /// The spans of one sampled call. They are queued for export when it is dropped.
 pub struct Trace {
@@ -37,7 +38,7 @@ pub struct Trace {
     /// One moment on both clocks, so that a step of the wall clock changes no duration.
     began: (Instant, u64),
     /// Whether `sample_ratio` would have chosen it too.
-    is_drawn: bool,
+    is_in_ratio: bool,
     state: Mutex<State>,
 }
 
@@ -50,26 +51,16 @@ struct State {
     account: Option<AccountId>,
     iteration: Option<u64>,
     /// The latest decision that could be the call's last.
-    verdict: Option<Verdict>,
+    result: Option<CallResult>,
     cost: Option<Usd>,
-    current: Option<Attempt>,
     /// As many as the route and the retry policy allow.
     ended: Vec<Span>,
 }
 
-struct Verdict {
-    reason: &'static str,
+struct CallResult {
+    reason: DecisionReason,
     is_error: bool,
     limit: Option<String>,
-}
-
-struct Attempt {
-    span: Span,
-    context: Context,
-    upstream: String,
-    is_fallback: bool,
-    events_read: u8,
-    has_model: bool,
 }
 
 impl Trace {
@@ -83,8 +74,8 @@ impl Trace {
         (method, endpoint): (&Method, Option<&Endpoint>),
         headers: &mut HeaderMap,
     ) -> Option<Arc<Self>> {
-        let (parent, is_drawn) = (Context::of(headers), fastrand::f64() < settings.sample_ratio);
-        let context = parent.map_or_else(|| Context::root(is_drawn), Context::child);
+        let (parent, is_in_ratio) = (Context::of(headers), fastrand::f64() < settings.sample_ratio);
+        let context = parent.map_or_else(|| Context::root(is_in_ratio), Context::child);
         if parent.is_none() {
             headers.remove(TRACESTATE);
             headers.insert(TRACEPARENT, context.to_header());
@@ -107,7 +98,7 @@ impl Trace {
             context,
             request_id,
             began,
-            is_drawn,
+            is_in_ratio,
             state,
         }))
     }
@@ -130,7 +121,7 @@ impl Trace {
     pub fn note(
         &self,
         account: Option<&AccountId>,
-        (decision, reason): (Decision, &'static str),
+        (decision, reason): (Decision, DecisionReason),
         details: &Details<'_>,
     ) {
         let state = &mut *self.state.lock();
@@ -142,122 +133,35 @@ impl Trace {
             Decision::Replayed => details.status.is_some_and(|status| status >= 400),
             _ => return state.call.add_event(self.event(decision, reason, details)),
         };
-        state.verdict = Some(Verdict { reason, is_error, limit: details.limit.map(Into::into) });
+        state.result = Some(CallResult { reason, is_error, limit: details.limit.map(Into::into) });
     }
 
-    /// `api` is the one that the target is spoken to in.
-    pub fn begin_model_attempt(
+    /// The call's operation, and whether it streams.
+    fn operation(&self) -> (&'static str, bool) {
+        let state = self.state.lock();
+        (state.operation, state.streams)
+    }
+
+    fn add_attempt(
         &self,
-        upstream: &config::Upstream,
-        (api, model): (Api, &str),
-        is_fallback: bool,
+        mut span: Span,
+        (upstream, is_fallback): (&str, bool),
+        cost: Option<Usd>,
     ) {
         let state = &mut *self.state.lock();
-        let mut attempt = self.attempt(format!("{} {model}", state.operation), upstream);
-        let attributes = &mut attempt.span.attributes;
-        attributes.set("gen_ai.operation.name", state.operation);
-        attributes.set("gen_ai.provider.name", conventions::provider(upstream.preset, api));
-        attributes.set("gen_ai.request.model", model);
-        attributes.set("gen_ai.request.stream", state.streams);
-        attributes.set("fuseline.api", api.as_str());
-        state.current = Some(Attempt { is_fallback, ..attempt });
-    }
-
-    pub fn begin_service_attempt(&self, upstream: &config::Upstream) {
-        let state = &mut *self.state.lock();
-        let mut attempt = self.attempt(state.operation.to_owned(), upstream);
-        attempt.span.attributes.set("http.request.method", state.operation);
-        state.current = Some(attempt);
-    }
-
-    /// Makes the current attempt the parent of whatever its receiver does.
-    pub fn pass_on(&self, headers: &mut HeaderMap) {
-        if let Some(attempt) = &self.state.lock().current {
-            headers.insert(TRACEPARENT, attempt.context.to_header());
+        span.attributes.set("fuseline.attempt", state.ended.len() as u64 + 1);
+        // The call is left with those of its last attempt.
+        for attributes in [&mut span.attributes, &mut state.call.attributes] {
+            attributes.set("fuseline.upstream", upstream);
+            attributes.set("fuseline.fallback", is_fallback);
         }
+        state.cost = cost.map(|cost| cost.plus(state.cost.unwrap_or_default())).or(state.cost);
+        state.ended.push(span);
     }
 
-    pub fn read_status(&self, status: StatusCode) {
-        if let Some(attempt) = &mut self.state.lock().current {
-            attempt.span.attributes.set("http.response.status_code", u64::from(status.as_u16()));
-        }
-    }
-
-    pub fn read_reply(&self, reply: Value<'_>) {
-        if let Some(attempt) = &mut self.state.lock().current {
-            attempt.read_model(reply);
-        }
-    }
-
-    /// Only a stream's first few events are parsed, since every API names its model at the start.
-    pub fn read_frame(&self, frame: &[u8]) {
-        let current = &mut self.state.lock().current;
-        if let Some(attempt) = current
-            && !attempt.has_model
-            && attempt.events_read < MAX_EVENTS_READ
-            && let sse::Event::Data { data, .. } = sse::Event::parse(frame)
-        {
-            attempt.events_read += 1;
-            if attempt.events_read == 1 {
-                let seconds = (self.now() - attempt.span.start) as f64 / 1e9;
-                attempt.span.attributes.set("gen_ai.response.time_to_first_chunk", seconds);
-            }
-            if let Ok(event) = Parser::default().parse(&data) {
-                attempt.read_model(event);
-            }
-        }
-    }
-
-    /// Usage is on attempts alone, so that a backend that sums it over a trace counts it once.
-    pub fn end_model_attempt(
-        &self,
-        (decision, reason): (Decision, &'static str),
-        usage: &Usage,
-        details: &Details<'_>,
-    ) {
-        let state = &mut *self.state.lock();
-        let Some(Attempt { span: Span { attributes, .. }, .. }) = &mut state.current else {
-            return;
-        };
-        attributes.set("gen_ai.usage.input_tokens", usage.input());
-        attributes.set("gen_ai.usage.output_tokens", usage.output);
-        attributes.set("gen_ai.usage.cache_read.input_tokens", usage.cache_read);
-        let written = usage.cache_write + usage.cache_write_1h;
-        attributes.set("gen_ai.usage.cache_write.input_tokens", written);
-        attributes.set_some("fuseline.estimated", details.estimated);
-        attributes.set_some("fuseline.cost_usd", details.usd.map(Usd::dollars));
-        if let Some(cost) = details.usd {
-            state.cost = Some(cost.plus(state.cost.unwrap_or_default()));
-        }
-        state.end_attempt((decision != Decision::Served).then_some(reason), self.now());
-    }
-
-    /// `outcome` is the service's status, or the reason why it gave none.
-    pub fn end_service_attempt(&self, outcome: Result<StatusCode, &'static str>) {
-        let error = match &outcome {
-            Ok(status) => {
-                self.read_status(*status);
-                (status.as_u16() >= 400).then(|| status.as_str())
-            }
-            Err(reason) => Some(*reason),
-        };
-        self.state.lock().end_attempt(error, self.now());
-    }
-
-    fn attempt(&self, name: String, upstream: &config::Upstream) -> Attempt {
-        let context = self.context.child();
-        let mut span = Span::new(Kind::Client, context, Some(self.context), name, self.now());
-        if let Some((host, port)) = conventions::server(&upstream.address) {
-            span.attributes.set("server.address", host);
-            span.attributes.set("server.port", u64::from(port));
-        }
-        let upstream = upstream.name.clone();
-        Attempt { span, context, upstream, is_fallback: false, events_read: 0, has_model: false }
-    }
-
-    fn event(&self, decision: Decision, reason: &'static str, details: &Details<'_>) -> Event {
+    fn event(&self, decision: Decision, reason: DecisionReason, details: &Details<'_>) -> Event {
         let mut attributes = Vec::new();
-        attributes.set("fuseline.reason", reason);
+        attributes.set("fuseline.reason", reason.as_str());
         attributes.set_some("fuseline.upstream", details.upstream);
         attributes.set_some("gen_ai.request.model", details.model);
         attributes.set_some("fuseline.limit", details.limit);
@@ -276,12 +180,12 @@ impl Drop for Trace {
     fn drop(&mut self) {
         let (now, mut state) = (self.now(), std::mem::take(self.state.get_mut()));
         // A stranger must not get to fill the queue, and the collector's bill, by asking to be sampled.
-        let refusals = [Reason::EnvelopeMissing, Reason::EnvelopeInvalid].map(Reason::as_str);
-        if !self.is_drawn && state.verdict.as_ref().is_some_and(|it| refusals.contains(&it.reason))
+        let refusals = [Reason::EnvelopeMissing, Reason::EnvelopeInvalid].map(DecisionReason::from);
+        if !self.is_in_ratio
+            && state.result.as_ref().is_some_and(|it| refusals.contains(&it.reason))
         {
             return;
         }
-        state.end_attempt(Some("interrupted"), now);
         state.end_call(now);
         for mut span in state.ended.into_iter().chain([state.call]) {
             let (attributes, account) = (&mut span.attributes, state.account.as_ref());
@@ -295,36 +199,12 @@ impl Drop for Trace {
 }
 
 impl State {
-    fn end_attempt(&mut self, error: Option<&str>, now: u64) {
-        let Some(Attempt { mut span, upstream, is_fallback, .. }) = self.current.take() else {
-            return;
-        };
-        span.attributes.set("fuseline.attempt", self.ended.len() as u64 + 1);
-        // The call is left with those of its last attempt.
-        for attributes in [&mut span.attributes, &mut self.call.attributes] {
-            attributes.set("fuseline.upstream", &*upstream);
-            attributes.set("fuseline.fallback", is_fallback);
-        }
-        span.finish(error, now);
-        self.ended.push(span);
-    }
-
     fn end_call(&mut self, now: u64) {
-        let (attributes, verdict) = (&mut self.call.attributes, self.verdict.as_ref());
+        let (attributes, result) = (&mut self.call.attributes, self.result.as_ref());
         attributes.set("fuseline.attempts", self.ended.len() as u64);
         attributes.set_some("fuseline.total_cost_usd", self.cost.map(Usd::dollars));
-        attributes.set_some("fuseline.reason", verdict.map(|it| it.reason));
-        attributes.set_some("fuseline.limit", verdict.and_then(|it| it.limit.as_deref()));
-        self.call.finish(verdict.filter(|it| it.is_error).map(|it| it.reason), now);
+        attributes.set_some("fuseline.reason", result.map(|it| it.reason.as_str()));
+        attributes.set_some("fuseline.limit", result.and_then(|it| it.limit.as_deref()));
+        self.call.finish(result.filter(|it| it.is_error).map(|it| it.reason.as_str()), now);
     }
 }
-
-impl Attempt {
-    fn read_model(&mut self, reply: Value<'_>) {
-        let model = conventions::response_model(reply);
-        self.has_model = model.is_some();
-        self.span.attributes.set_some("gen_ai.response.model", model.as_deref());
-    }
-}
-
-const MAX_EVENTS_READ: u8 = 3;

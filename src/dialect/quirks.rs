@@ -1,0 +1,161 @@
+//! How a provider, or one of its models, departs from the API that it speaks.
+
+use std::borrow::Cow;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::Deserialize;
+
+use super::{Api, CapField};
+use crate::wire::glob::Glob;
+use crate::wire::json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quirks {
+    /// The one name under which it reads a Chat request's output cap.
+    pub output_cap_field: Option<CapField>,
+    /// What comes between the base URL and the paths of Chat and embeddings.
+    pub chat_path: String,
+    pub tool_ids: Option<IdRule>,
+    pub tool_choice: ToolChoices,
+    pub reasoning_content: Option<Echo>,
+    /// Whether it writes `reasoning` in a Chat message, and so takes that key back.
+    pub writes_reasoning: bool,
+    /// Whether it refuses a thinking block without a signature, whoever wrote it.
+    pub signed_thinking: bool,
+    /// Whether it takes reasoning that another upstream of the same API signed or encrypted.
+    pub foreign_reasoning: Option<bool>,
+    /// Whether a Chat tool call needs one of Gemini's signatures.
+    pub thought_signatures: bool,
+    /// Whether it takes `stream_options`.
+    pub stream_options: bool,
+    /// Whether a system message may come after the first message.
+    pub late_system: bool,
+    /// Whether a user's message may come straight after a tool's in Chat.
+    pub user_after_tool: bool,
+    pub attachments: bool,
+    pub json_schema: bool,
+    /// Whether it caches a prompt only when it is asked to.
+    pub cache_control: bool,
+    /// Models that refuse `temperature` and `top_p`.
+    pub fixed_sampling: Models,
+    /// Models that take a reasoning effort.
+    pub reasoning_models: Models,
+    /// Models that take tools in Chat only with reasoning off.
+    pub tools_need_responses: Models,
+    /// Models that refuse stop strings.
+    pub refuses_stop: Models,
+    /// Models that cannot be made to call a tool.
+    pub refuses_forced_tool: Models,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(transparent)]
+pub struct Models(Vec<Glob>);
+
+/// What a tool call's id may look like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IdRule {
+    Any,
+    /// At most 40 characters.
+    Short,
+    /// At most 64 letters, digits, `_` and `-`.
+    Plain,
+    /// Exactly nine letters and digits.
+    Nine,
+}
+
+/// Which forms of `tool_choice` it obeys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolChoices {
+    All,
+    Strings,
+    None,
+}
+
+/// What it wants of `reasoning_content` in a Chat history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Echo {
+    Refused,
+    Accepted,
+    /// On every turn that has tool calls.
+    Required,
+}
+
+impl Quirks {
+    /// The field of a request that `model` is known to refuse, and that cannot be left out.
+    pub fn refused_field(&self, model: &str, root: Value<'_>) -> Option<&'static str> {
+        if self.refuses_forced_tool.contains(model) && forces_a_tool(root.get("tool_choice")) {
+            return Some("tool_choice");
+        }
+        let stop = || ["stop", "stop_sequences"].into_iter().find(|key| root.get(key).is_filled());
+        self.refuses_stop.contains(model).then(stop).flatten()
+    }
+}
+
+fn forces_a_tool(choice: Value<'_>) -> bool {
+    let mode = choice.get("allowed_tools").or(choice).get("mode").or(choice.get("type")).or(choice);
+    !matches!(mode.contents(), b"" | b"auto" | b"none")
+}
+
+impl Models {
+    pub fn contains(&self, model: &str) -> bool {
+        // Routers put the maker's name first.
+        let bare = model.rsplit('/').next().unwrap_or(model);
+        self.0.iter().any(|glob| glob.matches(model) || glob.matches(bare))
+    }
+}
+
+impl IdRule {
+    pub fn usual_for(api: Api) -> Self {
+        if api == Api::Chat { Self::Short } else { Self::Plain }
+    }
+
+    pub fn allows(self, id: &str) -> bool {
+        match self {
+            Self::Any => !id.is_empty(),
+            Self::Short => (1..=40).contains(&id.len()),
+            Self::Plain => is_plain(id),
+            Self::Nine => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+        }
+    }
+
+    /// `id` if it is allowed, and otherwise one that follows from it alone.
+    pub fn fit(self, id: &str) -> Cow<'_, str> {
+        if self.allows(id) { id.into() } else { self.derive(id).into() }
+    }
+
+    /// The same on every turn and every node, so that nothing needs to be stored.
+    pub fn derive(self, seed: &str) -> String {
+        match self {
+            Self::Nine => letters(seed, 9),
+            _ => format!("call_{}", letters(seed, 24)),
+        }
+    }
+}
+
+/// Whether every API takes this as an id or as a tool's name.
+pub fn is_plain(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+/// A hash of `seed`, as up to 32 letters and digits.
+pub fn letters(seed: &str, count: usize) -> String {
+    const ALPHABET: &[u8; 62] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    let hash = digest(&SHA256, seed.as_bytes());
+    hash.as_ref()
+        .iter()
+        .take(count)
+        .map(|byte| char::from(ALPHABET[usize::from(*byte) % 62]))
+        .collect()
+}
+
+/// Google's documented stand-in for the signature of a call that Gemini did not make.
+pub const UNSIGNED_CALL: &str =
+    r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
+
+/// What goes between a tool's message and a user's, where one may not follow the other.
+pub const BRIDGE: &str = r#"{"role":"assistant","content":"Noted."}"#;

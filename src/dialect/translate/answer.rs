@@ -1,0 +1,181 @@
+//! A reply, in no API's terms. It grows as a stream's events are read into it.
+
+use super::nesting::Nesting;
+use super::text;
+use crate::budget::Usage;
+use crate::dialect::Dropped;
+use crate::wire::json::Value;
+
+#[derive(Debug, Default)]
+pub(super) struct Answer {
+    pub blocks: Vec<Block>,
+    /// How many of them the client has been given in full. Those cannot grow any more.
+    pub closed: usize,
+    pub stop: Stop,
+    pub reasoning_tokens: u64,
+    pub shows_reasoning: bool,
+    /// Set when the events make no sense together.
+    pub is_garbled: bool,
+    /// The bytes that `blocks` hold.
+    pub size: usize,
+    pub dropped: Dropped,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Block {
+    pub kind: Kind,
+    /// Escaped. For a call, its arguments.
+    pub text: String,
+    /// Whether it has had anything but white space.
+    pub has_substance: bool,
+    pub call: Call,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Kind {
+    #[default]
+    Text,
+    Refusal,
+    Reasoning,
+    Call,
+    /// A call whose `text` is free text. It is only ever whole.
+    CustomCall,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Call {
+    /// What the provider's events refer to it by.
+    pub index: Option<u64>,
+    pub id: String,
+    /// The id that the client is given.
+    pub shown_id: String,
+    pub name: String,
+    pub namespace: String,
+    pub nesting: Nesting,
+    /// Whether the provider has said that no more of it will come.
+    pub has_ended: bool,
+    /// Whether the output cap fell inside its arguments.
+    pub is_cut: bool,
+}
+
+/// Why the model stopped. Whether it called tools is told by the blocks, as providers get that wrong.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Stop {
+    #[default]
+    Done,
+    Length,
+    Filtered,
+}
+
+/// What is known only at the end.
+#[derive(Clone, Copy)]
+pub(super) struct Ending<'a> {
+    /// Those that the client is given.
+    pub blocks: &'a [Block],
+    pub stop: Stop,
+    pub usage: Usage,
+    pub reasoning_tokens: u64,
+}
+
+/// Writes an answer in the client's API. Of a stream, one block is open at a time.
+pub(super) trait Scribe: Send + Sync {
+    fn begin(&mut self, out: &mut String);
+    fn open(&mut self, out: &mut String, block: &Block);
+    fn extend(&mut self, out: &mut String, block: &Block, text: &str);
+    fn close(&mut self, out: &mut String, block: &Block);
+    fn end(&mut self, out: &mut String, ending: Ending<'_>);
+    fn whole(&self, out: &mut String, ending: Ending<'_>);
+    /// The `sequence_number` of the next event, in an API that has one.
+    fn next_sequence(&self) -> u64 {
+        0
+    }
+}
+
+impl Answer {
+    pub fn say(&mut self, kind: Kind, said: Value<'_>) {
+        self.say_escaped(kind, said.escaped());
+    }
+
+    pub fn say_escaped(&mut self, kind: Kind, text: &str) {
+        if text.is_empty() {
+            return;
+        }
+        if kind == Kind::Reasoning && !self.shows_reasoning {
+            return self.dropped.add("reasoning");
+        }
+        let continues = self.blocks.len() > self.closed
+            && self.blocks.last().is_some_and(|last| last.kind == kind);
+        let place = if continues {
+            self.blocks.len() - 1
+        } else {
+            self.push(Block { kind, ..Block::default() })
+        };
+        self.append(place, text);
+    }
+
+    /// Starts a call, and returns its place.
+    pub fn begin_call(&mut self, index: Option<u64>, id: Value<'_>, name: Value<'_>) -> usize {
+        let call =
+            Call { index, id: id.escaped().into(), name: name.escaped().into(), ..Call::default() };
+        self.size += call.id.len() + call.name.len();
+        self.push(Block { kind: Kind::Call, call, ..Block::default() })
+    }
+
+    /// The place of the latest call with this index.
+    pub fn find_call(&self, index: Option<u64>) -> Option<usize> {
+        self.blocks.iter().rposition(|block| block.is_call() && block.call.index == index)
+    }
+
+    /// Adds to a call's arguments, which may be a string's contents or a whole object.
+    pub fn argue(&mut self, place: usize, arguments: Value<'_>) {
+        if arguments.is_object() {
+            self.append(place, &text::escape(arguments.json()));
+        } else {
+            self.append(place, arguments.escaped());
+        }
+    }
+
+    fn append(&mut self, place: usize, text: &str) {
+        if place < self.closed {
+            self.is_garbled |= !text::is_blank(text);
+        } else {
+            self.size += text.len();
+            let block = &mut self.blocks[place];
+            block.text.push_str(text);
+            block.has_substance = block.has_substance || !text::is_blank(text);
+            if block.is_call() {
+                block.call.nesting.read(text);
+            }
+        }
+    }
+
+    fn push(&mut self, block: Block) -> usize {
+        self.is_garbled |= self.blocks.len() >= MAX_BLOCKS;
+        self.size += size_of::<Block>();
+        self.blocks.push(block);
+        self.blocks.len() - 1
+    }
+}
+
+impl Block {
+    pub fn is_call(&self) -> bool {
+        matches!(self.kind, Kind::Call | Kind::CustomCall)
+    }
+
+    /// Whether a block that another has come after can still grow.
+    pub fn may_resume(&self) -> bool {
+        self.is_call() && !self.call.has_ended && !self.call.nesting.has_closed()
+    }
+}
+
+impl Ending<'_> {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.blocks.iter().any(|block| block.kind == kind)
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.blocks.iter().any(Block::is_call)
+    }
+}
+
+const MAX_BLOCKS: usize = 4096;

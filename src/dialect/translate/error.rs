@@ -1,0 +1,39 @@
+//! A provider's error, in the shape that another API's clients read.
+
+use serde_json::{Value, json};
+
+use crate::dialect::{Api, Class, ProviderError};
+
+/// Clients shorten a history only on their own provider's sign that it is too long.
+pub fn reword(client: Api, error: &mut ProviderError) {
+    const TOO_LONG: &str = "prompt is too long";
+    if error.message.is_empty() {
+        error.message = "The provider rejected the request.".into();
+    }
+    match (error.class, client) {
+        (Class::ContextTooLong, Api::Messages) if !error.message.contains(TOO_LONG) => {
+            error.message = format!("{TOO_LONG}: {}", error.message);
+        }
+        (Class::ContextTooLong, _) => error.code = Some("context_length_exceeded".into()),
+        _ => {}
+    }
+}
+
+/// The status, and a body that suits all three APIs. An error from inside a 200 gets the status that
+/// it stands for.
+pub fn reply(error: &ProviderError) -> (u16, Value) {
+    let status = error.status.filter(|status| *status >= 400).unwrap_or(400);
+    let kind = match status {
+        401 => "authentication_error",
+        402 => "billing_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        413 => "request_too_large",
+        429 => "rate_limit_error",
+        500.. => "api_error",
+        _ => "invalid_request_error",
+    };
+    let details =
+        json!({ "type": kind, "code": error.code, "message": error.message, "param": null });
+    (status, json!({ "type": "error", "error": details }))
+}

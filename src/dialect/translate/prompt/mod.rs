@@ -1,0 +1,202 @@
+//! A request, in no API's terms.
+
+mod adapt;
+mod options;
+mod tools;
+
+use std::collections::HashSet;
+
+pub(super) use self::options::{Effort, Format, StopStrings, Strictness};
+pub(super) use self::tools::{Alias, Choice, Tool, flat_name};
+use super::Inexpressible;
+use super::text::{self, Text};
+use crate::dialect::Dropped;
+use crate::wire::json::Value;
+
+#[derive(Debug, Default)]
+pub(super) struct Prompt<'a> {
+    pub items: Vec<Item<'a>>,
+    pub tools: Vec<Tool<'a>>,
+    /// The tools that a target knows by another name, or in another form, than the client does.
+    pub aliases: Vec<Alias>,
+    pub choice: Option<Choice<'a>>,
+    pub is_serial: bool,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub stop: StopStrings<'a>,
+    pub effort: Option<Effort>,
+    /// Whether the client asked to see the model's reasoning.
+    pub shows_reasoning: bool,
+    pub format: Option<Format<'a>>,
+    pub dropped: Dropped,
+    /// The names of `tools`, and how many declarations they came from.
+    names: HashSet<Text<'a>>,
+    declarations: usize,
+}
+
+/// One thing that was said. APIs disagree on how these are grouped into messages.
+#[derive(Debug)]
+pub(super) enum Item<'a> {
+    System(Text<'a>),
+    User(Part<'a>),
+    Assistant(Text<'a>),
+    /// Plain and unsigned. What a provider has signed is never read.
+    Reasoning(&'a str),
+    Call {
+        id: Text<'a>,
+        name: Text<'a>,
+        arguments: Arguments<'a>,
+    },
+    Result {
+        id: Text<'a>,
+        parts: Parts<'a>,
+        is_error: bool,
+    },
+}
+
+pub(super) type Parts<'a> = smallvec::SmallVec<[Part<'a>; 1]>;
+
+#[derive(Debug)]
+pub(super) enum Part<'a> {
+    Text(Text<'a>),
+    Image { source: Source<'a>, detail: &'a str },
+    File { source: Source<'a>, name: &'a str },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Source<'a> {
+    Url(&'a str),
+    Base64 { media_type: &'a str, data: &'a str },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Arguments<'a> {
+    /// The contents of a string that should hold JSON.
+    Text(&'a str),
+    Object(&'a str),
+    /// The free text of a custom tool.
+    Custom(&'a str),
+}
+
+impl<'a> Prompt<'a> {
+    /// Adds what a role that can only write text has said.
+    pub fn extend_with_text(
+        &mut self,
+        parts: Parts<'a>,
+        role: fn(Text<'a>) -> Item<'a>,
+    ) -> Result<(), Inexpressible> {
+        for part in parts {
+            match part {
+                Part::Text(text) if text.is_empty() => {}
+                Part::Text(text) => self.items.push(role(text)),
+                _ => {
+                    return Err(Inexpressible::new(
+                        "content",
+                        "has an attachment that is not a user's or a tool's",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The system text that the prompt opens with, and the rest of it.
+    pub fn split(&self) -> (impl Iterator<Item = &str> + Clone, &[Item<'a>]) {
+        let opening = self.items.iter().take_while(|item| matches!(item, Item::System(_))).count();
+        (self.items[..opening].iter().filter_map(Item::text), &self.items[opening..])
+    }
+}
+
+impl<'a> Item<'a> {
+    pub fn is_assistants(&self) -> bool {
+        matches!(self, Self::Assistant(_) | Self::Reasoning(_) | Self::Call { .. })
+    }
+
+    pub fn parts(&self) -> &[Part<'a>] {
+        match self {
+            Self::User(part) => std::slice::from_ref(part),
+            Self::Result { parts, .. } => parts,
+            _ => &[],
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::System(text) | Self::Assistant(text) | Self::User(Part::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+impl Part<'_> {
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// Writes a result's text as one string, for an API that has no flag for a failure.
+pub(super) fn write_result_text(out: &mut String, parts: &[Part<'_>], is_error: bool) {
+    let texts = parts.iter().filter_map(Part::text);
+    text::join(out, failure_label(parts, is_error).into_iter().chain(texts), r"\n");
+}
+
+/// What goes before a failed result that does not itself say that it failed.
+pub(super) fn failure_label(parts: &[Part<'_>], is_error: bool) -> Option<&'static str> {
+    let says_so =
+        |text: &str| text.chars().take(40).collect::<String>().to_lowercase().contains("error");
+    (is_error && !parts.iter().find_map(Part::text).is_some_and(says_so)).then_some("Error:")
+}
+
+impl<'a> Source<'a> {
+    pub fn of_url(url: &'a str) -> Self {
+        let inline = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+        inline.map_or(Self::Url(url), |(media_type, data)| Self::Base64 { media_type, data })
+    }
+
+    /// A file's data comes with or without the form of a URL.
+    pub fn of_file_data(data: &'a str) -> Self {
+        match Self::of_url(data) {
+            Self::Url(data) => Self::Base64 { media_type: "application/pdf", data },
+            inline => inline,
+        }
+    }
+}
+
+impl std::fmt::Display for Source<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Url(url) => f.write_str(url),
+            Self::Base64 { media_type, data } => write!(f, "data:{media_type};base64,{data}"),
+        }
+    }
+}
+
+impl<'a> Arguments<'a> {
+    /// Some clients send as an object what their API has as a string.
+    pub fn of(value: Value<'a>) -> Self {
+        if value.is_object() { Self::Object(value.json()) } else { Self::Text(value.escaped()) }
+    }
+
+    pub fn as_text(self) -> Text<'a> {
+        match self {
+            Self::Text("") => "{}".into(),
+            Self::Text(text) => text.into(),
+            _ => text::escape(&self.as_object()).into(),
+        }
+    }
+
+    pub fn as_object(self) -> Text<'a> {
+        match self {
+            Self::Object(json) => json.into(),
+            Self::Custom(input) => format!(r#"{{"input":"{input}"}}"#).into(),
+            Self::Text(text) if text::is_blank(text) => "{}".into(),
+            // A call that was cut off is in the history for good, and its result says what went wrong.
+            Self::Text(text) => text::object_in(text)
+                .unwrap_or_else(|| format!(r#"{{"invalid_json":"{text}"}}"#))
+                .into(),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The tools that a prompt declares, under names that every API takes, and the choice among them.
+
+use std::collections::HashSet;
+
+use super::Prompt;
+use crate::dialect::quirks::{is_plain, letters};
+use crate::dialect::translate::Inexpressible;
+use crate::dialect::translate::text::Text;
+use crate::wire::json::Value;
+
+#[derive(Debug)]
+pub(in crate::dialect::translate) struct Tool<'a> {
+    pub name: Text<'a>,
+    pub description: Text<'a>,
+    /// JSON with `"type":"object"`.
+    pub schema: Text<'a>,
+    /// The schema as the client wrote it.
+    pub parameters: Value<'a>,
+    pub is_strict: bool,
+}
+
+#[derive(Debug)]
+pub(in crate::dialect::translate) struct Alias {
+    pub flat: String,
+    pub name: String,
+    pub namespace: String,
+    pub is_custom: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(in crate::dialect::translate) enum Choice<'a> {
+    Auto,
+    None,
+    Any,
+    Tool(Text<'a>),
+}
+
+impl<'a> Prompt<'a> {
+    /// `definition` has a `name`, and may have a `description` and `strict`.
+    pub fn declare_function(&mut self, namespace: &str, definition: Value<'a>, schema: Value<'a>) {
+        let schema = object_schema(schema);
+        let description = definition.get("description").escaped().into();
+        self.declare(namespace, definition, description, schema, false);
+    }
+
+    /// A tool that takes free text becomes a function of one string. Its grammar is then only advice.
+    pub fn declare_custom(&mut self, namespace: &str, definition: Value<'a>) {
+        const SCHEMA: &str = r#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as raw text."}},"required":["input"]}"#;
+        let mut description = definition.get("description").escaped().to_owned();
+        let grammar = definition.get("format").get("grammar").or(definition.get("format"));
+        if grammar.get("definition").is_filled() {
+            let (syntax, rules) =
+                (grammar.get("syntax").escaped(), grammar.get("definition").escaped());
+            put!(&mut description, r"\n\n`input` must match this {syntax} grammar:\n{rules}");
+            self.dropped.add("tools.format");
+        }
+        self.declare(namespace, definition, description.into(), SCHEMA.into(), true);
+    }
+
+    fn declare(
+        &mut self,
+        namespace: &str,
+        definition: Value<'a>,
+        description: Text<'a>,
+        schema: Text<'a>,
+        is_custom: bool,
+    ) {
+        let name = definition.get("name").escaped();
+        let flat = flat_name(namespace, name);
+        self.declarations += 1;
+        // A tool that was loaded twice is declared twice.
+        if !self.names.insert(flat.clone()) {
+            return self.dropped.add("tools.duplicate");
+        }
+        if is_custom || flat != name || !namespace.is_empty() {
+            let [flat, name, namespace] = [&flat, name, namespace].map(str::to_owned);
+            self.aliases.push(Alias { flat, name, namespace, is_custom });
+        }
+        let is_strict = definition.get("strict").as_bool() == Some(true);
+        let parameters = definition.get("parameters").or(definition.get("input_schema"));
+        self.tools.push(Tool { name: flat, description, schema, parameters, is_strict });
+    }
+
+    /// Leaves only the tools that an `allowed_tools` choice names.
+    pub fn allow_only(&mut self, names: &HashSet<Text<'_>>, mode: Value<'_>) {
+        self.tools.retain(|tool| names.contains(&*tool.name));
+        self.choice = Choice::named(mode);
+    }
+
+    pub fn check_size(&self) -> Result<(), Inexpressible> {
+        (self.declarations < MAX_TOOLS)
+            .then_some(())
+            .ok_or(Inexpressible::new("tools", "is too long a list"))
+    }
+}
+
+impl Choice<'_> {
+    pub fn named(mode: Value<'_>) -> Option<Self> {
+        match mode.contents() {
+            b"auto" => Some(Self::Auto),
+            b"none" => Some(Self::None),
+            b"required" | b"any" => Some(Self::Any),
+            _ => None,
+        }
+    }
+
+    /// For a `tool_choice` that is absent or must be a mode.
+    pub fn read_mode(choice: Value<'_>) -> Result<Option<Self>, Inexpressible> {
+        match Self::named(choice) {
+            None if choice.is_filled() => Err(Inexpressible::unmatched("tool_choice")),
+            mode => Ok(mode),
+        }
+    }
+}
+
+/// A tool's schema, with the `type` that Anthropic requires and the `properties` that OpenAI does.
+fn object_schema(schema: Value<'_>) -> Text<'_> {
+    if !schema.is_filled() {
+        return r#"{"type":"object","properties":{}}"#.into();
+    }
+    let unless_present = |key, member| if schema.get(key).exists() { "" } else { member };
+    let kind = unless_present("type", r#""type":"object","#);
+    let properties = unless_present("properties", r#","properties":{}"#);
+    let json = schema.json();
+    match json.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+        Some(members) if !kind.is_empty() || !properties.is_empty() => {
+            format!("{{{kind}{members}{properties}}}").into()
+        }
+        _ => json.into(),
+    }
+}
+
+/// A name that every API takes. It follows from its parts alone, so a call in the history has the
+/// same one whether or not its tool is still declared.
+pub(in crate::dialect::translate) fn flat_name<'a>(namespace: &str, name: &'a str) -> Text<'a> {
+    let joined: Text<'a> = match namespace {
+        "" | "functions" => name.into(),
+        _ => format!("{}__{name}", namespace.trim_end_matches('_')).into(),
+    };
+    if is_plain(&joined) {
+        return joined;
+    }
+    let plain =
+        joined.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' });
+    format!("{}_{}", plain.take(55).collect::<String>(), letters(&joined, 8)).into()
+}
+
+const MAX_TOOLS: usize = 2048;

@@ -1,0 +1,139 @@
+//! Says whether a JSON schema lies within what an API's strict mode takes.
+//!
+//! The subsets are those of OpenAI's and Anthropic's guides to structured output. A keyword that
+//! neither names counts as unfit.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::dialect::Api;
+use crate::wire::json::Value;
+
+pub(super) fn fits_strict_mode(api: Api, schema: Value<'_>) -> bool {
+    let definitions =
+        ["$defs", "definitions"].into_iter().flat_map(|key| schema.get(key).members());
+    let mut check = Check {
+        is_anthropic: api == Api::Messages,
+        unvisited: definitions.map(|(name, definition)| (name.escaped(), definition)).collect(),
+        fitting: HashSet::new(),
+    };
+    let is_plain_object = schema.get("type").is("object") && !schema.get("anyOf").exists();
+    (check.is_anthropic || is_plain_object) && check.fits(schema, 0)
+}
+
+struct Check<'a> {
+    is_anthropic: bool,
+    /// Definitions by name. One that is in neither collection is being checked, or does not exist.
+    unvisited: HashMap<&'a str, Value<'a>>,
+    fitting: HashSet<&'a str>,
+}
+
+impl<'a> Check<'a> {
+    fn fits(&mut self, schema: Value<'a>, depth: usize) -> bool {
+        let kind = schema.get("type");
+        let is_object = kind.items().chain([kind]).any(|kind| kind.is("object"));
+        depth < MAX_DEPTH
+            && ["type", "enum", "const", "anyOf", "allOf", "$ref"]
+                .iter()
+                .any(|key| schema.get(key).exists())
+            && (!is_object || self.is_closed(schema))
+            && schema.members().all(|(key, value)| self.takes(key.escaped(), value, depth + 1))
+    }
+
+    /// Neither takes properties that are not listed, and OpenAI none that are optional.
+    fn is_closed(&self, object: Value<'_>) -> bool {
+        let requires_all = || {
+            let required: HashSet<_> =
+                object.get("required").items().map(Value::contents).collect();
+            object.get("properties").members().all(|(name, _)| required.contains(name.contents()))
+        };
+        object.get("additionalProperties").as_bool() == Some(false)
+            && (self.is_anthropic || requires_all())
+    }
+
+    fn takes(&mut self, keyword: &str, value: Value<'a>, depth: usize) -> bool {
+        match keyword {
+            "type"
+            | "enum"
+            | "const"
+            | "required"
+            | "additionalProperties"
+            | "pattern"
+            | "title"
+            | "description"
+            | "default"
+            | "$schema" => true,
+            "properties" => value.members().all(|(_, property)| self.fits(property, depth)),
+            "items" => self.fits(value, depth),
+            "anyOf" => value.items().all(|option| self.fits(option, depth)),
+            "allOf" => self.is_anthropic && value.items().all(|part| self.fits(part, depth)),
+            "$defs" | "definitions" => {
+                value.members().all(|(name, _)| self.follow(name.escaped(), depth))
+            }
+            "$ref" => {
+                let path = value.escaped();
+                path.starts_with('#') && self.follow(path.rsplit('/').next().unwrap_or(path), depth)
+            }
+            "format" => FORMATS.contains(&value.escaped()) || self.is_anthropic && value.is("uri"),
+            "minItems" => !self.is_anthropic || value.as_u64() <= Some(1),
+            "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf"
+            | "minLength" | "maxLength" | "maxItems" => !self.is_anthropic,
+            _ => false,
+        }
+    }
+
+    /// Checks a definition once. Only OpenAI takes one that leads back to itself.
+    fn follow(&mut self, name: &'a str, depth: usize) -> bool {
+        match self.unvisited.remove(name) {
+            Some(definition) => self.fits(definition, depth) && self.fitting.insert(name),
+            None => !self.is_anthropic || self.fitting.contains(name),
+        }
+    }
+}
+
+const FORMATS: [&str; 9] =
+    ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
+const MAX_DEPTH: usize = 64;
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::wire::json::Parser;
+
+    #[test]
+    fn each_api_has_its_own_subset() {
+        let closed = |property| json!({"type": "object", "properties": {"minimum": property}, "required": ["minimum"], "additionalProperties": false});
+        let with = |key: &str, value| {
+            let mut schema = closed(json!({"type": "string"}));
+            schema[key] = value;
+            schema
+        };
+        let link = || json!({"$ref": "#/$defs/b"});
+        let rows = [
+            (closed(json!({"type": "string", "format": "date"})), [true, true]),
+            (
+                closed(json!({"type": "array", "items": {"type": "integer", "minimum": 1}})),
+                [true, false],
+            ),
+            (closed(json!({"anyOf": [{"type": ["object", "null"]}]})), [false, false]),
+            (closed(json!({"type": "array", "uniqueItems": true})), [false, false]),
+            (closed(json!({"$ref": "other.json"})), [false, false]),
+            (closed(json!({"$ref": "#"})), [true, false]),
+            (with("required", json!([])), [false, true]),
+            (with("additionalProperties", json!(true)), [false, false]),
+            (with("$defs", json!({"a": closed(link()), "b": {"type": "null"}})), [true, true]),
+            (with("$defs", json!({"b": closed(link())})), [true, false]),
+            (json!({"type": "string"}), [false, true]),
+        ];
+        for (schema, expected) in rows {
+            let (text, mut parser) = (schema.to_string(), Parser::default());
+            let schema = parser.parse(text.as_bytes()).unwrap();
+            assert_eq!(
+                [Api::Chat, Api::Messages].map(|api| fits_strict_mode(api, schema)),
+                expected,
+                "{text}"
+            );
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The gateway's own errors: a fixed reason for programs and a message for people.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::budget::{AccountId, Denial, Limit, Usd};
+use crate::runtime::memory::Overflow;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Says what happened and what to do. It goes to the caller only, never to a log.
+    pub message: String,
+    /// The claim or setting that tripped, if one did.
+    pub limit: Option<&'static str>,
+    /// The ancestor whose limit that is, if it is not the workflow's own.
+    pub ancestor: Option<AccountId>,
+    pub retry_after: Option<Duration>,
+    /// The code of a provider's error that this stands for.
+    pub code: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        let retry_after = reason.is_temporary().then_some(Duration::from_secs(1));
+        Self {
+            reason,
+            message: message.into(),
+            limit: None,
+            ancestor: None,
+            retry_after,
+            code: None,
+        }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidRequest, message)
+    }
+
+    pub fn at_limit(self, limit: &'static str) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    pub fn retry_after(self, delay: Duration) -> Self {
+        Self { retry_after: Some(delay), ..self }
+    }
+
+    /// Explains a denial at the account `at` to the workflow `own`.
+    pub fn of_denial(denial: Denial, at: &AccountId, own: &AccountId) -> Self {
+        let (reason, limit) =
+            (Reason::of_limit(denial.limit, at.is_tenants()), denial.limit.name());
+        let ancestor = (at != own && !at.is_tenants()).then(|| at.clone());
+        let subject = match &ancestor {
+            Some(ancestor) => format!("Parent workflow `{}`", ancestor.workflow()),
+            None if at.is_tenants() => format!("Tenant `{}`", at.tenant()),
+            None => "Workflow".to_owned(),
+        };
+        let [ceiling, spent] = [denial.ceiling, denial.spent].map(|amount| match denial.limit {
+            Limit::Usd => Usd::from_nanos(amount).to_string(),
+            _ => amount.to_string(),
+        });
+        let state = match denial.limit {
+            Limit::Kill => "killed: an operator has ended it".to_owned(),
+            Limit::Loop => {
+                "stopped: it keeps making the same tool calls and getting the same results"
+                    .to_owned()
+            }
+            Limit::Failures => {
+                format!("stopped: {spent} calls in a row have failed ({limit} {ceiling})")
+            }
+            Limit::Iterations => format!("budget spent: {limit} {ceiling} reached"),
+            Limit::Rpm | Limit::Tpm => format!("is at its {limit} of {ceiling}"),
+            _ => format!(
+                "budget spent: {spent} of {limit} {ceiling} is used, and this call does not fit"
+            ),
+        };
+        let advice = if denial.limit.is_a_rate() { "Try again later" } else { "Do not retry" };
+        let refusal = Self::new(reason, format!("{subject} {state}. {advice}.")).at_limit(limit);
+        Self { ancestor, retry_after: denial.wait, ..refusal }
+    }
+}
+
+impl From<Overflow> for Refusal {
+    fn from(overflow: Overflow) -> Self {
+        match overflow {
+        Overflow::Body => Self::new(
+            Reason::RequestTooLarge,
+            "The request body is larger than this gateway's `request_body` or `buffered_total` allows.",
+        )
+        .at_limit("request_body"),
+        Overflow::Total => {
+            Self::new(Reason::Overloaded, "The gateway's buffers are full. Try again shortly.")
+                .at_limit("buffered_total")
+        }
+    }
+    }
+}
+
+macro_rules! reasons {
+    ($($variant:ident = $name:literal, $status:literal, $kind:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($variant),* }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn status(self) -> StatusCode {
+                let code = match self { $(Self::$variant => $status),* };
+                StatusCode::from_u16(code).expect("the table holds valid statuses")
+            }
+
+            pub fn kind(self) -> Kind {
+                match self { $(Self::$variant => Kind::$kind),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    IterationsSpent = "iterations_spent", 400, Terminal;
+    TokensSpent = "tokens_spent", 400, Terminal;
+    UsdSpent = "usd_spent", 400, Terminal;
+    FailuresSpent = "failures_spent", 400, Terminal;
+    DeadlinePassed = "deadline_passed", 400, Terminal;
+    TenantBudgetSpent = "tenant_budget_spent", 400, Terminal;
+    LoopDetected = "loop_detected", 400, Terminal;
+    WorkflowKilled = "workflow_killed", 400, Terminal;
+    ModelForbidden = "model_forbidden", 400, Terminal;
+    ModelUnpriced = "model_unpriced", 400, Terminal;
+    ToolForbidden = "tool_forbidden", 400, Terminal;
+    ReadOnly = "read_only", 400, Terminal;
+    Suppressed = "suppressed", 400, Terminal;
+    InvalidRequest = "invalid_request", 400, Mistake;
+    RequestTooLarge = "request_too_large", 413, Mistake;
+    IdempotencyConflict = "idempotency_conflict", 422, Mistake;
+    TicketClosed = "ticket_closed", 409, Mistake;
+    ReplyNotKept = "reply_not_kept", 410, Mistake;
+    EnvelopeMissing = "envelope_missing", 401, Unauthenticated;
+    EnvelopeInvalid = "envelope_invalid", 401, Unauthenticated;
+    AdminTokenInvalid = "admin_token_invalid", 401, Unauthenticated;
+    NotFound = "not_found", 404, Mistake;
+    NoRoute = "no_route", 404, Mistake;
+    RateLimited = "rate_limited", 429, Temporary;
+    UpstreamsUnavailable = "upstreams_unavailable", 503, Temporary;
+    StoreUnavailable = "store_unavailable", 503, Temporary;
+    Overloaded = "overloaded", 503, Temporary;
+    Timeout = "timeout", 504, Expired;
+    OutcomeUnknown = "outcome_unknown", 502, Uncertain;
+}
+
+impl Reason {
+    fn is_temporary(self) -> bool {
+        self.kind() == Kind::Temporary
+    }
+
+    pub fn of_limit(limit: Limit, is_tenants: bool) -> Self {
+        match limit {
+            Limit::Iterations => Self::IterationsSpent,
+            Limit::Failures => Self::FailuresSpent,
+            Limit::Tokens | Limit::InputTokens | Limit::OutputTokens => Self::TokensSpent,
+            Limit::Usd if is_tenants => Self::TenantBudgetSpent,
+            Limit::Usd => Self::UsdSpent,
+            Limit::Kill => Self::WorkflowKilled,
+            Limit::Loop => Self::LoopDetected,
+            Limit::Rpm | Limit::Tpm => Self::RateLimited,
+        }
+    }
+}
+
+/// What a client should make of a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The workflow must stop.
+    Terminal,
+    /// The request is wrong.
+    Mistake,
+    Unauthenticated,
+    /// The same request may succeed shortly.
+    Temporary,
+    /// This call ran out of time.
+    Expired,
+    /// A write may or may not have happened, so sending it again could do it twice.
+    Uncertain,
+}

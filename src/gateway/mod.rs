@@ -1,0 +1,145 @@
+//! What every request shares: the config in force, and the state that outlives any config.
+
+mod snapshot;
+mod status;
+mod tasks;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use serde_json::Value;
+use tokio::sync::watch;
+
+pub use self::snapshot::{RouteId, Snapshot, keyring};
+use crate::budget::{Account, AccountId};
+use crate::config::Config;
+use crate::idempotency::Executions;
+use crate::runtime::clock;
+use crate::runtime::memory::MemoryBudget;
+use crate::store::folder::StateFolder;
+use crate::store::{OnDamage, Store, StoreError};
+use crate::telemetry::{
+    Decision, DecisionReason, Details, Exporter, Metrics, Record, RequestId, log,
+};
+use crate::tickets::TicketService;
+use crate::transport::LocalServer;
+
+pub struct Gateway {
+    snapshot: ArcSwap<Snapshot>,
+    simulator: LocalServer,
+    pub store: Arc<Store>,
+    pub metrics: Metrics,
+    pub exporter: Exporter,
+    pub memory: Arc<MemoryBudget>,
+    pub executions: Arc<Executions>,
+    /// Calls in flight watch this, so that they end when the server stops.
+    pub phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Serving,
+    /// `/readyz` fails, and calls are still served.
+    Draining,
+    /// The calls that are left are ended with an error.
+    Stopping,
+}
+
+impl Gateway {
+    /// `simulator` serves the upstreams whose provider is `simulator`.
+    pub fn new(
+        config: Config,
+        on_damage: OnDamage,
+        simulator: LocalServer,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (metrics, memory) = (Metrics::new()?, MemoryBudget::new(config.limits.buffered_total));
+        let store = Arc::new(match &config.redis {
+            Some(target) => Store::shared(target.clone(), config.store),
+            None => {
+                let folder = StateFolder::open(&config.server.state_dir)?;
+                Store::embedded(&folder, config.store, on_damage)?
+            }
+        });
+        Ok(Arc::new(Self {
+            exporter: Exporter::start(config.traces.as_ref(), &metrics),
+            snapshot: ArcSwap::from_pointee(Snapshot::new(
+                config, None, &store, &metrics, &simulator,
+            )?),
+            executions: Executions::new(Arc::clone(&store), Arc::clone(&memory)),
+            phase: watch::Sender::new(Phase::Serving),
+            simulator,
+            store,
+            memory,
+            metrics,
+        }))
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    /// The tickets, under the config that is in force now.
+    pub fn tickets(&self) -> Arc<TicketService> {
+        Arc::clone(&self.snapshot.load().tickets)
+    }
+
+    /// Writes a decision to the log, and keeps it with its workflow.
+    pub fn record(
+        &self,
+        (account, request_id): (Option<&AccountId>, RequestId),
+        decision: Decision,
+        reason: DecisionReason,
+        details: Details<'_>,
+    ) {
+        let (at, details) = (clock::wall(), &details);
+        let record = Record { at, account, request_id, decision, reason, details };
+        let line = record.to_line();
+        if tracing::enabled!(tracing::Level::INFO) {
+            log::write_line(&line);
+        }
+        if let Some(id) = account {
+            self.store.record(id, &line);
+        }
+    }
+
+    /// `accounts` run from the root of the workflow's tree down to its own.
+    pub async fn status(&self, id: &AccountId, accounts: &[Account]) -> Result<Value, StoreError> {
+        let mut status =
+            status::describe(id, accounts, self.snapshot().config.envelope.observes, clock::wall());
+        let stop = &status["stopped_by"];
+        if let Some(reason) = stop["reason"].as_str() {
+            let owner = stop["workflow"]
+                .as_str()
+                .map_or(id.clone(), |owner| AccountId::new(id.tenant(), owner));
+            if let Some(ticket) = self.tickets().open_ticket(&owner, reason).await? {
+                status["state"] =
+                    if ticket.holds(clock::wall()) { "waiting" } else { "stopped" }.into();
+                status["ticket"] = ticket.id.into();
+            }
+        }
+        Ok(status)
+    }
+
+    /// Puts `config` in force for new requests. On an error nothing changes.
+    pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
+        let old = self.snapshot();
+        let new = Snapshot::new(config, Some(&old), &self.store, &self.metrics, &self.simulator)?;
+        for route in old.config.routes.iter() {
+            if !new.config.routes.iter().any(|kept| kept.pattern == route.pattern) {
+                self.metrics.forget_route(route.pattern.as_str());
+            }
+        }
+        let is_gone = |name: &&String| new.destination(name).is_none();
+        for name in old.destinations().map(|it| &it.settings.name).filter(is_gone) {
+            self.metrics.forget_upstream(name);
+        }
+        for name in old.services.iter().map(|it| &it.settings.name).filter(is_gone) {
+            self.metrics.forget_route(name);
+        }
+        self.store.set_policy(new.config.store);
+        self.memory.set_limit(new.config.limits.buffered_total);
+        self.exporter.reconfigure(new.config.traces.as_ref());
+        self.snapshot.store(Arc::new(new));
+        Ok(())
+    }
+}

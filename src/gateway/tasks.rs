@@ -1,0 +1,67 @@
+//! The periodic work that keeps the gateway's state up to date.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Gateway;
+use crate::runtime::clock;
+use crate::runtime::tasks::Task;
+use crate::upstream::{Traffic, cluster};
+
+impl Gateway {
+    /// Every loop that this gateway needs running.
+    pub fn background_tasks(self: &Arc<Self>) -> Vec<Task> {
+        let mut tasks = self.store.background_tasks();
+        tasks.push(repeat("sweep", self, sweep));
+        tasks.push(repeat("traffic_history", self, record_traffic));
+        tasks.push(repeat("ticket_reminders", self, remind));
+        if self.store.peers().is_some() {
+            tasks.push(repeat("cluster_sync", self, |gateway| async move {
+                gateway.sync_cluster().await;
+                cluster::SYNC_INTERVAL
+            }));
+        }
+        tasks
+    }
+
+    /// Exchanges breaker states and rates with the other nodes, if there can be any.
+    pub async fn sync_cluster(&self) {
+        cluster::sync(&self.store, &Vec::from_iter(self.snapshot().destinations())).await;
+    }
+}
+
+/// Each `round` says how long to wait before the next.
+fn repeat<F>(name: &'static str, gateway: &Arc<Gateway>, round: fn(Arc<Gateway>) -> F) -> Task
+where
+    F: Future<Output = Duration> + Send + 'static,
+{
+    let gateway = Arc::clone(gateway);
+    Task::new(name, move || {
+        let gateway = Arc::clone(&gateway);
+        async move {
+            loop {
+                tokio::time::sleep(round(Arc::clone(&gateway)).await).await;
+            }
+        }
+    })
+}
+
+async fn sweep(gateway: Arc<Gateway>) -> Duration {
+    gateway.snapshot().destinations().for_each(|upstream| upstream.pool.sweep(clock::now()));
+    gateway.store.sweep().await;
+    Duration::from_secs(2)
+}
+
+async fn record_traffic(gateway: Arc<Gateway>) -> Duration {
+    for upstream in gateway.snapshot().destinations() {
+        let (totals, is_tripped) = (upstream.metrics.totals(), upstream.is_tripped(clock::now()));
+        upstream.traffic.lock().note(totals, is_tripped, clock::wall());
+    }
+    Traffic::INTERVAL
+}
+
+async fn remind(gateway: Arc<Gateway>) -> Duration {
+    let seen = gateway.tickets().remind().await.unwrap_or(0);
+    // Each round reads every ticket, so with many of them it comes less often.
+    Duration::from_millis(1000 + 3 * seen as u64)
+}

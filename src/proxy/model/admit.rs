@@ -1,0 +1,174 @@
+//! Everything that is settled before a target is chosen. A request refused here has spent nothing.
+
+use std::time::Instant;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use crate::budget::{Reservation, ToolAccess};
+use crate::config::Auth;
+use crate::dialect::{self, Endpoint, Operation, Request};
+use crate::error::{Reason, Refusal};
+use crate::gateway::RouteId;
+use crate::idempotency::IdempotencyKey;
+use crate::proxy::context::RequestContext;
+use crate::proxy::deadline::Deadline;
+use crate::proxy::headers::Forwarded;
+use crate::proxy::{credentials, tools};
+use crate::route::Delivery;
+use crate::runtime::memory::{MemoryPermit, Overflow, Purpose};
+use crate::runtime::{clock, offload};
+use crate::transport::RequestBody;
+use crate::transport::encoding::Encoding;
+use crate::transport::stream::KeepAlive;
+
+/// A request that may go on to its route.
+pub(super) struct Admitted {
+    pub request: Request,
+    /// Accounts for the request's index, as its body accounts for itself.
+    index: MemoryPermit,
+    /// The estimate of its input. Zero if it spends no tokens.
+    pub input_tokens: u64,
+    /// The output cap that is reserved for a request that names none.
+    pub default_output_cap: u64,
+    pub forwarded: Forwarded,
+    pub route: usize,
+    pub key: Option<Box<IdempotencyKey>>,
+    /// Set if its history ends in a loop that is to stop the workflow.
+    pub loop_length: Option<u64>,
+    pub delivery: Delivery,
+    pub deadline: Deadline,
+    pub keep_alive: KeepAlive,
+    /// When the request's last byte came.
+    pub received: Instant,
+    /// Whether it has lost the tools that its iteration may not use.
+    is_wound_down: bool,
+}
+
+pub(super) async fn admit(
+    context: &mut RequestContext,
+    head: &Parts,
+    endpoint: Endpoint,
+    body: &mut RequestBody,
+) -> Result<Admitted, Refusal> {
+    let arrived = clock::now();
+    // The envelope comes first, so that a stranger cannot make us hold a body.
+    let claims = credentials::authenticate(context, head)?;
+    let (config, memory) = (&context.snapshot.config, &context.gateway.memory);
+
+    let encoding = Encoding::of(&head.headers)?;
+    let buffer = || memory.buffer(Purpose::Request, config.limits.request_body);
+    let mut bytes = body.read(buffer(), config.limits.slow_client).await?;
+    let received = clock::now();
+    if let Some(encoding) = encoding {
+        bytes = encoding.decode(bytes, buffer()).await?;
+    }
+    let idempotency_key =
+        IdempotencyKey::of(head, context.account(), credentials::token(head), &bytes)?
+            .map(Box::new);
+    let mut request = offload(bytes.len(), move || Request::parse(endpoint, bytes)).await?;
+    let mut index = memory.permit(Purpose::Request);
+    index.resize(request.index_size())?;
+
+    context.trace(|it| it.name_model(&request));
+    let model = &request.model;
+    let route = config.routes.find(model);
+    context.route = route.map_or(RouteId::Unmatched, RouteId::Model);
+    if claims.as_ref().is_some_and(|claims| !claims.allows_model(model)) {
+        let message =
+            format!("This workflow's envelope does not allow model `{model}`. Do not retry.");
+        context.enforce(Refusal::new(Reason::ModelForbidden, message).at_limit("models"))?;
+    }
+    let route = route.ok_or_else(|| {
+        let message =
+            format!("No route serves model `{model}`. Ask for another, or add it under [routes].");
+        Refusal::new(Reason::NoRoute, message)
+    })?;
+
+    hold_to_list_price(context, &request)?;
+    tools::restrict(context, &mut request).await?;
+
+    let first = &config.upstreams[config.routes[route].targets[0].upstream];
+    let key = (first.auth == Auth::Passthrough).then(|| credentials::provider_key(context, head));
+    let spends_tokens = request.endpoint.operation.spends_tokens();
+    Ok(Admitted {
+        deadline: Deadline::of(head, claims.as_deref(), &first.timeouts, arrived)?,
+        delivery: delivery(head)?.unwrap_or(config.routes[route].delivery),
+        forwarded: Forwarded::from(head, key.flatten()),
+        keep_alive: KeepAlive {
+            bytes: dialect::error::keep_alive(request.endpoint.api, &head.headers),
+            every: first.timeouts.heartbeat,
+        },
+        input_tokens: if spends_tokens {
+            request.input.tokens(config.envelope.estimate)
+        } else {
+            0
+        },
+        default_output_cap: config.envelope.default_output_cap,
+        is_wound_down: false,
+        loop_length: tools::find_loop(context, &request),
+        key: idempotency_key,
+        request,
+        index,
+        route,
+        received,
+    })
+}
+
+impl Admitted {
+    /// Takes out the tools that the reserved iteration may not use. Says whether the request changed.
+    pub async fn wind_down(
+        &mut self,
+        context: &RequestContext,
+        reservation: &Reservation,
+    ) -> Result<bool, Overflow> {
+        let is_affected =
+            reservation.tool_access != ToolAccess::Full || reservation.follows_wind_down;
+        if !is_affected
+            || self.is_wound_down
+            || self.request.endpoint.operation != Operation::Generate
+        {
+            return Ok(false);
+        }
+        let mask = tools::mask(context, reservation.tool_access);
+        let masked = self.request.masked(&mask, reservation.follows_wind_down);
+        let is_changed = masked.is_some();
+        if let Some(masked) = masked {
+            Box::pin(tools::replace(context, &mut self.request, &mask, masked)).await?;
+        }
+        self.is_wound_down = true;
+        Ok(is_changed)
+    }
+
+    /// Frees what only another attempt would need.
+    pub fn release(&mut self) {
+        self.request.release_body();
+        self.forwarded = Forwarded::default();
+        let _ = self.index.resize(0);
+    }
+}
+
+/// A dollar ceiling counts list prices, so it would not hold over a call that is billed at more.
+fn hold_to_list_price(context: &RequestContext, request: &Request) -> Result<(), Refusal> {
+    let Some(option) = dialect::premium::option(request.root()) else { return Ok(()) };
+    let counts_dollars = context.chain().iter().any(|link| link.limits.max_usd.is_some());
+    if !counts_dollars || !request.endpoint.operation.spends_tokens() {
+        return Ok(());
+    }
+    let message = format!(
+        "This `{option}` may be billed above the list price, which is what `max_usd` counts. \
+         Leave it out. Do not retry."
+    );
+    context.enforce(Refusal::new(Reason::ModelUnpriced, message).at_limit("max_usd"))
+}
+
+fn delivery(head: &Parts) -> Result<Option<Delivery>, Refusal> {
+    match head.headers.get(DELIVERY).map(|value| value.as_bytes().to_ascii_lowercase()).as_deref() {
+        None => Ok(None),
+        Some(b"live") => Ok(Some(Delivery::Live)),
+        Some(b"whole") => Ok(Some(Delivery::Whole)),
+        Some(_) => Err(Refusal::invalid("x-fuseline-delivery must be `live` or `whole`.")),
+    }
+}
+
+const DELIVERY: HeaderName = HeaderName::from_static("x-fuseline-delivery");

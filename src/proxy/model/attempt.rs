@@ -1,0 +1,432 @@
+//! One request to one model, and the reading of its reply.
+//!
+//! An attempt owns all that it needs and never touches its call, its client or the store. It says
+//! what it has through [`Attempt::next`], and what it cost through [`Attempt::close`].
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Response, StatusCode, header};
+
+use super::admit::Admitted;
+use super::client::Events;
+use super::outbound::Outbound;
+use super::pipeline::ResponsePipeline;
+use super::recovery::TargetRole;
+use super::stream_reader::StreamReader;
+use super::targets::Candidate;
+use crate::budget::{Price, Usage, Usd};
+use crate::config::Timeouts;
+use crate::dialect::{Api, Dropped, Operation, ProviderError, Signal, ToolCallFilter, translate};
+use crate::proxy::context::RequestContext;
+use crate::resilience::breaker::Outcome;
+use crate::route::Delivery;
+use crate::runtime::memory::{Buffer, MemoryBudget, Overflow, Purpose};
+use crate::runtime::{clock, offload};
+use crate::telemetry::{AttemptSpan, DecisionReason};
+use crate::transport::Reply;
+use crate::transport::encoding::{DecodeError, Encoding};
+use crate::upstream::{self, Failure, ProviderFailure, Timeout};
+use crate::wire::json::{Document, SyntaxError};
+
+pub(super) struct Attempt {
+    /// Its permits at the upstream. `None` once they have been released.
+    permits: Option<upstream::Attempt>,
+    settings: AttemptSettings,
+    state: State,
+    pipeline: ResponsePipeline,
+    span: Option<Box<AttemptSpan>>,
+    /// What the target was not sent.
+    dropped: Dropped,
+    /// Whether the provider turned it down before doing any work.
+    is_rejected: bool,
+    /// Whether its breaker has been told of its first content.
+    is_confirmed: bool,
+}
+
+/// What an attempt must know of its call and of the config.
+pub(super) struct AttemptSettings {
+    pub client_api: Api,
+    pub upstream_api: Api,
+    pub operation: Operation,
+    pub streams: bool,
+    pub delivery: Delivery,
+    pub choices: u64,
+    /// Whether the client left out Chat's `include_usage`, which the gateway then added.
+    pub omits_usage: bool,
+    /// The estimate that is charged if the provider reports no usage.
+    pub input_tokens: u64,
+    pub role: TargetRole,
+    /// The last moment at which the call can still end in good order.
+    pub last_moment: Instant,
+    pub memory: Arc<MemoryBudget>,
+    pub max_reply: usize,
+    pub max_event: usize,
+}
+
+/// The futures are kept here, so that [`Attempt::next`] can be cancelled and called again.
+enum State {
+    Sending(BoxFuture<'static, Result<Reply, Failure>>),
+    ReadingAnswer(BoxFuture<'static, Result<WholeReply, Failure>>),
+    ReadingError(BoxFuture<'static, Failure>),
+    Streaming(Box<StreamReader>),
+    Done,
+}
+
+type WholeReply = (Response<Bytes>, Result<Document, SyntaxError>);
+
+pub(super) enum Progress {
+    /// Part of a streamed answer is ready in [`Attempt::take_events`].
+    Events,
+    /// A streamed answer is complete, and its remaining events are ready there.
+    StreamComplete,
+    /// An unstreamed answer in the client's API, with the upstream's headers.
+    Whole(Response<Bytes>),
+}
+
+/// What an attempt is charged.
+pub(super) struct Bill {
+    pub usage: Usage,
+    /// `None` if the model has no price.
+    pub cost: Option<Usd>,
+    pub is_estimated: bool,
+}
+
+impl Attempt {
+    /// A request that could not be built makes an attempt that fails at once.
+    pub fn start(
+        permits: upstream::Attempt,
+        outbound: Result<Outbound, Failure>,
+        settings: AttemptSettings,
+        filter: Option<Box<ToolCallFilter>>,
+        span: Option<Box<AttemptSpan>>,
+    ) -> Self {
+        let (sending, translator, dropped): (BoxFuture<'static, _>, _, _) = match outbound {
+            Ok(Outbound { mut request, translator, dropped }) => {
+                span.as_ref().inspect(|span| span.propagate(request.headers_mut()));
+                let timeout = settings.headers_timeout(&permits.upstream.settings.timeouts);
+                (Box::pin(permits.send(request, timeout, |_| {})), translator, dropped)
+            }
+            Err(failure) => (Box::pin(ready(Err(failure))), None, Dropped::default()),
+        };
+        Self {
+            permits: Some(permits),
+            state: State::Sending(sending),
+            pipeline: ResponsePipeline::new(
+                settings.upstream_api,
+                settings.choices,
+                translator,
+                filter,
+            ),
+            settings,
+            span,
+            dropped,
+            is_rejected: false,
+            is_confirmed: false,
+        }
+    }
+
+    /// Waits until there is something for the client. Nothing is lost if it is cancelled, so
+    /// several attempts can be raced. It must not be called again after anything but `Events`.
+    pub async fn next(&mut self) -> Result<Progress, Failure> {
+        loop {
+            match &mut self.state {
+                State::Streaming(stream) => {
+                    let span = self.span.as_deref_mut();
+                    let is_complete = stream.read(&mut self.pipeline, &self.settings, span).await;
+                    let (has_content, has_events) = (stream.has_content(), stream.has_events());
+                    if has_content {
+                        self.confirm();
+                    }
+                    if is_complete? {
+                        return self.complete_stream();
+                    } else if has_events && self.is_live() {
+                        return Ok(Progress::Events);
+                    }
+                }
+                State::Sending(sending) => {
+                    let reply = sending.await;
+                    self.state = State::Done;
+                    self.begin_reply(reply?)?;
+                }
+                State::ReadingAnswer(reading) => {
+                    let reply = reading.await;
+                    self.state = State::Done;
+                    return self.complete_answer(reply?).map(Progress::Whole);
+                }
+                State::ReadingError(reading) => {
+                    let failure = reading.await;
+                    self.state = State::Done;
+                    return Err(failure);
+                }
+                State::Done => return Err(Failure::Cut),
+            }
+        }
+    }
+
+    /// Whether events that have been read are due to the client, whatever becomes of the rest.
+    pub fn has_live_events(&self) -> bool {
+        self.is_live() && matches!(&self.state, State::Streaming(stream) if stream.has_events())
+    }
+
+    pub fn take_events(&mut self) -> Option<Events> {
+        let State::Streaming(stream) = &mut self.state else { return None };
+        Some(Events {
+            bytes: stream.take_events()?,
+            next_sequence: self.pipeline.next_sequence(),
+            is_complete: self.pipeline.reader().is_complete(),
+        })
+    }
+
+    pub fn take_stream_headers(&mut self) -> HeaderMap {
+        match &mut self.state {
+            State::Streaming(stream) => stream.take_headers(),
+            _ => HeaderMap::new(),
+        }
+    }
+
+    /// Reads what follows a complete stream's last event, such as a `[DONE]`.
+    pub async fn read_trailer(&mut self) {
+        if let State::Streaming(stream) = &mut self.state {
+            stream.read_trailer(&mut self.pipeline).await;
+        }
+    }
+
+    /// Makes a provider's error fit for the client: in its API, and without any forbidden tool call.
+    pub async fn prepare_error(&mut self, failure: &mut Failure) {
+        let Failure::Provider(failure) = failure else { return };
+        let ProviderFailure { error, reply } = &mut **failure;
+        if let (State::Streaming(stream), Some(reply)) = (&mut self.state, reply.as_mut()) {
+            *reply.body_mut() = stream.read_rest_of_error(&mut self.pipeline).await;
+        }
+        let (head, body) = reply.take().map(Response::into_parts).unzip();
+        *reply = if self.settings.role.is_translated {
+            translate::error::reword(self.settings.client_api, error);
+            let (status, body) = translate::error::reply(error);
+            let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+            Some(response(
+                status,
+                head.map(|it| it.headers).unwrap_or_default(),
+                body.to_string().into(),
+            ))
+        } else {
+            let body =
+                body.and_then(|body| self.pipeline.filtered(body, self.settings.buffer()).ok());
+            head.zip(body).map(|(head, body)| Response::from_parts(head, body))
+        };
+    }
+
+    /// Reports its end to its upstream and its trace, and says what it cost at `price`.
+    pub fn close(
+        &mut self,
+        outcome: Outcome,
+        failure: Option<&Failure>,
+        error: Option<DecisionReason>,
+        price: Option<&Price>,
+    ) -> Bill {
+        let reader = self.pipeline.reader();
+        let is_rejected = self.is_rejected
+            || (failure.is_some_and(|it| it.error().is_some()) && !reader.has_spent());
+        let is_billed =
+            self.sent_at().is_some() && !is_rejected && self.settings.operation.spends_tokens();
+        let (usage, is_estimated) =
+            if is_billed { reader.usage(self.settings.input_tokens) } else { Default::default() };
+        let cost = price.map(|price| price.cost(&usage));
+
+        if let Some(permits) = &mut self.permits {
+            let retry_after = failure.and_then(Failure::retry_after);
+            permits.report(outcome, retry_after, &usage, cost.unwrap_or_default());
+        }
+        if let Some(mut span) = self.span.take() {
+            span.set_usage(&usage, cost, is_estimated);
+            span.end(error.map(DecisionReason::as_str));
+        }
+        self.pipeline.dropped_fields().iter().for_each(|name| self.dropped.add(name));
+        Bill { usage, cost, is_estimated }
+    }
+
+    /// Frees its slot at the upstream, although the end of its stream may still be read.
+    pub fn release_slot(&mut self) {
+        self.permits = None;
+    }
+
+    /// The fields that were left out of its request or of its reply.
+    pub fn dropped(&self) -> &Dropped {
+        &self.dropped
+    }
+
+    /// How many tool calls were kept from the client.
+    pub fn forbidden_calls(&self) -> usize {
+        self.pipeline.forbidden_calls()
+    }
+
+    fn begin_reply(&mut self, reply: Reply) -> Result<(), Failure> {
+        if let Some(span) = &mut self.span {
+            span.read_status(reply.status);
+        }
+        let Some(permits) = &self.permits else { return Ok(()) };
+        let (settings, timeouts) = (&self.settings, &permits.upstream.settings.timeouts);
+        let sent_at = permits.sent_at().unwrap_or_else(clock::now);
+        self.is_rejected = !reply.status.is_success();
+        self.state = if self.is_rejected {
+            let buffer = settings.memory.buffer(Purpose::Reply, MAX_ERROR_BODY);
+            let due =
+                clock::now() + timeouts.connect.min(timeouts.headers).min(timeouts.unstreamed);
+            State::ReadingError(Box::pin(read_error(reply, buffer, due, settings.input_tokens)))
+        } else if settings.streams {
+            let stream = StreamReader::new(reply, sent_at, timeouts, &mut self.pipeline, settings)?;
+            State::Streaming(Box::new(stream))
+        } else {
+            let reading =
+                clock::before(sent_at + timeouts.unstreamed, read_answer(reply, settings.buffer()));
+            State::ReadingAnswer(Box::pin(
+                reading.map(|it| it.unwrap_or(Err(Failure::TimedOut("unstreamed")))),
+            ))
+        };
+        Ok(())
+    }
+
+    fn complete_answer(
+        &mut self,
+        (mut reply, json): WholeReply,
+    ) -> Result<Response<Bytes>, Failure> {
+        let json = json.map_err(|error| match error {
+            SyntaxError::TooLarge | SyntaxError::TooDeep => Overflow::Body.into(),
+            _ => Failure::Garbled,
+        })?;
+        if let Some(span) = &mut self.span {
+            span.read_reply(json.root());
+        }
+        match self.pipeline.read_reply(self.settings.operation, json.root()) {
+            Signal::End => {}
+            Signal::Error(error) => return Err(Failure::provider(*error, Some(reply))),
+            Signal::Unfinished => return Err(Failure::Cut),
+            _ => return Err(Failure::Garbled),
+        }
+        if self.settings.operation.spends_tokens() {
+            self.confirm();
+        }
+        let body = std::mem::take(reply.body_mut());
+        *reply.body_mut() =
+            self.pipeline.whole(body, json.root(), self.usage(), self.settings.buffer())?;
+        self.check_tool_calls().map(|()| reply)
+    }
+
+    fn complete_stream(&mut self) -> Result<Progress, Failure> {
+        let usage = self.usage();
+        if let State::Streaming(stream) = &mut self.state {
+            stream.end(&mut self.pipeline, usage)?;
+        }
+        self.check_tool_calls()?;
+        self.confirm();
+        Ok(Progress::StreamComplete)
+    }
+
+    /// Fails if a complete answer has nothing left that the client may act on.
+    fn check_tool_calls(&self) -> Result<(), Failure> {
+        self.pipeline
+            .only_forbidden_call()
+            .map_or(Ok(()), |tool| Err(Failure::Forbidden(tool.into())))
+    }
+
+    /// Notes the first content, which is the sign that the target is healthy.
+    fn confirm(&mut self) {
+        if !std::mem::replace(&mut self.is_confirmed, true)
+            && let Some(permits) = &mut self.permits
+        {
+            permits.record_latency();
+            permits.confirm();
+        }
+    }
+
+    fn is_live(&self) -> bool {
+        self.pipeline.shows_content() && self.settings.delivery == Delivery::Live
+    }
+
+    fn sent_at(&self) -> Option<Instant> {
+        self.permits.as_ref()?.sent_at()
+    }
+
+    fn usage(&self) -> Usage {
+        self.pipeline.reader().usage(self.settings.input_tokens).0
+    }
+}
+
+impl AttemptSettings {
+    pub fn new(context: &RequestContext, admitted: &Admitted, candidate: &Candidate<'_>) -> Self {
+        let (request, limits) = (&admitted.request, &context.snapshot.config.limits);
+        Self {
+            client_api: request.endpoint.api,
+            upstream_api: candidate.translation.map_or(request.endpoint.api, |target| target.api),
+            operation: request.endpoint.operation,
+            streams: request.streams,
+            delivery: admitted.delivery,
+            choices: request.options.choices,
+            omits_usage: request.options.omits_usage,
+            input_tokens: admitted.input_tokens,
+            role: candidate.role,
+            last_moment: admitted.deadline.last_start(),
+            memory: Arc::clone(&context.gateway.memory),
+            max_reply: limits.reply_body,
+            max_event: limits.event,
+        }
+    }
+
+    /// An empty buffer for a reply.
+    pub fn buffer(&self) -> Buffer {
+        self.memory.buffer(Purpose::Reply, self.max_reply)
+    }
+
+    fn headers_timeout(&self, timeouts: &Timeouts) -> Timeout {
+        match self.streams {
+            true => Timeout(timeouts.headers, "headers")
+                .min(Timeout(timeouts.first_content, "first_content")),
+            false => Timeout(timeouts.unstreamed, "unstreamed"),
+        }
+    }
+}
+
+async fn read_answer(mut reply: Reply, buffer: Buffer) -> Result<WholeReply, Failure> {
+    let body = read_body(&mut reply, buffer).await?;
+    let text = body.clone();
+    let json = offload(body.len(), move || Document::parse(text)).await;
+    Ok((response(reply.status, reply.headers, body), json))
+}
+
+/// The status alone is enough to go on, so a body that is slow, huge or broken is done without.
+async fn read_error(mut reply: Reply, buffer: Buffer, due: Instant, input_tokens: u64) -> Failure {
+    let body = clock::before(due, read_body(&mut reply, buffer)).await.and_then(Result::ok);
+    let text = body.as_deref().unwrap_or_default();
+    let mut error =
+        ProviderError::from_reply(reply.status.as_u16(), &reply.headers, text, clock::wall());
+    error.weigh(input_tokens);
+    Failure::provider(*error, body.map(|body| response(reply.status, reply.headers, body)))
+}
+
+async fn read_body(reply: &mut Reply, mut buffer: Buffer) -> Result<Bytes, Failure> {
+    let announced =
+        reply.headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    buffer.expect(announced.unwrap_or(0))?;
+    reply.read_to_end(&mut buffer).await?;
+    let body = buffer.take();
+    // Some servers compress although they were asked not to.
+    let Some(encoding) = Encoding::of(&reply.headers).map_err(|_| Failure::Garbled)? else {
+        return Ok(body);
+    };
+    encoding.decode(body, buffer).await.map_err(|error| match error {
+        DecodeError::Corrupt => Failure::Garbled,
+        DecodeError::Overflow(overflow) => overflow.into(),
+    })
+}
+
+pub(super) fn response(status: StatusCode, headers: HeaderMap, body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
+
+const MAX_ERROR_BODY: usize = 1 << 20;

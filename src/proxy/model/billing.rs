@@ -1,0 +1,295 @@
+//! Charges one call to its workflow: the call's iteration, and each attempt's reservation and cost.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+
+use crate::budget::{
+    Chain, Denial, Ending, Limit, Reservation, ReserveRequest, Settlement, Spend, ToolAccess,
+};
+use crate::config::{OnOutage, Priority};
+use crate::error::Refusal;
+use crate::gateway::Gateway;
+use crate::proxy::context::RequestContext;
+use crate::runtime::clock;
+use crate::store::{LeaseHandle, ReserveOutcome, StoreError};
+use crate::telemetry::{Decision, DecisionReason, Details};
+use crate::tickets::{Incident, State};
+use crate::time::Timestamp;
+
+/// If it is dropped before [`Billing::end`], the call was abandoned and keeps its iteration.
+pub(super) struct Billing {
+    gateway: Arc<Gateway>,
+    /// Empty if the call is not metered.
+    chain: Chain,
+    lease: LeaseHandle,
+    iteration: Iteration,
+    /// The call's first reservation.
+    admission: Option<Reservation>,
+    awaited_approval: Option<Box<Refusal>>,
+    /// Whether a wait for budget that others hold has been recorded.
+    has_waited: bool,
+    /// What its attempts hold and have not yet settled.
+    unsettled: Spend,
+    /// Whether limits are only observed.
+    observes: bool,
+    cooldown: Duration,
+    deadline: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Iteration {
+    /// The call is of a kind that takes none.
+    Free,
+    Due,
+    Held,
+    Settled,
+}
+
+/// How a call ended, as far as counting goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CallEnd {
+    Completed,
+    /// It failed with some of an answer delivered.
+    Broken,
+    /// It failed with nothing delivered.
+    Unanswered,
+    /// Its client, its deadline or a rule ended it.
+    Abandoned,
+    /// The gateway turned it away before any attempt.
+    Unattempted,
+}
+
+/// Tokens and dollars held for one attempt. Settling consumes it.
+#[must_use]
+#[derive(Debug, Default)]
+pub(super) struct Hold {
+    amount: Spend,
+    pub output_cap: Option<u64>,
+}
+
+pub(super) enum Reserved {
+    Yes(Hold),
+    /// Other calls hold what this one needs, or a person is deciding. Resolves when it is worth asking again.
+    Later(BoxFuture<'static, ()>),
+}
+
+impl Billing {
+    pub fn new(context: &RequestContext, takes_iteration: bool, deadline: Instant) -> Self {
+        Self {
+            gateway: Arc::clone(&context.gateway),
+            chain: context.chain(),
+            lease: LeaseHandle::default(),
+            iteration: if takes_iteration { Iteration::Due } else { Iteration::Free },
+            admission: None,
+            awaited_approval: None,
+            has_waited: false,
+            unsettled: Spend::default(),
+            observes: context.observes(),
+            cooldown: context.snapshot.config.breaker.cooldown,
+            deadline,
+        }
+    }
+
+    /// The reservation that gave the call its iteration.
+    pub fn admission(&self) -> Option<&Reservation> {
+        self.admission.as_ref().filter(|reservation| reservation.hold.iterations > 0)
+    }
+
+    pub fn iteration(&self) -> Option<u64> {
+        self.admission().map(|reservation| reservation.iteration)
+    }
+
+    pub fn tool_access(&self) -> ToolAccess {
+        self.admission().map(|reservation| reservation.tool_access).unwrap_or_default()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.tool_access() != ToolAccess::Full && !self.observes
+    }
+
+    /// The refusal that a person has been asked to lift, if the call is waiting for that.
+    pub fn awaited_approval(&self) -> Option<&Refusal> {
+        self.awaited_approval.as_deref()
+    }
+
+    pub fn counts_dollars(&self) -> bool {
+        self.chain.iter().any(|link| link.limits.max_usd.is_some())
+    }
+
+    /// Reserves for one attempt. The call's first reservation also takes its iteration.
+    pub async fn reserve(
+        &mut self,
+        request: ReserveRequest,
+        context: &RequestContext,
+    ) -> Result<Reserved, Refusal> {
+        if self.chain.is_empty() {
+            return Ok(Reserved::Yes(Hold::default()));
+        }
+        let config = &context.snapshot.config;
+        let request = ReserveRequest {
+            opens: self.admission.is_none(),
+            iteration: self.iteration == Iteration::Due,
+            cooldown: self.cooldown,
+            observes: config.envelope.observes,
+            ..request
+        };
+        // Both are taken before the store is asked, so that no person's decision can fall between its answer and the wait.
+        let may_ask = context.claims.as_ref().filter(|claims| claims.asks);
+        let decided =
+            may_ask.map(|claims| self.gateway.store.wait_for_change(claims.own.id.clone()));
+        let requested_at = clock::wall();
+        let outcome = self.gateway.store.reserve(&mut self.lease, &self.chain, &request).await;
+        if !matches!(outcome, Ok(ReserveOutcome::Denied(_))) {
+            self.awaited_approval = None;
+        }
+        match outcome {
+            Ok(ReserveOutcome::Reserved(reservation)) => {
+                Ok(Reserved::Yes(self.accept(reservation, &request, context)))
+            }
+            Ok(ReserveOutcome::Busy(released)) => {
+                if !std::mem::replace(&mut self.has_waited, true) {
+                    context.record(Decision::Held, DecisionReason::BudgetHeld, Details::default());
+                }
+                Ok(Reserved::Later(released))
+            }
+            Ok(ReserveOutcome::Denied(denial)) => {
+                let recheck = Box::pin(self.escalate(denial, requested_at, context)).await?;
+                Ok(Reserved::Later(Box::pin(async move {
+                    if let Some(decided) = decided {
+                        clock::before(clock::now() + recheck, decided).await;
+                    }
+                })))
+            }
+            Err(StoreError::Unavailable) if config.on_outage == OnOutage::Allow => {
+                self.gateway.metrics.unmetered_calls.inc();
+                Ok(Reserved::Yes(Hold::default()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Takes the call's iteration, if it has none yet, and checks that `smallest` could be paid for.
+    pub async fn check_admission(
+        &mut self,
+        smallest: ReserveRequest,
+        context: &RequestContext,
+    ) -> Result<(), Refusal> {
+        while self.admission.is_none() && !self.chain.is_empty() {
+            match self.reserve(smallest, context).await? {
+                Reserved::Later(decided) if self.awaited_approval.is_some() => {
+                    decided.await;
+                    continue;
+                }
+                Reserved::Yes(hold) => self.settle(hold, Default::default(), None),
+                Reserved::Later(_) => {}
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    /// Ends an attempt on `model`, and in the same step the call if `end` is given.
+    pub fn settle(&mut self, hold: Hold, (model, charge): (&str, Spend), end: Option<CallEnd>) {
+        self.unsettled = self.unsettled.minus(hold.amount);
+        let mut settlement = Settlement { release: hold.amount, charge, model, ending: None };
+        if let Some(end) = end
+            && matches!(self.iteration, Iteration::Due | Iteration::Held)
+        {
+            let held = u64::from(self.iteration != Iteration::Due);
+            let is_returned = matches!(end, CallEnd::Unanswered | CallEnd::Unattempted);
+            settlement.release.iterations = held;
+            settlement.charge.iterations = if is_returned { 0 } else { held };
+            settlement.ending = match end {
+                CallEnd::Completed => Some(Ending::Completed),
+                CallEnd::Broken | CallEnd::Unanswered => {
+                    Some(Ending::Failed { next_trial: clock::wall().plus(self.cooldown) })
+                }
+                CallEnd::Abandoned | CallEnd::Unattempted => None,
+            };
+            self.iteration = Iteration::Settled;
+        }
+        if !self.chain.is_empty() && settlement != (Settlement { model, ..Settlement::default() }) {
+            self.gateway.store.settle(&mut self.lease, &self.chain, &settlement);
+        }
+    }
+
+    /// Ends the call, and releases anything that it still holds. Only the first end counts.
+    pub fn end(&mut self, end: CallEnd) {
+        let hold = Hold { amount: self.unsettled, output_cap: None };
+        self.settle(hold, Default::default(), Some(end));
+    }
+
+    /// Opens a ticket for a denial. If the call is to wait for it, says how long at most before it looks again.
+    async fn escalate(
+        &mut self,
+        denial: Denial,
+        requested_at: Timestamp,
+        context: &RequestContext,
+    ) -> Result<Duration, Refusal> {
+        let (refusal, at) = (self.explain(denial), &self.chain[denial.level].id);
+        if denial.limit.is_a_rate() || denial.limit == Limit::Kill {
+            return Err(refusal);
+        }
+        let mut incident =
+            Incident::new(refusal.reason.into(), Priority::Medium, context.claims.as_deref());
+        incident.limit = refusal.limit.map(Into::into);
+        // No grant lifts a tenant's ceiling, so there is nothing to wait for.
+        if !at.is_tenants() {
+            incident.account = Some(at.clone());
+            if context.claims.as_ref().is_some_and(|claims| claims.asks) {
+                incident.hold_until(self.deadline);
+            }
+        }
+        let holds = incident.holds_until.is_some();
+        let ticket = self.gateway.tickets().report(incident, requested_at).await.ok();
+        let Some(ticket) = ticket.filter(|ticket| holds && ticket.state != State::Denied) else {
+            return Err(refusal);
+        };
+        if self.awaited_approval.as_ref().is_none_or(|earlier| earlier.reason != refusal.reason) {
+            let details =
+                Details { limit: refusal.limit, ticket: Some(&ticket.id), ..Details::default() };
+            context.record(Decision::Held, refusal.reason, details);
+        }
+        self.awaited_approval = Some(Box::new(refusal));
+        // An approved ticket's grant is on its way.
+        Ok(Duration::from_millis(if ticket.state == State::Open { 2000 } else { 20 }))
+    }
+
+    fn accept(
+        &mut self,
+        reservation: Reservation,
+        request: &ReserveRequest,
+        context: &RequestContext,
+    ) -> Hold {
+        self.admission.get_or_insert(reservation);
+        if request.iteration {
+            self.iteration = Iteration::Held;
+        }
+        if let Some(denial) = reservation.waived {
+            context.observe(&self.explain(denial));
+        } else if request.observes && reservation.output_cap.is_some_and(|cap| cap < request.output)
+        {
+            let details = Details { output_cap: reservation.output_cap, ..Details::default() };
+            context.record(Decision::Observed, DecisionReason::Clamped, details);
+        }
+        let amount = Spend { iterations: 0, ..reservation.hold };
+        self.unsettled = self.unsettled.plus(amount);
+        Hold { amount, output_cap: reservation.output_cap.filter(|_| !request.observes) }
+    }
+
+    fn explain(&self, denial: Denial) -> Refusal {
+        Refusal::of_denial(
+            denial,
+            &self.chain[denial.level].id,
+            &self.chain[self.chain.len() - 1].id,
+        )
+    }
+}
+
+impl Drop for Billing {
+    fn drop(&mut self) {
+        self.end(CallEnd::Abandoned);
+    }
+}

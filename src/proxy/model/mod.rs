@@ -1,0 +1,235 @@
+//! One model call, from its admission to the last byte that its client gets.
+//!
+//! 1. [`mod@admit`] checks the envelope, reads the body and finds the route.
+//! 2. [`Call`] runs the rest under the deadline, and turns a failure into the [`client`]'s error.
+//! 3. [`dispatch`] is the attempt loop. [`failover`] picks the next of the route's [`targets`],
+//!    [`billing`] reserves its cost, and [`outbound`] builds its request.
+//! 4. An [`attempt`] sends that request, and reads the reply whole or with a [`stream_reader`]. The
+//!    reply goes through a [`pipeline`], which translates it and removes forbidden tool calls.
+//! 5. [`dispatch`] passes the answer to the client and settles the bill. After a failure,
+//!    [`recovery`] says what comes next.
+//!
+//! The call owns its attempts: dropping it closes the upstream connection and settles the bill.
+
+mod admit;
+mod attempt;
+mod billing;
+mod client;
+mod dispatch;
+mod failover;
+mod outbound;
+mod pipeline;
+mod recovery;
+mod stream_reader;
+mod targets;
+
+use std::future::{pending, ready};
+use std::pin::pin;
+
+use http::HeaderMap;
+use http::request::Parts;
+
+use self::admit::{Admitted, admit};
+use self::billing::{Billing, CallEnd};
+use self::client::{Client, Stage};
+use self::dispatch::Dispatch;
+use super::context::RequestContext;
+use super::interruption::{self, Interruption};
+use super::replay::Subscriber;
+use super::workflow_state::WorkflowState;
+use super::{InFlight, headers, tools};
+use crate::dialect::Endpoint;
+use crate::error::{Reason, Refusal};
+use crate::idempotency::{Effect, IdempotencyKey};
+use crate::runtime::wake_flag::poll_when_woken;
+use crate::telemetry::{CallOutcome, Decision, DecisionReason, Details, GaugeGuard};
+use crate::transport::RequestBody;
+use crate::transport::respond::{self, Response};
+use crate::transport::stream::{self, BodySender};
+use crate::upstream::ProviderFailure;
+
+struct Call {
+    context: RequestContext,
+    admitted: Admitted,
+    billing: Billing,
+    client: Client,
+}
+
+enum Answer {
+    Whole(Response),
+    /// It has been sent to the client, event by event.
+    Streamed,
+}
+
+/// Why a call has no answer.
+enum CallError {
+    Refused(Refusal),
+    /// The call was cut off from outside, and keeps its iteration.
+    Interrupted(Interruption),
+    /// The model called only forbidden tools. This too keeps its iteration.
+    Forbidden(Refusal),
+    /// A provider's error that is the caller's to see.
+    Provider(Box<ProviderFailure>),
+    ClientGone,
+}
+
+/// Answers a `POST` to one of the model APIs.
+pub(super) async fn handle(
+    mut context: RequestContext,
+    head: Parts,
+    endpoint: Endpoint,
+    body: &mut RequestBody,
+    in_flight: impl InFlight,
+) -> Response {
+    let api = endpoint.api;
+    let answered = match admit(&mut context, &head, endpoint, body).await {
+        Ok(mut admitted) => {
+            drop(head);
+            match admitted.key.take() {
+                Some(key) => {
+                    Box::pin(call_once(&context, *key, admitted, Box::new(in_flight))).await
+                }
+                None => return Call::new(context, admitted).respond(in_flight).await,
+            }
+        }
+        Err(refusal) => Err(refusal),
+    };
+    Box::pin(context.finish(api, answered)).await
+}
+
+/// Makes a call that has an `Idempotency-Key`, unless it has been made already.
+async fn call_once(
+    context: &RequestContext,
+    key: IdempotencyKey,
+    admitted: Admitted,
+    in_flight: Box<dyn InFlight>,
+) -> Result<Response, Refusal> {
+    let mask = tools::mask(context, WorkflowState::of(context).await?.tool_access);
+    let subscriber = Subscriber {
+        context: context.clone(),
+        api: admitted.request.endpoint.api,
+        deadline: admitted.deadline,
+        keep_alive: admitted.request.streams.then_some(admitted.keep_alive),
+        mask: (!mask.permits_all() && !context.observes()).then_some(mask),
+        in_flight,
+    };
+    subscriber.answer(key, false, |context| ready(Call::new(context, admitted).respond(()))).await
+}
+
+impl Call {
+    fn new(context: RequestContext, admitted: Admitted) -> Box<Self> {
+        let takes_iteration = admitted.request.endpoint.operation.takes_iteration();
+        let billing = Billing::new(&context, takes_iteration, admitted.deadline.at);
+        Box::new(Self { client: Client::new(context.id), context, admitted, billing })
+    }
+
+    async fn respond(mut self: Box<Self>, in_flight: impl InFlight) -> Response {
+        if !self.admitted.request.streams {
+            // Boxed, so that a connection that carries a stream is not sized for this.
+            return match Box::pin(self.run(pending())).await {
+                Ok(Answer::Whole(response)) => response,
+                Ok(Answer::Streamed) => unreachable!("only a streamed request is answered so"),
+                Err(error) => self.fail(error).0,
+            };
+        }
+
+        let early_headers =
+            HeaderMap::from_iter([(headers::REQUEST_ID, headers::id(self.context.id))]);
+        let slow_client = self.context.snapshot.config.limits.slow_client;
+        let (sender, response) =
+            stream::channel(early_headers, self.admitted.keep_alive, slow_client);
+        let counted = GaugeGuard::new(&self.context.gateway.metrics.active_streams);
+        tokio::spawn(async move {
+            self.stream(sender).await;
+            drop((self, counted, in_flight));
+        });
+        response.wait().await
+    }
+
+    async fn stream(&mut self, sender: BodySender) {
+        let disconnected = sender.client_disconnected();
+        self.client.attach(sender);
+        match self.run(disconnected).await {
+            Err(CallError::ClientGone) => {}
+            // What follows a complete answer cannot spoil it.
+            Err(error) if self.client.stage() != Stage::Delivered => {
+                let (response, refusal) = self.fail(error);
+                let api = self.admitted.request.endpoint.api;
+                Box::pin(self.client.send_error(api, response, &refusal)).await;
+            }
+            _ => self.client.end_stream(),
+        }
+    }
+
+    /// Works through the targets until one answers, or until something outside ends the call.
+    async fn run(&mut self, disconnected: impl Future<Output = ()>) -> Result<Answer, CallError> {
+        let Self { context, admitted, billing, client } = self;
+        let model = admitted.request.model.clone();
+        let interrupted = pin!(interruption::watch(context, admitted.deadline));
+        let mut dispatch = Dispatch::new(context, &model, admitted, billing, client);
+        tokio::select! {
+            biased;
+            () = disconnected => Err(CallError::ClientGone),
+            result = dispatch.run() => result,
+            interruption = poll_when_woken(interrupted) => Err(CallError::Interrupted(interruption)),
+        }
+    }
+
+    /// Settles and records a failed call. Returns its error as a response, and also as a refusal
+    /// that an event can carry to a client that already has its headers.
+    fn fail(&mut self, error: CallError) -> (Response, Refusal) {
+        let is_outage =
+            matches!(&error, CallError::Refused(it) if it.reason == Reason::UpstreamsUnavailable);
+        self.billing.end(match error {
+            CallError::Interrupted(_) | CallError::Forbidden(_) | CallError::ClientGone => {
+                CallEnd::Abandoned
+            }
+            _ if self.client.stage() == Stage::Committed => CallEnd::Broken,
+            _ if self.client.attempts() > 0 || is_outage => CallEnd::Unanswered,
+            _ => CallEnd::Unattempted,
+        });
+        self.client.mark_failed();
+        self.context.set_effect(Effect::NotDone);
+
+        let recorded = |refusal| {
+            self.context.record_refusal(&refusal, Details::default());
+            (refusal, None)
+        };
+        let (refusal, reply) = match error {
+            CallError::Refused(refusal) | CallError::Forbidden(refusal) => recorded(refusal),
+            // A call that has waited in vain for a person gets the refusal that it was held for.
+            CallError::Interrupted(Interruption::Deadline(_))
+                if let Some(refusal) = self.billing.awaited_approval() =>
+            {
+                recorded(refusal.clone())
+            }
+            CallError::Interrupted(interruption) => recorded(interruption.into()),
+            CallError::Provider(failure) => {
+                self.context.metrics().count(CallOutcome::CallerError);
+                (failure.to_refusal(), failure.reply)
+            }
+            CallError::ClientGone => (Refusal::invalid("The client left."), None),
+        };
+        let mut response = match reply {
+            Some(reply) => reply.map(respond::whole),
+            None => respond::refusal(self.admitted.request.endpoint.api, &refusal),
+        };
+        self.client.add_headers(&self.billing, response.headers_mut());
+        (response, refusal)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if matches!(self.client.stage(), Stage::Open | Stage::Committed) {
+            self.context.metrics().count(CallOutcome::Cancelled);
+            self.context.record(Decision::Failed, DecisionReason::ClientLeft, Details::default());
+        }
+    }
+}
+
+impl From<Refusal> for CallError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}

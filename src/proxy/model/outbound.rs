@@ -1,0 +1,147 @@
+//! The request of one attempt. It is built from the client's request and one target's config alone,
+//! never from an earlier attempt.
+
+use bytes::Bytes;
+use http::Method;
+
+use super::admit::Admitted;
+use super::targets::Candidate;
+use crate::dialect::translate::{Heading, Translated, Translator};
+use crate::dialect::{Api, Dropped, Edits, Endpoint, Operation, Provenance, Request};
+use crate::proxy::context::RequestContext;
+use crate::proxy::headers::Destination;
+use crate::runtime::clock;
+use crate::runtime::memory::Purpose;
+use crate::telemetry::{Decision, DecisionReason, Details};
+use crate::transport::{ConnectError, Payload};
+use crate::upstream::Failure;
+use crate::wire::json::quote;
+
+/// What was settled about an attempt before it was reserved.
+pub(super) struct Draft {
+    /// Present if the target is reached by translation.
+    pub translated: Option<Box<Translated>>,
+    pub provenance: Provenance,
+}
+
+pub(super) struct Outbound {
+    pub request: http::Request<Payload>,
+    pub translator: Option<Box<Translator>>,
+    pub dropped: Dropped,
+}
+
+impl Draft {
+    /// Brings a translation up to date with a request that has changed since.
+    pub fn translate_again(
+        &mut self,
+        candidate: &Candidate<'_>,
+        request: &Request,
+    ) -> Result<(), Failure> {
+        if let Some(target) = candidate.translation {
+            let translated = target.translate(request);
+            self.translated =
+                Some(Box::new(translated.map_err(|why| Failure::Inexpressible(why.into()))?));
+        }
+        Ok(())
+    }
+
+    /// `reserved_cap` is the most output that the budget allows, if it bounds it.
+    pub fn finish(
+        self,
+        context: &RequestContext,
+        admitted: &Admitted,
+        candidate: &Candidate<'_>,
+        reserved_cap: Option<u64>,
+    ) -> Result<Outbound, Failure> {
+        let (request, settings) = (&admitted.request, candidate.settings);
+        let output_cap = clamp(context, request, candidate, reserved_cap);
+        let (endpoint, body, translator, dropped) = match self.translated.zip(candidate.translation)
+        {
+            None => {
+                let edits = Edits {
+                    model: candidate.model,
+                    output_cap,
+                    quirks: &settings.quirks,
+                    is_substitute: candidate.role.model_is_ours,
+                    provenance: self.provenance,
+                };
+                let mut dropped = Dropped::default();
+                (&request.endpoint, request.edited(&edits, &mut dropped), None, dropped)
+            }
+            Some((translated, target)) => {
+                let Translated { body, dropped, terms } = *translated;
+                let body = context
+                    .gateway
+                    .memory
+                    .buffer(Purpose::Request, usize::MAX)
+                    .adopt(body.into_bytes())?;
+                let default = admitted.default_output_cap;
+                let required = (target.api == Api::Messages)
+                    .then(|| candidate.wanted_output(request, default));
+                let cap = output_cap.or(request.options.output_cap).or(required);
+                let ending =
+                    Bytes::from(target.ending(cap.map(|cap| cap.max(candidate.smallest_cap()))));
+                let translator = Translator::new(target.api, terms, heading(context, candidate));
+                (
+                    &Endpoint::generation(target.api),
+                    vec![body, ending],
+                    Some(Box::new(translator)),
+                    dropped,
+                )
+            }
+        };
+
+        let mut path = settings.base_path.clone();
+        if endpoint.api == Api::Chat {
+            path.push_str(&settings.quirks.chat_path);
+        }
+        let query = endpoint.write_path(candidate.model, &mut path);
+        let to = Destination {
+            upstream: settings,
+            api: endpoint.api,
+            path,
+            query,
+            owner: candidate.role.key,
+        };
+        let request = admitted.forwarded.request(to, Method::POST, body.into());
+        let request = request.ok_or_else(|| {
+            Failure::Unreachable(ConnectError::Network("its URL is not valid".into()))
+        })?;
+        Ok(Outbound { request, translator, dropped })
+    }
+}
+
+/// The cap that replaces the client's, if one does.
+fn clamp(
+    context: &RequestContext,
+    request: &Request,
+    candidate: &Candidate<'_>,
+    reserved_cap: Option<u64>,
+) -> Option<u64> {
+    // A maximum lowers the client's cap, and is no reason to add one. The price table's may be out
+    // of date, so against a caller who chose the model it acts only through a reservation.
+    let maximum = match candidate.role.model_is_ours || candidate.translation.is_some() {
+        true => candidate.max_output_tokens,
+        false => candidate.target.max_output_tokens,
+    };
+    let output_cap = reserved_cap
+        .or(maximum.filter(|_| request.options.output_cap.is_some()))
+        .filter(|cap| request.exceeds(*cap));
+    if output_cap.is_some() && request.endpoint.operation == Operation::Generate {
+        let reason = if output_cap == candidate.max_output_tokens {
+            DecisionReason::TargetMaximum
+        } else {
+            DecisionReason::Budget
+        };
+        context.record(Decision::Clamped, reason, Details { output_cap, ..candidate.details() });
+    }
+    output_cap
+}
+
+fn heading(context: &RequestContext, candidate: &Candidate<'_>) -> Heading {
+    Heading {
+        id: context.id.to_string(),
+        model: quote(candidate.model),
+        created: clock::wall().millis() / 1000,
+    }
+}

@@ -1,0 +1,158 @@
+//! What a reply goes through on its way to the client: translation, and then the check of its tool
+//! calls. Most replies need neither, and pass as they came.
+
+use bytes::Bytes;
+
+use crate::budget::Usage;
+use crate::dialect::translate::{Translator, Untranslatable};
+use crate::dialect::{Api, Operation, Reader, Signal, ToolCallFilter};
+use crate::runtime::memory::Buffer;
+use crate::upstream::Failure;
+use crate::wire::json::Value;
+
+pub(super) struct ResponsePipeline {
+    reader: Reader,
+    translator: Option<Box<Translator>>,
+    filter: Option<Box<ToolCallFilter>>,
+    shows_content: bool,
+}
+
+impl ResponsePipeline {
+    /// `api` is the upstream's.
+    pub fn new(
+        api: Api,
+        choices: u64,
+        translator: Option<Box<Translator>>,
+        filter: Option<Box<ToolCallFilter>>,
+    ) -> Self {
+        Self { reader: Reader::new(api, choices), translator, filter, shows_content: false }
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// Says what an event means. It reaches the client only if it is then given to [`Self::frame`].
+    pub fn read_frame(&mut self, frame: &[u8]) -> Signal {
+        self.reader.read_frame(frame)
+    }
+
+    /// The same for an unstreamed reply and [`Self::whole`].
+    pub fn read_reply(&mut self, operation: Operation, reply: Value<'_>) -> Signal {
+        self.reader.read_reply(operation, reply)
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.translator.is_some()
+    }
+
+    /// Whether any of the answer is among the events that have come out.
+    pub fn shows_content(&self) -> bool {
+        self.shows_content
+    }
+
+    /// The fields of the reply that translation left out.
+    pub fn dropped_fields(&self) -> &[String] {
+        self.translator.as_ref().map_or(&[], |it| it.dropped().names())
+    }
+
+    pub fn forbidden_calls(&self) -> usize {
+        self.filter.as_ref().map_or(0, |it| it.forbidden().count())
+    }
+
+    /// The first forbidden tool that the answer called, if it has called no other kind.
+    pub fn only_forbidden_call(&self) -> Option<&str> {
+        Some(self.filter.as_ref().filter(|it| it.is_void())?.forbidden().next().unwrap_or_default())
+    }
+
+    pub fn begin(&mut self, out: &mut Buffer) -> Result<(), Failure> {
+        self.translate(false, out, |translator, events| {
+            translator.begin(events);
+            Ok(())
+        })
+    }
+
+    pub fn frame(
+        &mut self,
+        frame: Bytes,
+        is_content: bool,
+        out: &mut Buffer,
+    ) -> Result<(), Failure> {
+        match self.translator {
+            Some(_) => {
+                self.translate(true, out, |translator, events| translator.frame(&frame, events))
+            }
+            None => self.check(frame, is_content, out),
+        }
+    }
+
+    /// Adds what is still owed, once the answer is complete.
+    pub fn end(&mut self, usage: Usage, out: &mut Buffer) -> Result<(), Failure> {
+        self.translate(false, out, |translator, events| translator.end(usage, events))
+    }
+
+    pub fn whole(
+        &mut self,
+        mut body: Bytes,
+        _parsed: Value<'_>,
+        usage: Usage,
+        mut buffer: Buffer,
+    ) -> Result<Bytes, Failure> {
+        if let Some(translator) = &mut self.translator {
+            buffer.extend(translator.whole(&body, usage)?.as_bytes())?;
+            body = buffer.take();
+        }
+        self.filtered(body, buffer)
+    }
+
+    /// A body in the client's API, without its forbidden calls.
+    pub fn filtered(&mut self, body: Bytes, mut buffer: Buffer) -> Result<Bytes, Failure> {
+        let Some(pieces) = self.filter.as_mut().and_then(|filter| filter.whole(&body)) else {
+            return Ok(body);
+        };
+        pieces.iter().try_for_each(|piece| buffer.extend(piece))?;
+        Ok(buffer.take())
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.translator.as_ref().map_or(0, |it| it.held_bytes())
+            + self.filter.as_ref().map_or(0, |it| it.held_bytes())
+    }
+
+    /// The `sequence_number` that the client expects next.
+    pub fn next_sequence(&self) -> u64 {
+        let next =
+            self.translator.as_ref().map_or(self.reader.next_sequence(), |it| it.next_sequence());
+        next.saturating_sub(self.filter.as_ref().map_or(0, |it| it.dropped()))
+    }
+
+    fn translate(
+        &mut self,
+        is_content: bool,
+        out: &mut Buffer,
+        step: impl FnOnce(&mut Translator, &mut String) -> Result<(), Untranslatable>,
+    ) -> Result<(), Failure> {
+        let Some(translator) = &mut self.translator else { return Ok(()) };
+        let mut events = String::new();
+        step(translator, &mut events)?;
+        let events = Bytes::from(events);
+        let mut start = 0;
+        for end in memchr::memmem::find_iter(&events, b"\n\n").map(|blank| blank + 2) {
+            self.check(events.slice(std::mem::replace(&mut start, end)..end), is_content, out)?;
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, frame: Bytes, is_content: bool, out: &mut Buffer) -> Result<(), Failure> {
+        let Some(filter) = &mut self.filter else {
+            self.shows_content |= is_content;
+            return Ok(out.extend(&frame)?);
+        };
+        filter.push(frame, is_content);
+        while let Some(passed) = filter.pop() {
+            self.shows_content |= passed.is_content;
+            out.extend(&passed.frame)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! What a failed attempt means for its target's breaker, and for the rest of the call. No I/O and no clock.
+
+use crate::dialect::Class;
+use crate::proxy::headers::KeyOwner;
+use crate::resilience::breaker::Outcome;
+use crate::runtime::memory::Overflow;
+use crate::transport::ConnectError;
+use crate::upstream::Failure;
+
+/// Where the call goes after a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Recovery {
+    /// This target again, or the next.
+    Retry,
+    /// This target again at once, with a request that has been changed.
+    Again,
+    /// Any target but this one.
+    Elsewhere,
+    /// The same, and if none answers the client gets this error.
+    ElsewhereOrRelay,
+    /// A target with a larger context, or else the client gets this error.
+    LargerOrRelay,
+    Relay,
+    /// The fault is the client's or the gateway's, and no target would fare better.
+    Stop,
+}
+
+/// How a call stands to one of its targets, which decides whose fault an error is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TargetRole {
+    pub key: KeyOwner,
+    pub is_fallback: bool,
+    /// Whether the config chose the model, rather than the caller.
+    pub model_is_ours: bool,
+    /// Whether the gateway wrote the request, rather than the caller.
+    pub is_translated: bool,
+}
+
+impl Recovery {
+    /// Whether the client may end up with the provider's own error.
+    pub fn may_relay(self) -> bool {
+        matches!(self, Self::Relay | Self::LargerOrRelay | Self::ElsewhereOrRelay)
+    }
+}
+
+pub(super) fn classify(failure: &Failure, role: TargetRole) -> (Outcome, Recovery) {
+    match failure {
+        Failure::Unreachable(ConnectError::Exhausted)
+        | Failure::Overflow(Overflow::Total)
+        | Failure::ClientGone => (Outcome::Neutral, Recovery::Stop),
+        Failure::Unreachable(_) | Failure::Reset | Failure::Cut | Failure::Garbled => {
+            (Outcome::Failure, Recovery::Retry)
+        }
+        Failure::TimedOut(_) => (Outcome::Failure, Recovery::Elsewhere),
+        Failure::Forbidden(_) => (Outcome::Success, Recovery::Stop),
+        Failure::Untranslatable => (Outcome::Neutral, Recovery::Retry),
+        Failure::Inexpressible(_) => (Outcome::Neutral, Recovery::Elsewhere),
+        // A caller can ask for a reply of any size, so that must not count against the target.
+        Failure::Overflow(Overflow::Body) => (Outcome::Neutral, Recovery::Elsewhere),
+        Failure::Provider(failure) => classify_error(failure.error.class, role),
+    }
+}
+
+pub(super) fn classify_error(class: Class, role: TargetRole) -> (Outcome, Recovery) {
+    let TargetRole { key, is_fallback, model_is_ours, is_translated } = role;
+    let of_account =
+        matches!(class, Class::RateLimited | Class::BadKey | Class::OutOfCredit | Class::OverQuota);
+    match class {
+        _ if of_account && key == KeyOwner::Caller => (Outcome::Neutral, Recovery::Relay),
+        _ if of_account && key == KeyOwner::Nobody => (Outcome::Neutral, Recovery::Elsewhere),
+        Class::Transient | Class::RateLimited => (Outcome::Failure, Recovery::Retry),
+        Class::BadKey | Class::OutOfCredit | Class::Misdirected => {
+            (Outcome::Failure, Recovery::Elsewhere)
+        }
+        Class::ContextTooLong => (Outcome::Neutral, Recovery::LargerOrRelay),
+        // That a fallback lacks a model is no news that the caller could act on.
+        Class::UnknownModel if is_fallback => (Outcome::Neutral, Recovery::Elsewhere),
+        Class::UnknownModel if model_is_ours => (Outcome::Neutral, Recovery::ElsewhereOrRelay),
+        Class::OverQuota | Class::Unsupported | Class::Misgenerated => {
+            (Outcome::Neutral, Recovery::ElsewhereOrRelay)
+        }
+        // The mistake may be in the translation, and another target may take what the caller wrote.
+        Class::Caller if is_translated => (Outcome::Neutral, Recovery::ElsewhereOrRelay),
+        Class::UnknownModel | Class::Filtered | Class::Caller => {
+            (Outcome::Neutral, Recovery::Relay)
+        }
+    }
+}

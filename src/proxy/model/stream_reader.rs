@@ -1,0 +1,282 @@
+//! Reads a streamed reply, and keeps its events until they are taken for the client.
+//!
+//! No end marker is among those events unless the answer is complete.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::attempt::{AttemptSettings, response};
+use super::pipeline::ResponsePipeline;
+use super::recovery::classify_error;
+use crate::budget::Usage;
+use crate::config::Timeouts;
+use crate::dialect::{ProviderError, Signal};
+use crate::runtime::clock::{self, DeadlineTimer};
+use crate::runtime::memory::{Buffer, MemoryPermit, Overflow, Purpose};
+use crate::telemetry::AttemptSpan;
+use crate::transport::Reply;
+use crate::upstream::{Failure, Timeout};
+use crate::wire::sse::{self, Framer};
+
+pub(super) struct StreamReader {
+    reply: Reply,
+    framer: Framer,
+    /// Accounts for the unfinished frame in the framer, and for what the pipeline holds.
+    partial: MemoryPermit,
+    /// Events that have been read and not yet taken.
+    events: Buffer,
+    timer: DeadlineTimer,
+    /// The `first_content`, `idle` and `unstreamed` timeouts.
+    timeouts: [Duration; 3],
+    has_content: bool,
+    /// When the model last showed progress. Pings are not progress.
+    progressed: Instant,
+    /// What the latest chunk held, until the next read has looked at the clock for it.
+    latest: Option<Chunk>,
+    has_end_marker: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Chunk {
+    NoProgress,
+    Progress,
+}
+
+impl StreamReader {
+    pub fn new(
+        reply: Reply,
+        sent_at: Instant,
+        timeouts: &Timeouts,
+        pipeline: &mut ResponsePipeline,
+        settings: &AttemptSettings,
+    ) -> Result<Self, Failure> {
+        let mut events = settings.buffer();
+        pipeline.begin(&mut events)?;
+        Ok(Self {
+            reply,
+            framer: Framer::new(settings.max_event),
+            partial: settings.memory.permit(Purpose::Reply),
+            events,
+            timer: DeadlineTimer::new(),
+            timeouts: [timeouts.first_content, timeouts.idle, timeouts.unstreamed],
+            has_content: false,
+            progressed: sent_at,
+            latest: None,
+            has_end_marker: false,
+        })
+    }
+
+    /// Reads one chunk, and says whether the stream has ended with a complete answer. Nothing is
+    /// lost if it is cancelled.
+    pub async fn read(
+        &mut self,
+        pipeline: &mut ResponsePipeline,
+        settings: &AttemptSettings,
+        span: Option<&mut AttemptSpan>,
+    ) -> Result<bool, Failure> {
+        // The time is taken only now, after the client has taken the latest chunk, so that a slow
+        // client is not held against the upstream.
+        let latest = self.latest.take();
+        if latest == Some(Chunk::Progress) {
+            self.progressed = clock::now();
+        }
+        let (due, timeout) = self.due(pipeline, settings);
+        let next = match latest == Some(Chunk::NoProgress) && clock::now() >= due {
+            true => None,
+            false => self.timer.before(due, pin!(self.reply.next_chunk())).await,
+        };
+        let failure = match next {
+            Some(Ok(Some(chunk))) => {
+                self.latest = Some(self.read_chunk(chunk, pipeline, settings, span)?);
+                return Ok(self.has_end_marker);
+            }
+            Some(Ok(None)) => self.read_last_frame(pipeline, settings).map(|()| Failure::Cut)?,
+            Some(Err(_)) => Failure::Reset,
+            None => Failure::TimedOut(timeout),
+        };
+        if pipeline.reader().is_complete() { Ok(true) } else { Err(failure) }
+    }
+
+    /// Adds the events that the pipeline still owes, once the answer is complete.
+    pub fn end(&mut self, pipeline: &mut ResponsePipeline, usage: Usage) -> Result<(), Failure> {
+        pipeline.end(usage, &mut self.events)
+    }
+
+    /// Whether the model has produced any of its answer.
+    pub fn has_content(&self) -> bool {
+        self.has_content
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn take_events(&mut self) -> Option<Bytes> {
+        self.has_events().then(|| self.events.take())
+    }
+
+    pub fn take_headers(&mut self) -> HeaderMap {
+        std::mem::take(&mut self.reply.headers)
+    }
+
+    /// Reads what follows the end marker. Reading to the end of the body also lets the connection
+    /// be used again.
+    pub async fn read_trailer(&mut self, pipeline: &mut ResponsePipeline) {
+        if self.has_end_marker {
+            // An answer that has been settled as complete is not to be followed by an error.
+            self.drain(pipeline, |pipeline, frame| {
+                !matches!(pipeline.read_frame(frame), Signal::Error(_) | Signal::Garbled)
+            })
+            .await;
+        }
+    }
+
+    /// The whole of a stream that held an error and no content, for a client that is to see that error.
+    pub async fn read_rest_of_error(&mut self, pipeline: &mut ResponsePipeline) -> Bytes {
+        self.drain(pipeline, |_, _| true).await;
+        self.events.take()
+    }
+
+    /// When the upstream will have been silent for too long, and the timeout that says so.
+    fn due(
+        &self,
+        pipeline: &ResponsePipeline,
+        settings: &AttemptSettings,
+    ) -> (Instant, &'static str) {
+        let [first_content, idle, unstreamed] = self.timeouts;
+        let usual = match self.has_content {
+            true => Timeout(idle, "idle"),
+            false => Timeout(first_content, "first_content"),
+        };
+        if pipeline.reader().is_complete() {
+            // The deadline must not turn a complete answer into an error.
+            return ((self.progressed + usual.0.min(USAGE_WAIT)).min(settings.last_moment), "idle");
+        }
+        let Timeout(limit, name) = match pipeline.reader().is_thinking() {
+            true => usual.max(Timeout(unstreamed, "unstreamed")),
+            false => usual,
+        };
+        (self.progressed + limit, name)
+    }
+
+    fn read_chunk(
+        &mut self,
+        bytes: Bytes,
+        pipeline: &mut ResponsePipeline,
+        settings: &AttemptSettings,
+        mut span: Option<&mut AttemptSpan>,
+    ) -> Result<Chunk, Failure> {
+        let phase = |it: &ResponsePipeline| (it.reader().is_thinking(), it.reader().is_complete());
+        let mut chunk = Chunk::NoProgress;
+        self.framer.push(bytes);
+        while let Some(frame) = self.framer.next_frame().map_err(|_| Overflow::Body)? {
+            let before = phase(pipeline);
+            if let Some(span) = &mut span {
+                span.read_frame(&frame);
+            }
+            let signal = pipeline.read_frame(&frame);
+            let is_content = signal == Signal::Content;
+            match signal {
+                Signal::End => {
+                    self.has_end_marker = true;
+                    return pipeline
+                        .frame(frame, false, &mut self.events)
+                        .map(|()| Chunk::Progress);
+                }
+                Signal::Content => self.has_content = true,
+                // The client did not ask for this chunk, and may index its empty `choices`.
+                Signal::UsageOnly if settings.omits_usage => continue,
+                Signal::Quiet | Signal::UsageOnly => {}
+                Signal::Error(error) => {
+                    return Err(self.provider_failure(*error, frame, pipeline, settings));
+                }
+                Signal::Unfinished => return Err(Failure::Cut),
+                Signal::Garbled => return Err(Failure::Garbled),
+            }
+            if is_content || phase(pipeline) != before {
+                chunk = Chunk::Progress;
+            }
+            pipeline.frame(frame, is_content, &mut self.events)?;
+        }
+        let held = pipeline.held_bytes();
+        if held > settings.max_reply {
+            return Err(Overflow::Body.into());
+        }
+        self.partial.resize(self.framer.buffered() + held)?;
+        Ok(chunk)
+    }
+
+    /// The last event may lack its blank line, and an error may come as bare JSON.
+    fn read_last_frame(
+        &mut self,
+        pipeline: &mut ResponsePipeline,
+        settings: &AttemptSettings,
+    ) -> Result<(), Failure> {
+        let rest = self.framer.take_rest();
+        match pipeline.read_frame(&rest) {
+            Signal::Error(error) => Err(self.provider_failure(*error, rest, pipeline, settings)),
+            Signal::Garbled | Signal::Unfinished => Ok(()),
+            Signal::UsageOnly if settings.omits_usage => Ok(()),
+            _ if pipeline.reader().is_complete() => {
+                pipeline.frame(sse::terminated(rest), false, &mut self.events)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An error that may be relayed joins the held events, as long as no content is among them.
+    fn provider_failure(
+        &mut self,
+        error: ProviderError,
+        frame: Bytes,
+        pipeline: &mut ResponsePipeline,
+        settings: &AttemptSettings,
+    ) -> Failure {
+        let is_kept = classify_error(error.class, settings.role).1.may_relay()
+            && !self.has_content
+            && !pipeline.is_translated()
+            && pipeline.frame(frame, false, &mut self.events).is_ok()
+            && pipeline.only_forbidden_call().is_none();
+        let reply = is_kept.then(|| response(self.reply.status, self.take_headers(), Bytes::new()));
+        Failure::provider(error, reply)
+    }
+
+    /// Reads to the end of the body, for a short while, and keeps the events that `keeps` accepts.
+    async fn drain(
+        &mut self,
+        pipeline: &mut ResponsePipeline,
+        keeps: fn(&mut ResponsePipeline, &[u8]) -> bool,
+    ) {
+        let (limit, due) = (self.events.len() + MAX_TRAILER, clock::now() + TRAILER_WAIT);
+        loop {
+            let frame = match self.framer.next_frame() {
+                Ok(Some(frame)) => frame,
+                Ok(None) => match clock::before(due, self.reply.next_chunk()).await {
+                    Some(Ok(Some(chunk))) => {
+                        self.framer.push(chunk);
+                        continue;
+                    }
+                    Some(Ok(None)) if self.framer.buffered() > 0 => self.framer.take_rest(),
+                    _ => return,
+                },
+                Err(_) => return,
+            };
+            if !pipeline.is_translated()
+                && keeps(pipeline, &frame)
+                && (self.events.len() + frame.len() > limit
+                    || pipeline.frame(frame, false, &mut self.events).is_err())
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// How long the usage and the end marker may lag behind the finish reason.
+const USAGE_WAIT: Duration = Duration::from_secs(10);
+const TRAILER_WAIT: Duration = Duration::from_secs(2);
+/// Room for the `response.failed` that follows an error, which repeats the request's tools.
+const MAX_TRAILER: usize = 1 << 20;

@@ -1,0 +1,337 @@
+//! A route's targets as one call sees them, and what became of each.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, HeaderValue, header};
+
+use super::admit::Admitted;
+use super::recovery::TargetRole;
+use crate::budget::{Price, ReserveRequest};
+use crate::config::{self, Auth};
+use crate::dialect::translate::{self, Translated};
+use crate::dialect::{Api, Operation, Provenance, Request};
+use crate::error::{Reason, Refusal};
+use crate::gateway::Snapshot;
+use crate::proxy::headers::{self, KeyOwner};
+use crate::resilience::Readiness;
+use crate::route;
+use crate::telemetry::{DecisionReason, Details};
+use crate::upstream::{Failure, Upstream};
+
+/// One target, with everything that the config says of it looked up.
+pub(super) struct Candidate<'a> {
+    pub target: &'a route::Target,
+    pub settings: &'a config::Upstream,
+    pub upstream: &'a Arc<Upstream>,
+    /// The model that is sent to it.
+    pub model: &'a str,
+    pub price: Option<&'a Price>,
+    /// The most output that it can give, if the target or the price table says.
+    pub max_output_tokens: Option<u64>,
+    pub role: TargetRole,
+    /// Whether it serves the call's endpoint as it is.
+    pub is_native: bool,
+    /// How it is reached otherwise, if it can be.
+    pub translation: Option<translate::Target<'a>>,
+    /// The upstream's other API, for a request that `translation` cannot express.
+    alternative: Option<translate::Target<'a>>,
+    /// Whether it is where the route's calls usually go, and so holds what a request refers to.
+    pub is_home: bool,
+}
+
+/// What a call requires of its targets.
+pub(super) struct Requirements<'a> {
+    pub request: &'a Request,
+    pub input_tokens: u64,
+    pub allows_fallback: bool,
+    pub counts_dollars: bool,
+}
+
+impl<'a> Candidate<'a> {
+    /// `requested` is the model that the client asked for.
+    pub fn all(snapshot: &'a Snapshot, requested: &'a str, admitted: &Admitted) -> Vec<Self> {
+        let (endpoint, has_key) = (&admitted.request.endpoint, admitted.forwarded.key.is_some());
+        let route = &snapshot.config.routes[admitted.route];
+        let is_native = |target: &route::Target| {
+            endpoint.is_served_by(&snapshot.config.upstreams[target.upstream].apis)
+        };
+        let home =
+            route.targets.iter().find(|target| is_native(target)).map(|target| target.upstream);
+        let candidate = |(index, target): (usize, &'a route::Target)| {
+            let settings = &snapshot.config.upstreams[target.upstream];
+            let model = target.model.as_deref().unwrap_or(requested);
+            let is_first = target.upstream == route.targets[0].upstream;
+            let key = match (settings.auth, &settings.key) {
+                (Auth::Passthrough, _) if is_first && has_key => KeyOwner::Caller,
+                (Auth::Passthrough, None) if is_first => KeyOwner::Caller,
+                (Auth::Passthrough, None) => KeyOwner::Nobody,
+                _ => KeyOwner::Gateway,
+            };
+            let may_translate =
+                !is_native(target) && target.translate && endpoint.operation == Operation::Generate;
+            let [translation, alternative] = match may_translate {
+                true => translate::Target::choose(
+                    &admitted.request,
+                    &settings.apis,
+                    model,
+                    &settings.quirks,
+                ),
+                false => [None, None],
+            };
+            Self {
+                is_native: is_native(target),
+                translation,
+                alternative,
+                is_home: Some(target.upstream) == home || !route.is_fallback(index),
+                target,
+                settings,
+                upstream: &snapshot.upstreams[target.upstream],
+                model,
+                price: snapshot.config.prices.find(&settings.name, model),
+                max_output_tokens: target
+                    .max_output_tokens
+                    .or_else(|| snapshot.config.prices.max_output_tokens(&settings.name, model)),
+                role: TargetRole {
+                    key,
+                    is_fallback: route.is_fallback(index),
+                    model_is_ours: model != requested,
+                    is_translated: translation.is_some(),
+                },
+            }
+        };
+        route.targets.iter().enumerate().map(candidate).collect()
+    }
+
+    /// Why this target cannot take the call at all, if it cannot.
+    pub fn unfit(&self, required: &Requirements<'_>) -> Option<SkipReason> {
+        let Requirements { request, input_tokens, .. } = *required;
+        let (endpoint, is_fallback) = (&request.endpoint, self.role.is_fallback);
+        let unable = |reason, text: &str| SkipReason::new(SkipKind::Unable, reason, text);
+
+        Some(if !self.is_reachable() {
+            unable(
+                DecisionReason::ApiUnsupported,
+                &format!("it does not speak the {} API", endpoint.api),
+            )
+        } else if !self.target.tools && request.declares_tools() {
+            unable(DecisionReason::ToolsUnsupported, "it takes no `tools`")
+        } else if is_fallback && !required.allows_fallback {
+            unable(DecisionReason::FallbackForbidden, "the envelope says `fallback: false`")
+        // Local servers drop the start of a long history without saying so.
+        } else if is_fallback && self.target.context.is_some_and(|context| input_tokens > context) {
+            unable(DecisionReason::ContextTooSmall, "the request is larger than its `context`")
+        } else if required.counts_dollars
+            && self.price.is_none()
+            && endpoint.operation.spends_tokens()
+        {
+            SkipReason::new(SkipKind::Unpriced, Reason::ModelUnpriced.into(), "it has no price")
+        } else {
+            SkipReason::new(
+                SkipKind::Down,
+                DecisionReason::UpstreamDisabled,
+                self.settings.disabled.as_ref()?,
+            )
+        })
+    }
+
+    /// The checks that read the whole request, which are left until this target's turn has come.
+    /// They settle which API it is reached in.
+    pub fn prepare(&mut self, request: &Request) -> Result<Option<Box<Translated>>, SkipReason> {
+        let unable =
+            |why: String| SkipReason::new(SkipKind::Unable, DecisionReason::Inexpressible, why);
+        // A caller who wrote for this very model hears from its provider.
+        if (self.role.model_is_ours || self.translation.is_some())
+            && let Some(field) = self.settings.quirks.refused_field(self.model, request.root())
+        {
+            return Err(unable(format!("`{field}` is refused by this model")));
+        }
+        if let Some(target) = self.translation {
+            let translated = target.translate(request).or_else(|why| {
+                let second = self.alternative.and_then(|other| other.translate(request).ok());
+                let translated = second.ok_or_else(|| unable(why.to_string()))?;
+                std::mem::swap(&mut self.translation, &mut self.alternative);
+                Ok(translated)
+            });
+            return translated.map(|it| Some(Box::new(it)));
+        }
+        match (!self.is_home).then(|| request.provider_state()).flatten() {
+            None => Ok(None),
+            Some(field) => {
+                Err(unable(format!("`{field}` refers to state that another provider holds")))
+            }
+        }
+    }
+
+    /// What may have gone into a history that this target is sent in `api`, beside these others.
+    pub fn provenance(&self, api: Api, all: &[Self]) -> Provenance {
+        // Claude's signatures are good at any of its hosts. Encrypted reasoning is one account's.
+        let takes_others = self.settings.quirks.foreign_reasoning.unwrap_or(api == Api::Messages);
+        Provenance {
+            is_mixed: all
+                .iter()
+                .any(|it| it.is_reachable() && it.target.upstream != self.target.upstream),
+            is_translated: all.iter().any(|it| it.translation.is_some()),
+            is_foreign: !self.is_home && !takes_others,
+        }
+    }
+
+    /// Responses takes no cap below 16, while a client of another API may ask for one token.
+    pub fn smallest_cap(&self) -> u64 {
+        if self.translation.is_some_and(|target| target.api == Api::Responses) { 16 } else { 1 }
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.is_native || self.translation.is_some()
+    }
+
+    /// The output cap that a call reserves for, given the default for one that names none.
+    pub fn wanted_output(&self, request: &Request, default: u64) -> u64 {
+        let maximum = self.max_output_tokens;
+        match request.endpoint.operation {
+            Operation::CountTokens | Operation::Embed => 0,
+            Operation::Generate | Operation::Compact => request
+                .options
+                .output_cap
+                .or(maximum)
+                .unwrap_or(default)
+                .min(maximum.unwrap_or(u64::MAX))
+                .max(self.translation.map_or(0, |_| self.smallest_cap())),
+        }
+    }
+
+    /// What an attempt here is to reserve.
+    pub fn reserve_request(&self, admitted: &Admitted) -> ReserveRequest {
+        let (request, input) = (&admitted.request, admitted.input_tokens);
+        let for_an_hour = || request.may_cache_for_an_hour();
+        ReserveRequest {
+            input,
+            output: self.wanted_output(request, admitted.default_output_cap),
+            choices: request.options.choices,
+            loop_length: admitted.loop_length,
+            rates: self
+                .price
+                .map(|price| price.dearest_rates(input, for_an_hour))
+                .unwrap_or_default(),
+            ..ReserveRequest::default()
+        }
+    }
+
+    /// Those of this target's headers that the client gets, and the ones that name the target.
+    pub fn reply_headers(&self, upstream: &HeaderMap) -> HeaderMap {
+        let mut headers = headers::relayed(upstream);
+        let is_fallback = if self.role.is_fallback { "true" } else { "false" };
+        headers.insert(headers::UPSTREAM, headers::text(&self.settings.name));
+        headers.insert(headers::MODEL, headers::text(self.model));
+        headers.insert(headers::FALLBACK, HeaderValue::from_static(is_fallback));
+        if self.translation.is_some() {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        headers
+    }
+
+    pub fn details(&self) -> Details<'a> {
+        Details {
+            upstream: Some(&self.settings.name),
+            model: Some(self.model),
+            ..Details::default()
+        }
+    }
+}
+
+/// Why one target did not answer.
+#[derive(Debug)]
+pub(super) struct SkipReason {
+    kind: SkipKind,
+    pub reason: DecisionReason,
+    pub text: String,
+    retry_after: Option<Duration>,
+}
+
+/// From the least to the most telling: a call is refused for the most telling reason among its targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum SkipKind {
+    Unable,
+    Unpriced,
+    Throttled,
+    Full,
+    Down,
+}
+
+impl SkipReason {
+    fn new(kind: SkipKind, reason: DecisionReason, text: impl ToString) -> Self {
+        Self { kind, reason, text: text.to_string(), retry_after: None }
+    }
+
+    pub fn failed(failure: &Failure) -> Self {
+        let retry_after = failure.retry_after();
+        let kind = if matches!(failure, Failure::Inexpressible(_)) {
+            SkipKind::Unable
+        } else {
+            SkipKind::Down
+        };
+        Self { retry_after, ..Self::new(kind, failure.reason(), failure) }
+    }
+
+    /// For a target that was never tried. `None` if it is ready.
+    pub fn not_ready(readiness: Readiness, now: Instant) -> Option<Self> {
+        let (kind, reason, text, until) = match readiness {
+            Readiness::Ready => return None,
+            Readiness::Open { until } => {
+                (SkipKind::Down, DecisionReason::BreakerOpen, "its breaker is open", until)
+            }
+            Readiness::Paused { until } => {
+                (SkipKind::Down, DecisionReason::Paused, "it asked for a pause", until)
+            }
+            Readiness::Throttled { until } => (
+                SkipKind::Throttled,
+                DecisionReason::Throttled,
+                "it is at its `rpm` or `tpm`",
+                until,
+            ),
+            Readiness::Full => {
+                (SkipKind::Full, DecisionReason::Full, "it is at its `max_concurrent`", now)
+            }
+        };
+        Some(Self { retry_after: Some(until.duration_since(now)), ..Self::new(kind, reason, text) })
+    }
+}
+
+/// The error for a call that no target answered. It lists each target and why.
+pub(super) fn exhausted(candidates: &[Candidate<'_>], skipped: &[Option<SkipReason>]) -> Refusal {
+    let noted =
+        || candidates.iter().zip(skipped).filter_map(|(it, skip)| Some((it, skip.as_ref()?)));
+    let list: Vec<_> = noted()
+        .map(|(it, skip)| format!("{}/{}: {}", it.settings.name, it.model, skip.text))
+        .collect();
+    let kind = noted().map(|(_, skip)| skip.kind).max().unwrap_or(SkipKind::Down);
+    let (reason, opening, advice) = match kind {
+        SkipKind::Unable => (
+            Reason::InvalidRequest,
+            "No target can express this request",
+            "Change it or the route.",
+        ),
+        SkipKind::Unpriced => (
+            Reason::ModelUnpriced,
+            "A dollar ceiling needs a priced target",
+            "Add one under [prices]. Do not retry.",
+        ),
+        SkipKind::Throttled => (Reason::RateLimited, "No target has room", "Try again later."),
+        SkipKind::Full => (Reason::Overloaded, "No target has room", "Try again shortly."),
+        SkipKind::Down => {
+            (Reason::UpstreamsUnavailable, "No target could answer", "Try again shortly.")
+        }
+    };
+    let refusal = Refusal::new(reason, format!("{opening} ({}). {advice}", list.join("; ")));
+    match noted().filter_map(|(_, skip)| skip.retry_after).min() {
+        Some(delay) if kind == SkipKind::Throttled => refusal.retry_after(delay),
+        _ if kind == SkipKind::Unpriced => refusal.at_limit("max_usd"),
+        // Some clients sleep through any delay that they are told, however long.
+        Some(delay) if kind == SkipKind::Down => {
+            refusal.retry_after(delay.min(LONGEST_RETRY_AFTER))
+        }
+        _ => refusal,
+    }
+}
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);

@@ -1,0 +1,110 @@
+//! `GET /v1/models`: the models that this caller can ask for.
+//!
+//! An exact route is listed by its name. For a glob, its first upstream is asked what it has.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use http::Method;
+use http::request::Parts;
+use serde_json::{Value, json};
+
+use super::context::RequestContext;
+use super::credentials;
+use super::headers::{Destination, Forwarded, KeyOwner};
+use crate::config::Auth;
+use crate::dialect::Api;
+use crate::error::Refusal;
+use crate::runtime::clock;
+use crate::runtime::memory::Purpose;
+use crate::transport::Payload;
+use crate::transport::respond::{self, Response};
+use crate::wire::json::Parser;
+
+pub(super) async fn list(
+    context: &mut RequestContext,
+    head: &Parts,
+    api: Api,
+) -> Result<Response, Refusal> {
+    let claims = credentials::authenticate(context, head)?;
+    let config = &context.snapshot.config;
+    let mut cache = context.snapshot.model_lists.lock().await;
+
+    let mut names = BTreeSet::new();
+    for route in config.routes.iter() {
+        let mut enabled =
+            route.targets.iter().filter(|it| config.upstreams[it.upstream].disabled.is_none());
+        match enabled.next() {
+            Some(_) if route.pattern.is_exact() => drop(names.insert(route.pattern.to_string())),
+            Some(target) if target.model.is_none() => {
+                if cache.get(&target.upstream).is_none_or(|(stale, _)| clock::now() >= *stale) {
+                    let listed =
+                        clock::before(clock::now() + TIMEOUT, fetch(context, target.upstream))
+                            .await
+                            .flatten();
+                    let keep = if listed.is_some() { KEEP } else { KEEP_FAILURE };
+                    cache
+                        .insert(target.upstream, (clock::now() + keep, listed.unwrap_or_default()));
+                }
+                let listed = cache.get(&target.upstream).into_iter().flat_map(|(_, listed)| listed);
+                names.extend(listed.filter(|name| route.pattern.matches(name)).cloned());
+            }
+            _ => {}
+        }
+    }
+    names.retain(|name| claims.as_ref().is_none_or(|claims| claims.allows_model(name)));
+    Ok(respond::json(&listing(api, &names)))
+}
+
+fn listing(api: Api, names: &BTreeSet<String>) -> Value {
+    if api == Api::Gemini {
+        let model = |name| json!({ "name": format!("models/{name}"), "displayName": name });
+        return json!({ "models": names.iter().map(model).collect::<Value>() });
+    }
+    // OpenAI's and Anthropic's clients each find the fields that they require.
+    let model = |name| {
+        json!({
+            "id": name, "object": "model", "created": 0, "owned_by": "fuseline",
+            "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+        })
+    };
+    json!({
+        "object": "list", "data": names.iter().map(model).collect::<Value>(),
+        "has_more": false, "first_id": names.first(), "last_id": names.last(),
+    })
+}
+
+async fn fetch(context: &RequestContext, index: usize) -> Option<Vec<String>> {
+    let upstream = &context.snapshot.upstreams[index];
+    let settings = &upstream.settings;
+    if upstream.is_tripped(clock::now())
+        || (settings.auth == Auth::Passthrough && settings.key.is_none())
+    {
+        return None;
+    }
+
+    let api = *settings.apis.first()?;
+    let query = match api {
+        Api::Messages => Some("limit=1000"),
+        Api::Gemini => Some("pageSize=1000"),
+        Api::Chat | Api::Responses => None,
+    };
+    let path = format!("{}/models", settings.base_path);
+    let to = Destination { upstream: settings, api, path, query, owner: KeyOwner::Gateway };
+    let mut request = Forwarded::default().request(to, Method::GET, Payload::default())?;
+    upstream.pool.address_to(&mut request);
+    let mut reply =
+        upstream.pool.checkout(&settings.timeouts).await.ok()?.send(request).await.ok()?;
+    let mut body = context.gateway.memory.buffer(Purpose::Reply, MAX_LISTING);
+    reply.read_to_end(&mut body).await.ok()?;
+    let mut parser = Parser::default();
+    let root = parser.parse(body.as_ref()).ok().filter(|_| reply.status.is_success())?;
+    let names = root.get("data").or(root.get("models")).items();
+    let names = names.filter_map(|model| model.get("id").or(model.get("name")).as_str());
+    Some(names.map(|name| name.strip_prefix("models/").unwrap_or(&name).to_owned()).collect())
+}
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const KEEP: Duration = Duration::from_mins(5);
+const KEEP_FAILURE: Duration = Duration::from_secs(15);
+const MAX_LISTING: usize = 8 << 20;

@@ -1,0 +1,159 @@
+//! The one allowance from which every held request and reply byte is drawn.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+
+pub struct MemoryBudget {
+    held: AtomicUsize,
+    limit: AtomicUsize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Requests leave an eighth of the allowance, so that admitted calls have room for replies.
+    Request,
+    Reply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overflow {
+    /// This one body is past its own limit.
+    Body,
+    /// All bodies together are past `buffered_total`.
+    Total,
+}
+
+impl MemoryBudget {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { held: 0.into(), limit: limit.into() })
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Ordering::Relaxed);
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
+    }
+
+    pub fn permit(self: &Arc<Self>, purpose: Purpose) -> MemoryPermit {
+        MemoryPermit { memory: Arc::clone(self), purpose, size: 0 }
+    }
+
+    /// Counts reply bytes that were built elsewhere, for as long as anything refers to them.
+    pub fn adopt_reply(self: &Arc<Self>, bytes: Vec<u8>) -> Result<Bytes, Overflow> {
+        self.buffer(Purpose::Reply, usize::MAX).adopt(bytes).map_err(|_| Overflow::Total)
+    }
+
+    /// An empty buffer that may grow to `limit`.
+    pub fn buffer(self: &Arc<Self>, purpose: Purpose, limit: usize) -> Buffer {
+        Buffer { bytes: Vec::new(), permit: self.permit(purpose), limit }
+    }
+}
+
+/// A part of the allowance, which is given back on drop.
+pub struct MemoryPermit {
+    memory: Arc<MemoryBudget>,
+    purpose: Purpose,
+    size: usize,
+}
+
+impl MemoryPermit {
+    pub fn resize(&mut self, size: usize) -> Result<(), Overflow> {
+        let held = &self.memory.held;
+        if size > self.size {
+            let mut before = held.load(Ordering::Relaxed);
+            while let Err(changed) = held.compare_exchange_weak(
+                before,
+                self.grown(before, size)?,
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            ) {
+                before = changed;
+            }
+        } else if size < self.size {
+            held.fetch_sub(self.size - size, Ordering::Relaxed);
+        }
+        self.size = size;
+        Ok(())
+    }
+
+    /// What the total of `held` would become if this share grew to `size`.
+    fn grown(&self, held: usize, size: usize) -> Result<usize, Overflow> {
+        let limit = self.memory.limit.load(Ordering::Relaxed);
+        let limit = if self.purpose == Purpose::Request { limit - limit / 8 } else { limit };
+        held.checked_add(size.saturating_sub(self.size))
+            .filter(|held| *held <= limit)
+            .ok_or(if size > limit { Overflow::Body } else { Overflow::Total })
+    }
+}
+
+impl Drop for MemoryPermit {
+    fn drop(&mut self) {
+        let _ = self.resize(0);
+    }
+}
+
+/// Bytes that count against the allowance for as long as anything refers to them.
+pub struct Buffer {
+    bytes: Vec<u8>,
+    permit: MemoryPermit,
+    limit: usize,
+}
+
+impl Buffer {
+    /// Makes room for a body whose length is announced, so that one too many is refused unread.
+    /// None of it is claimed until it comes, or heads alone could use up the allowance.
+    pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
+        // Address space only: its pages are not resident until they are written.
+        const ON_TRUST: usize = 2 << 20;
+        if length > self.limit {
+            return Err(Overflow::Body);
+        }
+        self.permit.grown(self.permit.memory.held(), length)?;
+        self.bytes.reserve_exact(length.min(ON_TRUST));
+        Ok(())
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) -> Result<(), Overflow> {
+        self.cover(self.bytes.len() + bytes.len())?;
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Takes charge of bytes that were built elsewhere.
+    pub fn adopt(mut self, bytes: Vec<u8>) -> Result<Bytes, Overflow> {
+        self.cover(bytes.len())?;
+        self.bytes = bytes;
+        Ok(Bytes::from_owner(self))
+    }
+
+    /// Hands the contents over, and starts again empty.
+    pub fn take(&mut self) -> Bytes {
+        let empty = self.permit.memory.buffer(self.permit.purpose, self.limit);
+        Bytes::from_owner(std::mem::replace(self, empty))
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    fn cover(&mut self, length: usize) -> Result<(), Overflow> {
+        if length > self.limit {
+            return Err(Overflow::Body);
+        }
+        self.permit.resize(length.max(self.permit.size))
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,9 @@
+//! What the gateway needs from its process: time, memory, threads and background tasks.
+
+pub mod clock;
+pub mod memory;
+mod offload;
+pub mod tasks;
+pub mod wake_flag;
+
+pub use self::offload::offload;

@@ -1,0 +1,24 @@
+//! Background tasks. A module describes the loops that it needs, and the server runs them.
+
+use futures_util::future::BoxFuture;
+
+/// A loop that is meant to run for as long as the server does.
+pub struct Task {
+    /// What the log and the metrics call it.
+    pub name: &'static str,
+    start: Box<dyn Fn() -> BoxFuture<'static, ()> + Send>,
+}
+
+impl Task {
+    /// If the loop ends or panics, the server reports that and calls `start` again.
+    pub fn new<F>(name: &'static str, start: impl Fn() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        Self { name, start: Box::new(move || Box::pin(start())) }
+    }
+
+    pub fn start(&self) -> BoxFuture<'static, ()> {
+        (self.start)()
+    }
+}

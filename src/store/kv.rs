@@ -1,0 +1,85 @@
+//! Values that expire, and that can be swapped atomically. Whatever is shared and is not an account
+//! is built on these, so that a store has little to implement.
+
+use aws_lc_rs::digest::{Context, SHA256};
+use bytes::Bytes;
+
+use crate::hex;
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Namespace {
+    /// What has become of each call that had an `Idempotency-Key`.
+    Calls,
+    /// Their replies, encrypted.
+    Replies,
+    /// How a workflow's last call to a service went.
+    Needs,
+    Tickets,
+}
+
+/// Where a value is kept. Its key is a hash, so no text of a user's reaches a file name or a Redis key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub namespace: Namespace,
+    key: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub value: Bytes,
+    pub expires: Timestamp,
+    /// Whether it may go early, to make room in a full section.
+    pub is_evictable: bool,
+}
+
+/// What a place must hold for a swap to happen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Expect {
+    Anything,
+    Exactly(Option<Bytes>),
+}
+
+impl Namespace {
+    pub const ALL: [Self; 4] = [Self::Calls, Self::Replies, Self::Needs, Self::Tickets];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Calls => "calls",
+            Self::Replies => "replies",
+            Self::Needs => "needs",
+            Self::Tickets => "tickets",
+        }
+    }
+
+    pub fn max_entries(self) -> usize {
+        if self == Self::Tickets { 10_000 } else { 250_000 }
+    }
+}
+
+impl Key {
+    pub fn of(namespace: Namespace, parts: &[&[u8]]) -> Self {
+        Self { namespace, key: hex::encode(&digest(parts)[..16]) }
+    }
+
+    /// `None` unless `key` could be one that [`Self::of`] made.
+    pub fn at(namespace: Namespace, key: &str) -> Option<Self> {
+        let is_key =
+            key.len() == 32 && key.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        is_key.then(|| Self { namespace, key: key.to_owned() })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.key
+    }
+}
+
+/// Each part goes in with its length, so that no two lists of parts have one digest.
+pub fn digest(parts: &[&[u8]]) -> [u8; 32] {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_le_bytes());
+        context.update(part);
+    }
+    context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
+}

@@ -1,0 +1,90 @@
+//! What calls in flight, and other nodes, must hear of without asking.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, broadcast};
+
+use super::{Store, StoreError};
+use crate::budget::AccountId;
+
+/// News of a workflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    Killed(AccountId),
+    /// A person has granted something, or decided a ticket.
+    Changed(AccountId),
+    /// Some notices may not have arrived.
+    Missed,
+}
+
+/// What one node tells the others. It travels as JSON, and a node skips what it does not know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PeerMessage {
+    Notice(Notice),
+    Breaker {
+        upstream: String,
+        model: String,
+        is_open: bool,
+    },
+    /// What it has drawn on an upstream's `rpm` and `tpm`, less what it gave back.
+    Drawn {
+        upstream: String,
+        requests: f64,
+        tokens: f64,
+    },
+}
+
+pub struct Listener(broadcast::Receiver<Notice>);
+
+impl Store {
+    /// Starts to gather notices, for [`Self::wait_for_kill`] to go through.
+    pub fn listen(&self) -> Listener {
+        Listener(self.notices.subscribe())
+    }
+
+    /// Resolves when this workflow or an ancestor is killed.
+    pub async fn wait_for_kill(&self, Listener(mut notices): Listener, id: &AccountId) {
+        loop {
+            let is_killed = match notices.recv().await {
+                Ok(Notice::Killed(killed)) => id.is_within(&killed),
+                Ok(Notice::Changed(_)) => false,
+                Ok(Notice::Missed) | Err(_) => Box::pin(self.is_killed(id)).await,
+            };
+            if is_killed {
+                return;
+            }
+        }
+    }
+
+    /// Wakes the calls of this workflow and its descendants that wait for a person.
+    pub fn notify_change(&self, id: &AccountId) {
+        self.tell(Notice::Changed(id.clone()));
+    }
+
+    /// Resolves at the next such announcement, from the time of this call on. It may resolve without one.
+    pub fn wait_for_change(&self, id: AccountId) -> impl Future<Output = ()> + use<> {
+        let mut notices = self.notices.subscribe();
+        let is_ours =
+            move |notice| matches!(notice, Notice::Changed(changed) if id.is_within(&changed));
+        async move { while notices.recv().await.is_ok_and(|notice| !is_ours(notice)) {} }
+    }
+
+    /// Waits for the store if it has to. Every call in flight asks at once, so they take turns.
+    async fn is_killed(&self, id: &AccountId) -> bool {
+        static TURNS: Semaphore = Semaphore::const_new(64);
+        loop {
+            let turn = TURNS.acquire().await;
+            match self.lineage(id).await {
+                Err(StoreError::Unavailable) => drop(turn),
+                accounts => return accounts.iter().flatten().flatten().any(|it| it.killed),
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(250..750))).await;
+        }
+    }
+
+    pub(super) fn tell(&self, notice: Notice) {
+        self.peers().inspect(|peers| peers.publish(PeerMessage::Notice(notice.clone())));
+        let _ = self.notices.send(notice);
+    }
+}

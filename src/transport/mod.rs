@@ -1,0 +1,12 @@
+//! HTTP in both directions: request bodies and responses for clients, and connections to servers.
+
+mod connect;
+pub mod encoding;
+mod pool;
+mod request_body;
+pub mod respond;
+pub mod stream;
+
+pub use self::connect::{ConnectError, LocalServer};
+pub use self::pool::{Payload, Pool, ReadError, Reply, SendError};
+pub use self::request_body::RequestBody;

@@ -1,0 +1,44 @@
+//! Responses. A refusal becomes HTTP here and nowhere else.
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, StatusCode, header};
+use http_body_util::{Either, Full};
+
+use super::stream::Events;
+use crate::dialect::{self, Api};
+use crate::error::{Kind, Refusal};
+
+pub type Body = Either<Full<Bytes>, Events>;
+pub type Response = http::Response<Body>;
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Either::Left(Full::new(bytes.into()))
+}
+
+pub fn typed(status: StatusCode, content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(whole(bytes));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json(value: &serde_json::Value) -> Response {
+    typed(StatusCode::OK, "application/json", value.to_string())
+}
+
+pub fn refusal(api: Api, refusal: &Refusal) -> Response {
+    let mut response = json(&dialect::error::body(api, refusal));
+    *response.status_mut() = refusal.reason.status();
+    let headers = response.headers_mut();
+    headers.insert(REASON, HeaderValue::from_static(refusal.reason.as_str()));
+    if !matches!(refusal.reason.kind(), Kind::Temporary | Kind::Expired) {
+        headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+    if let Some(delay) = refusal.retry_after {
+        headers.insert(header::RETRY_AFTER, (delay.as_secs_f64().ceil() as u64).max(1).into());
+    }
+    response
+}
+
+pub const REASON: HeaderName = HeaderName::from_static("x-fuseline-reason");
+pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");

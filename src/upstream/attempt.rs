@@ -1,0 +1,117 @@
+//! One request to one upstream: its permits, its connection, and the report of how it went.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, Request};
+use parking_lot::Mutex;
+
+use super::circuit::BreakerPermit;
+use super::limiter::LimiterPermit;
+use super::{Failure, Upstream};
+use crate::budget::{Usage, Usd};
+use crate::resilience::breaker::Outcome;
+use crate::runtime::clock;
+use crate::transport::{Payload, Reply, SendError};
+
+/// It borrows nothing from its call, so a call can run several at once. Dropping it frees its slot,
+/// and tells its breaker that it showed nothing unless [`Attempt::report`] has said otherwise.
+pub struct Attempt {
+    pub upstream: Arc<Upstream>,
+    /// Its index among the executor's targets.
+    pub target: usize,
+    /// Whether this call has already failed at this target.
+    pub is_retry: bool,
+    // The breaker is declared first, so that it is released before a waiting call takes the slot.
+    breaker: BreakerPermit,
+    slot: LimiterPermit,
+    retry_budget: f64,
+    sent_at: Arc<Mutex<Option<Instant>>>,
+}
+
+/// A time limit, with the config key that an error names for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timeout(pub Duration, pub &'static str);
+
+impl Attempt {
+    pub(super) fn new(
+        upstream: &Arc<Upstream>,
+        target: usize,
+        (slot, breaker): (LimiterPermit, BreakerPermit),
+        is_retry: bool,
+        retry_budget: f64,
+    ) -> Self {
+        let (upstream, sent_at) = (Arc::clone(upstream), Arc::default());
+        Self { upstream, target, is_retry, breaker, slot, retry_budget, sent_at }
+    }
+
+    /// Sends `request` and waits for the head of its reply. `timeout` runs from when a connection
+    /// is ready, which is also when `last_headers` can add to the request.
+    pub fn send<F: Fn(&mut HeaderMap)>(
+        &self,
+        mut request: Request<Payload>,
+        Timeout(limit, name): Timeout,
+        last_headers: F,
+    ) -> impl Future<Output = Result<Reply, Failure>> + use<F> {
+        let (upstream, sent_at) = (Arc::clone(&self.upstream), Arc::clone(&self.sent_at));
+        upstream.limiter.count_attempt(self.is_retry, self.retry_budget, clock::now());
+        if self.is_retry {
+            upstream.metrics.retries.inc();
+        }
+        upstream.pool.address_to(&mut request);
+        async move {
+            for _ in 0..MAX_STALE_CONNECTIONS {
+                let connection = upstream.pool.checkout(&upstream.settings.timeouts).await?;
+                last_headers(request.headers_mut());
+                let now = *sent_at.lock().insert(clock::now());
+                match clock::before(now + limit, connection.send(request)).await {
+                    Some(Ok(reply)) => return Ok(reply),
+                    Some(Err(SendError::Unsent(unsent))) => {
+                        (*sent_at.lock(), request) = (None, *unsent)
+                    }
+                    Some(Err(SendError::Broken)) => return Err(Failure::Reset),
+                    None => return Err(Failure::TimedOut(name)),
+                }
+            }
+            Err(Failure::Reset)
+        }
+    }
+
+    /// When the request went out. `None` if the upstream cannot have read it.
+    pub fn sent_at(&self) -> Option<Instant> {
+        *self.sent_at.lock()
+    }
+
+    /// Records how long the upstream took to begin its answer.
+    pub fn record_latency(&self) {
+        let waited = self.sent_at().map(|sent| clock::now().duration_since(sent));
+        self.upstream.metrics.first_content.observe(waited.unwrap_or_default().as_secs_f64());
+    }
+
+    /// Tells the breaker that an answer has begun, which closes it if this attempt is its probe.
+    pub fn confirm(&mut self) {
+        self.breaker.confirm();
+    }
+
+    /// Tells the breaker, the rate limits and the metrics how it ended. A failure that asked for a
+    /// delay pauses the target for every call.
+    pub fn report(
+        &mut self,
+        outcome: Outcome,
+        retry_after: Option<Duration>,
+        usage: &Usage,
+        cost: Usd,
+    ) {
+        if let Some(delay) = retry_after.filter(|_| outcome == Outcome::Failure) {
+            self.breaker.pause_until(clock::now() + delay);
+        }
+        self.breaker.report(outcome);
+        if self.sent_at().is_some() {
+            self.slot.used(usage.input().saturating_add(usage.output));
+        }
+        self.upstream.metrics.count(outcome, usage, cost);
+    }
+}
+
+/// A pooled connection that has just closed costs nothing but another try.
+const MAX_STALE_CONNECTIONS: usize = 4;

@@ -1,0 +1,152 @@
+//! Why an attempt failed. The breaker, the next step and the bill are all read off this one type.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::dialect::translate::{Inexpressible, Untranslatable};
+use crate::dialect::{Class, ProviderError};
+use crate::error::{Reason, Refusal};
+use crate::runtime::memory::Overflow;
+use crate::telemetry::DecisionReason;
+use crate::transport::stream::ClientGone;
+use crate::transport::{ConnectError, ReadError};
+
+#[derive(Debug)]
+pub enum Failure {
+    Unreachable(ConnectError),
+    /// The connection broke.
+    Reset,
+    /// The reply ended cleanly, but before the answer did.
+    Cut,
+    Garbled,
+    /// The model wrote a tool call that has no form in the client's API.
+    Untranslatable,
+    /// What wind-down left of the request has no form in the target's API.
+    Inexpressible(Box<Inexpressible>),
+    /// The named timeout passed.
+    TimedOut(&'static str),
+    Provider(Box<ProviderFailure>),
+    Overflow(Overflow),
+    ClientGone,
+    /// The answer was complete, and called only tools that the workflow may not use. This is the first.
+    Forbidden(String),
+}
+
+/// An error that a provider reported.
+#[derive(Debug)]
+pub struct ProviderFailure {
+    pub error: ProviderError,
+    /// The reply as it came, if it holds none of an answer and so can be passed on.
+    pub reply: Option<http::Response<Bytes>>,
+}
+
+impl Failure {
+    pub fn provider(error: ProviderError, reply: Option<http::Response<Bytes>>) -> Self {
+        Self::Provider(Box::new(ProviderFailure { error, reply }))
+    }
+
+    pub fn reason(&self) -> DecisionReason {
+        match self {
+            Self::Unreachable(ConnectError::Network(_)) => DecisionReason::ConnectFailed,
+            Self::Unreachable(ConnectError::Tls(_)) => DecisionReason::TlsFailed,
+            Self::Unreachable(ConnectError::Exhausted) | Self::Overflow(Overflow::Total) => {
+                Reason::Overloaded.into()
+            }
+            Self::Reset => DecisionReason::Reset,
+            Self::Cut => DecisionReason::CutShort,
+            Self::Garbled => DecisionReason::Garbled,
+            Self::Untranslatable => DecisionReason::Provider(Class::Misgenerated),
+            Self::Inexpressible(_) => DecisionReason::Inexpressible,
+            Self::TimedOut(_) => Reason::Timeout.into(),
+            Self::Provider(failure) => DecisionReason::Provider(failure.error.class),
+            Self::Overflow(Overflow::Body) => DecisionReason::ReplyTooLarge,
+            Self::ClientGone => DecisionReason::ClientLeft,
+            Self::Forbidden(_) => Reason::ToolForbidden.into(),
+        }
+    }
+
+    /// The delay that the provider asked for.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.error()?.retry_after
+    }
+
+    pub fn error(&self) -> Option<&ProviderError> {
+        match self {
+            Self::Provider(failure) => Some(&failure.error),
+            _ => None,
+        }
+    }
+}
+
+/// In our own words only: a provider's can hold the prompt, an account's id or part of a key.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(error) => write!(f, "could not connect ({error})"),
+            Self::Reset => f.write_str("the connection broke"),
+            Self::Cut => f.write_str("the reply ended before the answer was complete"),
+            Self::Garbled => f.write_str("the reply was garbled"),
+            Self::Untranslatable => f.write_str("the model wrote a malformed tool call"),
+            Self::Inexpressible(why) => why.fmt(f),
+            Self::TimedOut(timeout) => write!(f, "silent past the `{timeout}` timeout"),
+            Self::Overflow(Overflow::Body) => {
+                f.write_str("the reply is past the `reply_body` or `event` limit")
+            }
+            Self::Overflow(Overflow::Total) => f.write_str("the gateway's buffers are full"),
+            Self::ClientGone => f.write_str("the client left"),
+            Self::Forbidden(_) => f.write_str("the model called only forbidden tools"),
+            Self::Provider(failure) => {
+                f.write_str(&failure.error.class.as_str().replace('_', " "))?;
+                failure.error.status.map_or(Ok(()), |status| write!(f, " (HTTP {status})"))
+            }
+        }
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        Self::Unreachable(error)
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Reset => Self::Reset,
+            ReadError::Overflow(overflow) => Self::Overflow(overflow),
+        }
+    }
+}
+
+impl From<Overflow> for Failure {
+    fn from(overflow: Overflow) -> Self {
+        Self::Overflow(overflow)
+    }
+}
+
+impl From<Untranslatable> for Failure {
+    fn from(_: Untranslatable) -> Self {
+        Self::Untranslatable
+    }
+}
+
+impl From<ClientGone> for Failure {
+    fn from(_: ClientGone) -> Self {
+        Self::ClientGone
+    }
+}
+
+impl ProviderFailure {
+    /// The provider's error in the gateway's form, for when its own reply cannot be passed on.
+    pub fn to_refusal(&self) -> Refusal {
+        let reason = match self.error.class {
+            Class::RateLimited => Reason::RateLimited,
+            _ => Reason::InvalidRequest,
+        };
+        let message = Some(self.error.message.as_str()).filter(|message| !message.is_empty());
+        let refusal = Refusal::new(reason, message.unwrap_or("The provider rejected the request."));
+        Refusal { code: self.error.code.clone(), ..refusal }
+    }
+}
