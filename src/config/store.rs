@@ -11,7 +11,7 @@ pub struct StorePolicy {
     pub max_workflows: usize,
     /// The most bytes of decision records that are kept.
     pub decision_log: usize,
-    /// The same for the replies to calls that had an `Idempotency-SigningKey`.
+    /// The same for the replies to calls that had an `Idempotency-Key`.
     pub replies: usize,
 }
 

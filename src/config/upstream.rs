@@ -52,7 +52,7 @@ pub enum Address {
 pub enum Auth {
     /// The gateway's own key, if it has one.
     #[default]
-    SigningKey,
+    Key,
     /// The caller's key, where this is a route's first upstream.
     Passthrough,
 }
@@ -110,7 +110,7 @@ impl Upstream {
         let lookup =
             sources.secret("api_key", table.api_key_env.as_ref(), table.api_key_file.as_ref())?;
         let (key, disabled) = match (lookup, &preset.api_key_env) {
-            (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::SigningKey => {
+            (Lookup::NotConfigured, Some(variable)) if table.auth == Auth::Key => {
                 usable(sources.variable(variable))
             }
             (lookup, _) => usable(lookup),
@@ -137,7 +137,7 @@ impl Upstream {
             apis,
             auth: table.auth,
             key,
-            disabled: disabled.filter(|_| table.auth == Auth::SigningKey),
+            disabled: disabled.filter(|_| table.auth == Auth::Key),
             headers: headers(&table.headers)?,
             capacity: Capacity {
                 max_concurrent: table.max_concurrent,
