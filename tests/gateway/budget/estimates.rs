@@ -17,6 +17,7 @@ const ESCAPING: [&str; 10] = [
 ];
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn a_typical_estimate_is_at_most_600_tokens_short_and_not_wildly_high() {
     for (name, held, reported) in held_and_reported("typical").await {
         assert!(reported <= held + 600, "{name}: {held} held, {reported} reported");
@@ -25,6 +26,7 @@ async fn a_typical_estimate_is_at_most_600_tokens_short_and_not_wildly_high() {
 }
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn a_strict_estimate_is_short_only_of_the_prompt_for_citations() {
     for (name, held, reported) in held_and_reported("strict").await {
         let unseen = if name == "messages-anthropic-stream-text" { 112 } else { 0 };
@@ -34,7 +36,7 @@ async fn a_strict_estimate_is_short_only_of_the_prompt_for_citations() {
 
 /// The input tokens of each recorded request: as reserved, and as its provider counted them.
 async fn held_and_reported(estimate: &str) -> Vec<(String, u64, u64)> {
-    let Some(mut recordings) = Recording::all() else { return Vec::new() };
+    let mut recordings = Recording::all();
     recordings
         .retain(|it| it.has_request() && it.usage.is_some() && !ESCAPING.contains(&&*it.name));
     assert!(recordings.len() >= 40, "only {} requests are recorded", recordings.len());

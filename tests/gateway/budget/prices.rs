@@ -75,8 +75,9 @@ const CACHED: [(&str, &str, f64); 14] = [
 ];
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn cached_token_recordings_are_priced_to_the_nano_dollar() {
-    let Some(recordings) = Recording::all() else { return };
+    let recordings = Recording::all();
     let provider = Provider::healthy();
     let config = Config::single(&provider).with(
         "prices.grok-3-mini = { input = 0.3, cache_read = 0.075, output = 0.5 }

@@ -9,8 +9,9 @@ const STAYS_OPEN: &str = "breaker = { failures = 1, cooldown = '1h' }";
 const COOLS_DOWN: &str = "breaker = { failures = 1, cooldown = '1s' }";
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn an_open_breaker_stops_every_node_and_one_that_starts_later() {
-    let Some(cluster) = Cluster::new(STAYS_OPEN) else { return };
+    let cluster = Cluster::new(STAYS_OPEN);
     let mut nodes = Vec::from(cluster.nodes::<3>().await);
     let envelope = Envelope::generous("run");
 
@@ -25,8 +26,9 @@ async fn an_open_breaker_stops_every_node_and_one_that_starts_later() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn after_the_cooldown_three_nodes_send_one_probe_and_all_follow_its_result() {
-    let Some(cluster) = Cluster::new(COOLS_DOWN) else { return };
+    let cluster = Cluster::new(COOLS_DOWN);
     let nodes = cluster.nodes::<3>().await;
     let envelope = Envelope::generous("run");
     cluster.trip(&nodes[0], &envelope).await;
@@ -56,8 +58,9 @@ async fn after_the_cooldown_three_nodes_send_one_probe_and_all_follow_its_result
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_probe_that_proves_nothing_or_dies_with_its_node_is_taken_over() {
-    let Some(cluster) = Cluster::new(&format!("{COOLS_DOWN}\nstore.lease = '2s'")) else { return };
+    let cluster = Cluster::new(&format!("{COOLS_DOWN}\nstore.lease = '2s'"));
     let nodes @ [first, second, third] = &cluster.nodes().await;
     let envelope = Envelope::generous("run");
     let call = chat(&envelope);
@@ -87,9 +90,10 @@ async fn a_probe_that_proves_nothing_or_dies_with_its_node_is_taken_over() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_breaker_opens_probes_and_closes_with_redis_gone() {
     let settings = format!("{COOLS_DOWN}\nstore.on_outage = 'allow'");
-    let Some(mut cluster) = Cluster::new(&settings) else { return };
+    let mut cluster = Cluster::new(&settings);
     let nodes @ [node] = &cluster.nodes().await;
     let envelope = Envelope::generous("run");
     cluster.redis.stop();
@@ -102,9 +106,10 @@ async fn a_breaker_opens_probes_and_closes_with_redis_gone() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn an_upstreams_rpm_is_shared() {
     let settings = format!("{STAYS_OPEN}\nupstreams.primary.rpm = 2");
-    let Some(cluster) = Cluster::new(&settings) else { return };
+    let cluster = Cluster::new(&settings);
     let nodes @ [one, other] = &cluster.nodes().await;
     let envelope = Envelope::generous("run");
     let routed = "routes.sibling.targets = [{ upstream = 'primary' }, { upstream = 'fallback' }]";

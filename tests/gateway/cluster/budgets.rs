@@ -10,8 +10,9 @@ use crate::harness::{Answer, Api, Envelope, Gate, Response};
 const PRICES: &str = "prices.'*' = { input = 0, output = 100 }";
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn three_hundred_calls_through_three_nodes_share_ten_iterations() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let nodes = cluster.nodes::<3>().await;
     let envelope = Envelope::new("run").claim("max_iterations", 10).sign();
 
@@ -25,10 +26,9 @@ async fn three_hundred_calls_through_three_nodes_share_ten_iterations() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn token_dollar_and_tenant_ceilings_hold_likewise() {
-    let Some(cluster) = Cluster::new(&format!("{PRICES}\ntenants.acme.max_usd = 1")) else {
-        return;
-    };
+    let cluster = Cluster::new(&format!("{PRICES}\ntenants.acme.max_usd = 1"));
     let nodes = cluster.nodes::<3>().await;
 
     for (claim, value, reason) in [
@@ -50,8 +50,9 @@ async fn token_dollar_and_tenant_ceilings_hold_likewise() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn children_on_every_node_share_their_parents_ceiling() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let nodes = cluster.nodes::<3>().await;
     let parent = Envelope::new("run").claim("max_iterations", 10).sign();
     let mut family = vec![parent.clone()];
@@ -95,8 +96,9 @@ async fn served(
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_budget_for_three_worst_cases_is_never_overspent_with_a_cap_or_without() {
-    let Some(cluster) = Cluster::new("envelope.default_output_cap = 1000") else { return };
+    let cluster = Cluster::new("envelope.default_output_cap = 1000");
     let nodes = cluster.nodes::<2>().await;
 
     for (workflow, cap) in [("capped", Some(1000)), ("uncapped", None)] {
@@ -124,8 +126,9 @@ async fn a_budget_for_three_worst_cases_is_never_overspent_with_a_cap_or_without
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_tenants_rate_is_shared() {
-    let Some(cluster) = Cluster::new("tenants.acme.rpm = 1") else { return };
+    let cluster = Cluster::new("tenants.acme.rpm = 1");
     let [one, other] = cluster.nodes().await;
     let call = |workflow| chat(&Envelope::new(workflow).claim("tenant", "acme").sign());
 
@@ -134,8 +137,9 @@ async fn a_tenants_rate_is_shared() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn one_idempotency_key_through_three_nodes_executes_once() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let nodes = cluster.nodes::<3>().await;
 
     for (number, streamed) in [(1, false), (2, true)] {

@@ -11,8 +11,9 @@ fn metered(workflow: &str) -> String {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_dead_nodes_call_is_charged_in_full_while_an_older_stream_keeps_its_lease() {
-    let Some(cluster) = Cluster::new("store.lease = '2s'") else { return };
+    let cluster = Cluster::new("store.lease = '2s'");
     let [survivor, doomed] = cluster.nodes().await;
     let (gate, long, lost) = (Gate::default(), metered("long"), metered("lost"));
     cluster.primary.always(paused_stream(&gate));
@@ -34,8 +35,9 @@ async fn a_dead_nodes_call_is_charged_in_full_while_an_older_stream_keeps_its_le
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn however_a_call_ends_another_node_sees_nothing_held() {
-    let Some(cluster) = Cluster::new("retry.retries = 0\nstore.lease = '1h'") else { return };
+    let cluster = Cluster::new("retry.retries = 0\nstore.lease = '1h'");
     let [node, witness] = cluster.nodes().await;
     let call = |workflow| chat(&metered(workflow)).model("alone").output_cap(500);
     let used = async |workflow| settled(&witness, &metered(workflow)).await;
@@ -58,8 +60,9 @@ async fn however_a_call_ends_another_node_sees_nothing_held() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_lost_reply_to_a_reservation_or_a_settlement_charges_nothing_twice() {
-    let Some(cluster) = Cluster::new("store.lease = '1h'") else { return };
+    let cluster = Cluster::new("store.lease = '1h'");
     let proxy = RedisProxy::start(&cluster.redis).await;
     // Until Redis has the scripts, the reply that is lost would only be a request for them.
     let witness = cluster.node().await;

@@ -26,9 +26,9 @@ struct Cluster {
 }
 
 impl Cluster {
-    /// [`MODEL`] has a fallback, and no other model has. `None` if Redis is not installed.
-    fn new(settings: &str) -> Option<Self> {
-        let redis = Redis::start()?;
+    /// [`MODEL`] has a fallback, and no other model has.
+    fn new(settings: &str) -> Self {
+        let redis = Redis::start().unwrap();
         let (primary, fallback) = (Provider::healthy(), Provider::healthy());
         let config = Config::single(&primary)
             .upstream("fallback", &fallback)
@@ -37,7 +37,7 @@ impl Cluster {
                 routes.{MODEL}.targets = [{{ upstream = 'primary' }}, {{ upstream = 'fallback' }}]"
             ))
             .with(settings);
-        Some(Self { redis, primary, fallback, config })
+        Self { redis, primary, fallback, config }
     }
 
     async fn node(&self) -> Gateway {

@@ -10,8 +10,9 @@ use crate::harness::{
 };
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_kill_on_one_node_ends_a_childs_stream_on_another() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let [one, other] = cluster.nodes().await;
     let parent = Envelope::generous("run");
     let child = one.child(&parent, json!({})).await;
@@ -32,8 +33,9 @@ async fn a_kill_on_one_node_ends_a_childs_stream_on_another() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_call_held_on_one_node_is_approved_or_denied_on_another() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let [holder, other] = cluster.nodes().await;
     let operator = other.operator();
     let envelope =
@@ -52,8 +54,9 @@ async fn a_call_held_on_one_node_is_approved_or_denied_on_another() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn grants_status_and_decisions_are_the_same_on_every_node() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let nodes @ [first, second, third] = &cluster.nodes().await;
     let envelope = first
         .operator()
@@ -82,8 +85,9 @@ async fn grants_status_and_decisions_are_the_same_on_every_node() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn spend_a_breaker_and_a_stream_outlast_a_reload_and_a_new_node() {
-    let Some(cluster) = Cluster::new("breaker = { failures = 1, cooldown = '1h' }") else { return };
+    let cluster = Cluster::new("breaker = { failures = 1, cooldown = '1h' }");
     let old = cluster.node().await;
     let (gate, envelope) =
         (Gate::default(), Envelope::new("run").claim("max_iterations", 5).sign());
@@ -109,9 +113,10 @@ async fn spend_a_breaker_and_a_stream_outlast_a_reload_and_a_new_node() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn redis_is_sent_no_prompt_reply_argument_or_key() {
     const MARKER: &str = "the-marker";
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let proxy = RedisProxy::start(&cluster.redis).await;
     let mut node = cluster.node_through(&proxy.url).await;
     let envelope = Envelope::new("the-workflow").claim("max_iterations", 2).sign();

@@ -4,8 +4,9 @@ use super::{Cluster, ONE_CHARGE, chat, paused_stream, settled, spread};
 use crate::harness::{Answer, Api, Call, Envelope, Gate, Gateway, eventually};
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_frozen_redis_refuses_new_calls_and_settles_old_ones_once_it_resumes() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     let nodes @ [node] = &cluster.nodes().await;
     let (gate, envelope) = (Gate::default(), Envelope::generous("run"));
     cluster.primary.once(paused_stream(&gate));
@@ -35,8 +36,9 @@ async fn a_frozen_redis_refuses_new_calls_and_settles_old_ones_once_it_resumes()
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_redis_that_restarts_empty_serves_old_nodes_and_one_that_started_without_it() {
-    let Some(mut cluster) = Cluster::new("") else { return };
+    let mut cluster = Cluster::new("");
     let old = cluster.node().await;
     let envelope = Envelope::new("run").claim("max_iterations", 2).sign();
     old.send(&chat(&envelope)).await.assert_ok();
@@ -58,8 +60,9 @@ async fn a_redis_that_restarts_empty_serves_old_nodes_and_one_that_started_witho
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn allow_serves_past_the_ceiling_and_charges_the_tokens_afterwards() {
-    let Some(cluster) = Cluster::new("store.on_outage = 'allow'") else { return };
+    let cluster = Cluster::new("store.on_outage = 'allow'");
     let node = cluster.node().await;
     let envelope = Envelope::new("run").claim("max_iterations", 1).sign();
     node.send(&chat(&envelope)).await.assert_ok();
@@ -80,8 +83,9 @@ async fn allow_serves_past_the_ceiling_and_charges_the_tokens_afterwards() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_keyed_call_that_ends_during_an_outage_is_replayed_on_every_node() {
-    let Some(cluster) = Cluster::new("store.lease = '1s'") else { return };
+    let cluster = Cluster::new("store.lease = '1s'");
     let nodes @ [own, _] = &cluster.nodes().await;
     let gate = Gate::default();
     let call = chat(&Envelope::generous("run")).header("idempotency-key", "key");
@@ -102,11 +106,10 @@ async fn a_keyed_call_that_ends_during_an_outage_is_replayed_on_every_node() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_damaged_account_is_no_outage_and_is_not_served_unmetered() {
     for on_outage in ["refuse", "allow"] {
-        let Some(cluster) = Cluster::new(&format!("store.on_outage = '{on_outage}'")) else {
-            return;
-        };
+        let cluster = Cluster::new(&format!("store.on_outage = '{on_outage}'"));
         let node = cluster.node().await;
         let (gate, damaged) = (Gate::default(), chat(&Envelope::generous("damaged")));
         cluster.primary.once(paused_stream(&gate));

@@ -33,8 +33,9 @@ async fn a_store_that_cannot_be_shared_is_a_config_error() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_wrong_password_is_an_outage_and_is_never_printed() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     cluster.redis.query::<()>(&format!("CONFIG SET requirepass {PASSWORD}"));
     let login = |password| cluster.redis.url().replace("://", &format!("://:{password}@"));
     let right = cluster.node_through(&login(PASSWORD.to_owned())).await;
@@ -51,8 +52,9 @@ async fn a_wrong_password_is_an_outage_and_is_never_printed() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_policy_that_could_evict_accounts_is_warned_of() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     assert!(!cluster.node().await.stderr().contains("eviction"));
 
     cluster.redis.query::<()>("CONFIG SET maxmemory-policy volatile-lru");
@@ -62,8 +64,9 @@ async fn a_policy_that_could_evict_accounts_is_warned_of() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_policy_that_cannot_be_read_is_warned_of() {
-    let Some(cluster) = Cluster::new("") else { return };
+    let cluster = Cluster::new("");
     cluster.redis.query::<()>("ACL SETUSER default -info");
 
     let node = cluster.node().await;

@@ -50,8 +50,9 @@ const RECORDINGS: &[(&str, Treatment)] = &[
 ];
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn every_error_recording_has_its_class() {
-    let Some(mut recordings) = Recording::all() else { return };
+    let mut recordings = Recording::all();
     recordings.retain(|recording| recording.status != 200 || recording.name.contains("-error"));
     let names: Vec<_> = recordings.iter().map(|recording| recording.name.as_str()).collect();
     assert_eq!(names, RECORDINGS.iter().map(|(name, _)| *name).collect::<Vec<_>>());

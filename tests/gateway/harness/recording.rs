@@ -1,7 +1,7 @@
 //! Real providers' replies, read from `../shared/recordings`.
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -27,16 +27,12 @@ pub struct RecordedUsage {
 }
 
 impl Recording {
-    /// Every recording, by name. Without the folder this is `None`, or in CI a failure.
-    pub fn all() -> Option<Vec<Self>> {
+    /// Every recording, by name. Mark a test that calls this `#[ignore = "needs the recordings"]`.
+    pub fn all() -> Vec<Self> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/recordings");
-        let Ok(entries) = fs::read_dir(&folder) else {
-            assert!(env::var_os("CI").is_none(), "CI needs the recordings in {}", folder.display());
-            // Written directly, because the test runner hides what a passing test prints.
-            let notice = format!("skipped: no recordings in {}\n", folder.display());
-            std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
-            return None;
-        };
+        let entries = fs::read_dir(&folder).unwrap_or_else(|error| {
+            panic!("this test needs the recordings in {}: {error}", folder.display())
+        });
         let mut recordings: Vec<_> = entries
             .map(|entry| entry.unwrap().path())
             .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
@@ -46,7 +42,7 @@ impl Recording {
             })
             .collect();
         recordings.sort_by(|a, b| a.name.cmp(&b.name));
-        Some(recordings)
+        recordings
     }
 
     pub fn api(&self) -> Api {

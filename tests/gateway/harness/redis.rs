@@ -6,7 +6,6 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Write as _;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -23,7 +22,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// `None` if Redis is not installed, and the test should then return. Under `CI` that is a failure.
+    /// Panics if Redis is not installed, so mark the test `#[ignore = "needs redis-server"]`.
     pub fn start() -> Option<Self> {
         Self::with("")
     }
@@ -83,13 +82,6 @@ impl Redis {
     }
 
     fn launch(settings: &str, is_sentinel: bool) -> Option<Self> {
-        if Command::new(program()).arg("--version").output().is_err() {
-            let lack = format!("{} is not installed", program().display());
-            assert!(std::env::var_os("CI").is_none(), "{lack}");
-            // Not `eprintln!`, whose output is hidden when a test passes.
-            let _ = writeln!(std::io::stderr(), "skipped: {lack}");
-            return None;
-        }
         let mut log = String::new();
         // Another test may take the port first.
         for _ in 0..5 {
@@ -139,7 +131,10 @@ fn spawn(folder: &Path, is_sentinel: bool) -> Child {
     let log = File::create(folder.join("log")).unwrap();
     let mut command = Command::new(program());
     command.arg(folder.join("redis.conf")).args(is_sentinel.then_some("--sentinel"));
-    command.current_dir(folder).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
+    command.current_dir(folder).stdout(log.try_clone().unwrap()).stderr(log);
+    command
+        .spawn()
+        .unwrap_or_else(|error| panic!("this test needs {}: {error}", program().display()))
 }
 
 /// Below those that the system hands out, so that it stays free while its server is stopped. A node

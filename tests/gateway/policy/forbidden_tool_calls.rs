@@ -259,8 +259,9 @@ fn called(body: &str) -> Vec<String> {
 }
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn recorded_calls_pass_untouched_when_allowed_and_leave_no_trace_when_not() {
-    let Some(mut recordings) = Recording::all() else { return };
+    let mut recordings = Recording::all();
     recordings.retain(|it| it.status == 200 && !called(&it.body).is_empty());
     assert!(recordings.len() >= 25, "only {} recordings call tools", recordings.len());
     let pair = Pair::without_fallback("").await;

@@ -13,23 +13,26 @@ const ERRORS_UNDER_200: [&str; 3] = [
 const QUEUED: &str = "responses-openai-background-queued";
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn generations_pass_when_sent_whole() {
     replay_generations(usize::MAX).await;
 }
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn generations_pass_when_chunks_straddle_events() {
     replay_generations(61).await;
     replay_generations(1021).await;
 }
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn generations_pass_when_cut_at_every_byte() {
     replay_generations(1).await;
 }
 
 async fn replay_generations(chunk_size: usize) {
-    let Some(mut recordings) = Recording::all() else { return };
+    let mut recordings = Recording::all();
     recordings.retain(|it| {
         it.status == 200 && it.name != QUEUED && !ERRORS_UNDER_200.contains(&&*it.name)
     });
@@ -57,8 +60,9 @@ async fn replay_generations(chunk_size: usize) {
 }
 
 #[tokio::test]
+#[ignore = "needs the recordings"]
 async fn a_200_that_carries_an_error_is_not_a_success() {
-    let Some(recordings) = Recording::all() else { return };
+    let recordings = Recording::all();
     let provider = Provider::healthy();
     let gateway = Gateway::start(&Config::single(&provider)).await;
 
