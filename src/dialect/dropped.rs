@@ -1,5 +1,7 @@
 //! The names of what was left out of a request or a reply, for its decision record.
 
+use crate::wire::json::Value;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dropped(Vec<String>);
 
@@ -12,6 +14,11 @@ impl Dropped {
         if self.0.len() < MAX_NAMES && !self.0.iter().any(|known| known == name) {
             self.0.push(name.to_owned());
         }
+    }
+
+    /// Adds those of `keys` that `object` has a value for.
+    pub fn add_filled(&mut self, object: Value<'_>, keys: &[&str]) {
+        keys.iter().filter(|key| object.get(key).is_filled()).for_each(|key| self.add(key));
     }
 
     pub fn names(&self) -> &[String] {

@@ -38,7 +38,7 @@ impl TextSize {
         self.weight += weight * text.len() as u64 / sampled;
     }
 
-    /// For bytes that stand for tokens without spelling them.
+    /// Adds bytes that encode tokens and are not text, such as encrypted reasoning.
     fn add_opaque(&mut self, length: usize) {
         self.bytes += length as u64;
         self.weight += length as u64 * ASCII;
@@ -57,7 +57,7 @@ impl TextSize {
 fn weigh_all<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> (u64, u64) {
     let (mut weight, mut length) = (0, 0);
     for block in blocks {
-        // A known length spares the loops their tails.
+        // With a fixed length, the compiled loops need no remainder.
         weight += match block.first_chunk::<BLOCK>() {
             Some(whole) => weigh(whole),
             None => weigh(block),
@@ -134,7 +134,7 @@ enum Encoded {
     Image,
     /// Sound, video or a document.
     Recording,
-    /// Sealed reasoning, or token ids.
+    /// Encrypted reasoning, or token ids.
     Tokens,
 }
 
@@ -191,7 +191,7 @@ const TOKEN: u64 = 12;
 const ASCII: u64 = TOKEN / 4;
 /// A Chinese, Japanese or Korean character has three such bytes.
 const WIDE: u64 = TOKEN / 3;
-/// Few enough bytes for a count of them to fit in one.
+/// Small enough that a count of its bytes fits in a `u8`.
 const BLOCK: usize = 128;
 const SAMPLES: usize = 128;
 
@@ -239,7 +239,7 @@ mod tests {
     }
 
     #[test]
-    fn the_digits_of_token_ids_and_sealed_reasoning_are_not_tokens() {
+    fn the_digits_of_token_ids_and_encrypted_reasoning_are_not_tokens() {
         let ids = ["123"; 1000].join(",");
         for body in [
             format!(r#"{{"input":[{ids}]}}"#),

@@ -1,58 +1,197 @@
 //! What the gateway knows of each provider API. No I/O and no clock.
 //!
-//! One module per API reads its requests, events and replies. The rest of the gateway sees only
-//! [`Request`], [`Reader`] and [`ProviderError`].
+//! Each API has a folder that implements [`Dialect`], and a line in the `apis!` table below. The
+//! other files hold the logic that the APIs share, each beside the part of the trait that it calls.
+
+#[macro_use]
+pub mod translate;
 
 mod chat;
 mod dropped;
+mod endpoint;
 pub mod error;
 pub mod estimate;
-mod fault;
 mod gemini;
+#[allow(dead_code)]
+pub mod headers;
 mod history;
-mod masking;
-mod mend;
 mod messages;
 pub mod premium;
+mod provider_error;
 pub mod quirks;
 mod reader;
 mod request;
 mod responses;
-mod screen;
-mod state;
-pub mod translate;
+mod tool_calls;
+mod tool_list;
 mod usage;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
+use http::HeaderMap;
 use serde::Deserialize;
+use serde_json::json;
 
 pub use self::dropped::Dropped;
-pub use self::fault::{Class, ProviderError};
-pub use self::masking::Masked;
-pub use self::mend::Provenance;
+pub use self::endpoint::{Endpoint, Operation};
+pub use self::headers::KeyHeader;
+use self::history::HistoryFormat;
+pub use self::history::Provenance;
+pub use self::provider_error::{Class, ProviderError};
+pub use self::quirks::CapField;
+use self::quirks::Quirks;
+use self::reader::ResponseFormat;
 pub use self::reader::{Reader, Signal};
+use self::request::RequestFormat;
 pub use self::request::{Edits, Request};
-pub use self::responses::{TRANSLATED, is_translated_id};
-pub use self::screen::ToolCallFilter;
+pub use self::tool_calls::ToolCallFilter;
+use self::tool_calls::ToolCallFormat;
+pub use self::tool_list::Masked;
+use self::tool_list::ToolListFormat;
+use self::translate::Translation;
+use crate::error::Refusal;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Api {
-    Chat,
-    Responses,
-    Messages,
-    Gemini,
+macro_rules! apis {
+    ($($name:ident => $dialect:expr,)*) => {
+        /// A provider API. The config spells it in lower case.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        pub enum Api { $($name),* }
+
+        impl Api {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn dialect(self) -> &'static dyn Dialect {
+                match self { $(Self::$name => &$dialect),* }
+            }
+        }
+    };
+}
+
+apis! {
+    Chat => chat::Chat,
+    Responses => responses::Responses,
+    Messages => messages::Messages,
+    Gemini => gemini::Gemini,
+}
+
+/// Everything that is particular to one API. The defaults suit OpenAI's and Anthropic's APIs.
+#[allow(dead_code)]
+pub trait Dialect:
+    RequestFormat + ResponseFormat + HistoryFormat + ToolListFormat + ToolCallFormat
+{
+    fn profile(&self) -> &'static Profile;
+
+    /// `None` if this API is not translated to or from the others.
+    fn translation(&self) -> Option<&'static Translation> {
+        None
+    }
+
+    /// Recognises a `POST` path that names the model, and so cannot be in [`Profile::paths`].
+    fn parse_path(&self, _path: &str, _query: &str) -> Option<Endpoint> {
+        None
+    }
+
+    /// Appends the path below an upstream's base URL, and returns the query that it needs.
+    fn write_path(
+        &self,
+        endpoint: &Endpoint,
+        _model: &str,
+        out: &mut String,
+    ) -> Option<&'static str> {
+        let paths = self.profile().paths.iter();
+        out.extend(paths.filter(|(_, it)| *it == endpoint.operation).map(|(path, _)| *path));
+        None
+    }
+
+    /// What an upstream puts between its base URL and this API's paths.
+    fn path_prefix<'a>(&self, _quirks: &'a Quirks) -> &'a str {
+        ""
+    }
+
+    /// Whether an upstream of this API also serves this endpoint of another API.
+    fn also_serves(&self, _endpoint: &Endpoint) -> bool {
+        false
+    }
+
+    /// Whether a request to a path of no API looks as if one of this API's clients sent it.
+    fn recognises_client(&self, _path: &str, _headers: &HeaderMap) -> bool {
+        false
+    }
+
+    /// The body of an error reply.
+    fn error_body(&self, refusal: &Refusal) -> serde_json::Value {
+        json!({ "type": "error", "error": error::details(refusal) })
+    }
+
+    /// Appends the events that end a stream with an error. `sequence` is the next event's number.
+    fn write_error_event(&self, refusal: &Refusal, sequence: u64, out: &mut Vec<u8>);
+
+    /// Bytes that keep a stream open, and that this client does not take for part of the answer.
+    fn keep_alive(&self, client: &HeaderMap) -> &'static [u8];
+
+    /// The reply to a token count that the gateway estimated. `None` if it must not estimate one.
+    fn token_count(&self, _input_tokens: u64) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// The reply to a request for the list of models.
+    fn model_list(&self, names: &BTreeSet<String>) -> serde_json::Value {
+        // OpenAI's and Anthropic's clients each find the fields that they require.
+        let model = |name| {
+            json!({
+                "id": name, "object": "model", "created": 0, "owned_by": "fuseline",
+                "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+            })
+        };
+        json!({
+            "object": "list", "data": names.iter().map(model).collect::<Vec<_>>(),
+            "has_more": false, "first_id": names.first(), "last_id": names.last(),
+        })
+    }
+}
+
+/// The facts about an API that need no code.
+#[allow(dead_code)]
+pub struct Profile {
+    pub name: &'static str,
+    /// Its `POST` paths, below `/v1` at the gateway and below the base URL at an upstream.
+    pub paths: &'static [(&'static str, Operation)],
+    /// Where its clients ask the gateway for the list of models.
+    pub model_list_path: &'static str,
+    /// The query that makes an upstream list all its models on one page.
+    pub model_list_query: Option<&'static str>,
+    pub headers: headers::Headers,
+    /// The member of a request that holds the conversation.
+    pub history_key: &'static str,
+    /// The members that are removed for a substitute model that refuses sampling options.
+    pub sampling_keys: &'static [&'static str],
+    /// Whether an upstream usually accepts reasoning that another upstream signed or encrypted.
+    pub takes_foreign_reasoning: bool,
+    /// Whether a request must have an output cap, and the smallest cap that it may have.
+    pub requires_cap: bool,
+    pub smallest_cap: u64,
+    /// OpenTelemetry's `gen_ai.operation.name` for a generation.
+    pub trace_operation: &'static str,
+    /// OpenTelemetry's `gen_ai.provider.name` for an upstream that has no preset.
+    pub trace_provider: &'static str,
 }
 
 impl Api {
+    /// The API in whose format to answer on a path that belongs to none.
+    #[allow(dead_code)]
+    pub fn of_client(path: &str, headers: &HeaderMap) -> Self {
+        let mut apis = Self::ALL.iter().copied();
+        apis.find(|api| api.dialect().recognises_client(path, headers)).unwrap_or(Self::Chat)
+    }
+
+    pub fn profile(self) -> &'static Profile {
+        self.dialect().profile()
+    }
+
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Responses => "responses",
-            Self::Messages => "messages",
-            Self::Gemini => "gemini",
-        }
+        self.profile().name
     }
 }
 
@@ -62,79 +201,20 @@ impl fmt::Display for Api {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Generate,
-    /// Runs the model over a history to shorten it. It accepts no output cap.
-    Compact,
-    CountTokens,
-    Embed,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Operation {
-    pub fn takes_iteration(self) -> bool {
-        matches!(self, Self::Generate | Self::Compact)
+    #[test]
+    fn each_api_is_found_by_its_own_name_and_paths() {
+        for &api in Api::ALL {
+            assert_eq!(serde_json::from_value::<Api>(api.as_str().into()).unwrap(), api);
+            for &(path, operation) in api.profile().paths {
+                let endpoint = Endpoint::parse(&format!("/v1{path}"), "").unwrap();
+                let mut written = String::new();
+                endpoint.write_path("model", &mut written);
+                assert_eq!((endpoint.api, endpoint.operation, &*written), (api, operation, path));
+            }
+        }
     }
-
-    pub fn spends_tokens(self) -> bool {
-        self != Self::CountTokens
-    }
-}
-
-/// What a `POST` path asks for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub api: Api,
-    pub operation: Operation,
-    /// Gemini names the model and the choice to stream in the path, not in the body.
-    in_path: Option<gemini::PathFacts>,
-}
-
-impl Endpoint {
-    pub fn parse(path: &str, query: &str) -> Option<Self> {
-        let (api, operation) = match path {
-            "/v1/chat/completions" => (Api::Chat, Operation::Generate),
-            "/v1/embeddings" => (Api::Chat, Operation::Embed),
-            "/v1/responses" => (Api::Responses, Operation::Generate),
-            "/v1/responses/compact" => (Api::Responses, Operation::Compact),
-            "/v1/responses/input_tokens" => (Api::Responses, Operation::CountTokens),
-            "/v1/messages" => (Api::Messages, Operation::Generate),
-            "/v1/messages/count_tokens" => (Api::Messages, Operation::CountTokens),
-            _ => return gemini::endpoint(path, query),
-        };
-        Some(Self { api, operation, in_path: None })
-    }
-
-    pub fn generation(api: Api) -> Self {
-        Self { api, operation: Operation::Generate, in_path: None }
-    }
-
-    /// Whether an upstream that speaks `apis` serves this endpoint as it is.
-    pub fn is_served_by(&self, apis: &[Api]) -> bool {
-        apis.contains(&self.api)
-            || (self.operation == Operation::Embed && apis.contains(&Api::Responses))
-    }
-
-    /// Appends the path below an upstream's base URL, and returns the query that it needs.
-    pub fn write_path(&self, model: &str, out: &mut String) -> Option<&'static str> {
-        out.push_str(match (self.api, self.operation) {
-            (Api::Gemini, _) => return gemini::write_path(self, model, out),
-            (_, Operation::Embed) => "/embeddings",
-            (Api::Chat, _) => "/chat/completions",
-            (Api::Responses, Operation::Generate) => "/responses",
-            (Api::Responses, Operation::Compact) => "/responses/compact",
-            (Api::Responses, Operation::CountTokens) => "/responses/input_tokens",
-            (Api::Messages, Operation::CountTokens) => "/messages/count_tokens",
-            (Api::Messages, _) => "/messages",
-        });
-        None
-    }
-}
-
-/// The two names of a Chat request's output cap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum CapField {
-    MaxTokens,
-    MaxCompletionTokens,
 }

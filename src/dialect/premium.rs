@@ -3,7 +3,7 @@
 use crate::wire::json::Value;
 
 /// The first such option in a request. A value that is not known to be ordinary counts, since
-/// providers keep adding dearer ones.
+/// providers keep adding more expensive ones.
 pub fn option(root: Value<'_>) -> Option<&'static str> {
     root.members().filter(|(_, value)| value.is_set()).find_map(|(key, value)| {
         // Some servers ignore case, in keys or in values.

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
 
-use super::{Api, CapField};
 use crate::wire::glob::Glob;
 use crate::wire::json::Value;
 
@@ -18,7 +17,7 @@ pub struct Quirks {
     pub tool_ids: Option<IdRule>,
     pub tool_choice: ToolChoices,
     pub reasoning_content: Option<Echo>,
-    /// Whether it writes `reasoning` in a Chat message, and so takes that key back.
+    /// Whether it writes `reasoning` in a Chat message, and so accepts that key in a history.
     pub writes_reasoning: bool,
     /// Whether it refuses a thinking block without a signature, whoever wrote it.
     pub signed_thinking: bool,
@@ -51,6 +50,14 @@ pub struct Quirks {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct Models(Vec<Glob>);
+
+/// The two names of a Chat request's output cap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CapField {
+    MaxTokens,
+    MaxCompletionTokens,
+}
 
 /// What a tool call's id may look like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -109,10 +116,6 @@ impl Models {
 }
 
 impl IdRule {
-    pub fn usual_for(api: Api) -> Self {
-        if api == Api::Chat { Self::Short } else { Self::Plain }
-    }
-
     pub fn allows(self, id: &str) -> bool {
         match self {
             Self::Any => !id.is_empty(),
@@ -158,4 +161,4 @@ pub const UNSIGNED_CALL: &str =
     r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
 
 /// What goes between a tool's message and a user's, where one may not follow the other.
-pub const BRIDGE: &str = r#"{"role":"assistant","content":"Noted."}"#;
+pub const FILLER_MESSAGE: &str = r#"{"role":"assistant","content":"Noted."}"#;

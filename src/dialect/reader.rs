@@ -3,15 +3,37 @@
 use std::cell::RefCell;
 
 use super::estimate::{Estimate, TextSize};
-use super::{Api, Operation, ProviderError, chat, gemini, messages, responses};
+use super::{Api, Operation, ProviderError};
 use crate::budget::Usage;
 use crate::wire::json::{Parser, Value};
-use crate::wire::sse::Event;
+use crate::wire::sse;
 
 #[derive(Debug)]
 pub struct Reader {
     api: Api,
     progress: Progress,
+}
+
+/// How an API's events and replies are read.
+pub trait ResponseFormat {
+    fn read_event(&self, progress: &mut Progress, event: Event<'_>) -> Signal;
+
+    /// Reads an unstreamed reply to any operation but a token count.
+    fn read_reply(&self, progress: &mut Progress, operation: Operation, reply: Value<'_>)
+    -> Signal;
+
+    /// The model that a reply or an opening event says it came from.
+    #[allow(dead_code)]
+    fn response_model<'a>(&self, reply: Value<'a>) -> Value<'a> {
+        reply.get("model").or(reply.get("response").or(reply.get("message")).get("model"))
+    }
+}
+
+/// An event of a stream, with its data parsed.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub name: &'a [u8],
+    pub data: Value<'a>,
 }
 
 /// What one event means for the relay.
@@ -21,7 +43,7 @@ pub enum Signal {
     Quiet,
     /// Text, reasoning or a tool call.
     Content,
-    /// The chunk that Chat's `include_usage` adds.
+    /// An event with nothing but usage, which a client may not have asked for.
     UsageOnly,
     /// The last event of a complete answer.
     End,
@@ -31,66 +53,79 @@ pub enum Signal {
     Garbled,
 }
 
+impl<'a> Event<'a> {
+    /// The `type` in its data, or else its name. Some servers send only one of the two.
+    pub fn kind(self) -> &'a [u8] {
+        Some(self.data.get("type").contents()).filter(|kind| !kind.is_empty()).unwrap_or(self.name)
+    }
+}
+
 impl Reader {
     pub fn new(api: Api, choices: u64) -> Self {
         let progress = Progress { choices: Choices::expecting(choices), ..Progress::default() };
         Self { api, progress }
     }
 
-    pub fn read_frame(&mut self, frame: &[u8]) -> Signal {
+    /// Parses a frame once. If the frame has data, `inspect` gets its signal, and the parsed event
+    /// unless the data is not a JSON object.
+    pub fn read_frame(
+        &mut self,
+        frame: &[u8],
+        inspect: impl FnOnce(Option<Event<'_>>, &Signal),
+    ) -> Signal {
         thread_local! {
             /// Shared by a thread's streams, so that it stays in the CPU's cache.
             static PARSER: RefCell<Parser> = RefCell::default();
         }
-        PARSER.with_borrow_mut(|parser| self.read_frame_with(parser, frame))
+        PARSER.with_borrow_mut(|parser| match sse::Event::parse(frame) {
+            sse::Event::Empty => Signal::Quiet,
+            sse::Event::Data { name, data } => {
+                let parsed = parser.parse(&data).ok().filter(|data| data.is_object());
+                let event = parsed.map(|data| Event { name, data });
+                let signal = match event {
+                    Some(event) => self.read_event(event),
+                    None => self.read_marker(name, &data),
+                };
+                inspect(event, &signal);
+                signal
+            }
+            sse::Event::Foreign => {
+                let bare = parser.parse(frame).ok().and_then(ProviderError::inside);
+                bare.map_or(Signal::Garbled, Signal::Error)
+            }
+        })
     }
 
-    fn read_frame_with(&mut self, parser: &mut Parser, frame: &[u8]) -> Signal {
-        let (name, data) = match Event::parse(frame) {
-            Event::Empty => return Signal::Quiet,
-            Event::Data { name, data } => (name, data),
-            Event::Foreign => {
-                let bare = parser.parse(frame).ok().and_then(ProviderError::inside);
-                return bare.map_or(Signal::Garbled, Signal::Error);
-            }
-        };
-        if data.trim_ascii() == b"[DONE]" {
-            self.progress.choices.expect_no_more();
-            return if self.is_complete() { Signal::End } else { Signal::Unfinished };
-        }
-        let event = match parser.parse(&data) {
-            Ok(event) if event.is_object() => event,
-            _ if name == b"error" => return Signal::Error(ProviderError::unexplained()),
-            _ if name == b"ping" => return Signal::Quiet,
-            _ => return Signal::Garbled,
-        };
-
-        let signal = match self.api {
-            Api::Chat => chat::read_event(&mut self.progress, event),
-            Api::Responses => responses::read_event(&mut self.progress, name, event),
-            Api::Messages => messages::read_event(&mut self.progress, name, event),
-            Api::Gemini => gemini::read_event(&mut self.progress, event),
-        };
-        match ProviderError::inside(event) {
+    fn read_event(&mut self, event: Event<'_>) -> Signal {
+        let signal = self.api.dialect().read_event(&mut self.progress, event);
+        match ProviderError::inside(event.data) {
             Some(error) => Signal::Error(error),
-            None if name == b"error" => Signal::Error(ProviderError::describe(event)),
+            None if event.name == b"error" => Signal::Error(ProviderError::describe(event.data)),
             None => signal,
         }
     }
 
-    /// Reads an unstreamed reply with status 200. The signal is `End`, `Error` or a fault of form.
+    /// Reads an event whose data is not an object. Compatible servers send these in any API.
+    fn read_marker(&mut self, name: &[u8], data: &[u8]) -> Signal {
+        match name {
+            _ if data.trim_ascii() == b"[DONE]" => {
+                self.progress.choices.expect_no_more();
+                if self.is_complete() { Signal::End } else { Signal::Unfinished }
+            }
+            b"error" => Signal::Error(ProviderError::unexplained()),
+            b"ping" => Signal::Quiet,
+            _ => Signal::Garbled,
+        }
+    }
+
+    /// Reads an unstreamed reply with status 200. A good one gives `End`.
     pub fn read_reply(&mut self, operation: Operation, reply: Value<'_>) -> Signal {
-        let progress = &mut self.progress;
-        let signal = match (self.api, operation) {
-            (Api::Gemini, Operation::Generate) => gemini::read_reply(progress, reply),
-            _ if !reply.is_object() => Signal::Garbled,
-            (_, Operation::CountTokens) => Signal::End,
-            (_, Operation::Embed) => chat::read_embeddings(progress, reply),
-            (Api::Chat, _) => chat::read_reply(progress, reply),
-            (Api::Responses, _) => responses::read_reply(progress, reply),
-            (Api::Messages | Api::Gemini, _) => messages::read_reply(progress, reply),
+        let signal = match operation {
+            Operation::CountTokens if reply.is_object() => Signal::End,
+            Operation::CountTokens => Signal::Garbled,
+            _ => self.api.dialect().read_reply(&mut self.progress, operation, reply),
         };
-        progress.finished = true;
+        self.progress.finished = true;
         ProviderError::inside(reply).map_or(signal, Signal::Error)
     }
 
@@ -109,7 +144,7 @@ impl Reader {
         self.progress.usage.is_some() || self.progress.pieces > 0 || self.progress.has_begun
     }
 
-    /// The `sequence_number` that the next Responses event should have.
+    /// The number that the next event should have, in an API that numbers them.
     pub fn next_sequence(&self) -> u64 {
         self.progress.next_sequence
     }
@@ -134,9 +169,9 @@ impl Reader {
     }
 }
 
-/// The state that each API's module updates.
+/// The state that a [`ResponseFormat`] updates.
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub struct Progress {
     /// The latest report. Reports are running totals, so a later one replaces it.
     pub usage: Option<Usage>,
     /// Whether output has been seen since that report.
@@ -144,7 +179,7 @@ pub(super) struct Progress {
     pub choices: Choices,
     pub finished: bool,
     pub thinking: bool,
-    /// Whether a block or an item has opened, and whether a block still is.
+    /// Whether a block or an item has opened, and whether a block is open now.
     pub has_begun: bool,
     pub in_block: bool,
     pub next_sequence: u64,
@@ -158,7 +193,7 @@ impl Progress {
     }
 
     /// Notes a piece of output, and says whether there was any.
-    pub fn saw(&mut self, piece: Value<'_>) -> bool {
+    pub fn add_output(&mut self, piece: Value<'_>) -> bool {
         let filled = piece.is_filled();
         if filled {
             self.output.add(if piece.is_string() { piece.contents() } else { piece.raw() });
@@ -179,7 +214,7 @@ impl Progress {
 
 /// Which of a reply's parallel answers have begun and finished, as bit sets.
 #[derive(Debug, Default)]
-pub(super) struct Choices {
+pub struct Choices {
     expected: u32,
     begun: u128,
     finished: u128,

@@ -2,13 +2,11 @@
 
 use bytes::Bytes;
 
+use super::endpoint::Delivery;
 use super::estimate::InputSize;
 use super::quirks::Quirks;
 use super::usage::MAX_COUNT;
-use super::{
-    Api, Dropped, Endpoint, Masked, Operation, Provenance, chat, gemini, history, masking, mend,
-    messages, responses, state,
-};
+use super::{Dropped, Endpoint, Masked, Operation, Provenance, history, tool_list};
 use crate::error::Refusal;
 use crate::policy::{Mask, ToolUse};
 use crate::wire::json::{Document, Splice, Value, quote};
@@ -26,12 +24,28 @@ pub struct Request {
     document: Document,
 }
 
+/// How an API's requests are read and edited.
+pub trait RequestFormat {
+    /// Checks the options of a generation that the gateway acts on.
+    fn options(&self, root: Value<'_>, streams: bool) -> Result<Options, Refusal>;
+
+    /// See [`Request::provider_state`].
+    fn provider_state(&self, root: Value<'_>) -> Option<&'static str>;
+
+    fn set_model<'a>(&self, splice: &mut Splice<'a>, root: Value<'a>, model: &str) {
+        splice.set(root, "model", quote(model));
+    }
+
+    /// Lowers the output cap of a generation, and makes any other change that the target needs.
+    fn edit<'a>(&self, splice: &mut Splice<'a>, request: &'a Request, edits: &Edits<'_>);
+}
+
 /// What a generation asks for, in terms common to the APIs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
     pub output_cap: Option<u64>,
     pub choices: u64,
-    /// Chat streams report usage only on request.
+    /// Whether the API streams usage only on request, and the client did not ask for it.
     pub omits_usage: bool,
 }
 
@@ -42,7 +56,7 @@ pub struct Edits<'a> {
     /// No more output than this may be asked for.
     pub output_cap: Option<u64>,
     pub quirks: &'a Quirks,
-    /// Whether the config chose the model, so that the caller could not write for it.
+    /// Whether the config chose the model, in which case the request was written for another.
     pub is_substitute: bool,
     pub provenance: Provenance,
 }
@@ -57,12 +71,12 @@ impl Request {
         if !root.is_object() {
             return Err(Refusal::invalid("The request body must be a JSON object."));
         }
-        unambiguous(root)?;
-        exactly_spelled(root)?;
+        reject_duplicate_keys(root)?;
+        reject_wrong_case(root)?;
 
         let generates = endpoint.operation == Operation::Generate;
         let (model, streams) = match &endpoint.in_path {
-            Some(facts) => (facts.model.clone(), facts.delivery == gemini::Delivery::Events),
+            Some(fields) => (fields.model.clone(), fields.delivery == Delivery::Events),
             None => {
                 let model = root.get("model").as_str().unwrap_or_default().into_owned();
                 (model, generates && flag(root, "stream")?)
@@ -74,13 +88,8 @@ impl Request {
             )));
         }
 
-        let options = match endpoint.api {
-            _ if !generates => Options::default(),
-            Api::Chat => chat::options(root, streams)?,
-            Api::Responses => responses::options(root)?,
-            Api::Messages => messages::options(root)?,
-            Api::Gemini => gemini::options(root)?,
-        };
+        let dialect = endpoint.api.dialect();
+        let options = if generates { dialect.options(root, streams)? } else { Options::default() };
         Ok(Self {
             endpoint,
             model,
@@ -102,10 +111,7 @@ impl Request {
 
     /// Whether the model is offered any tool.
     pub fn declares_tools(&self) -> bool {
-        let root = self.root();
-        root.get("tools").is_filled()
-            || root.get("functions").is_filled()
-            || root.get("input").items().any(|item| item.get("tools").is_filled())
+        self.endpoint.api.dialect().declares_tools(self.root())
     }
 
     /// Whether a `cache_control` may have the `ttl` of an hour. Text cannot hold these bytes, since
@@ -114,9 +120,9 @@ impl Request {
         memchr::memmem::find(self.root().raw(), br#""1h""#).is_some()
     }
 
-    /// The field that leans on what one provider account remembers, if any does.
+    /// The field that refers to something stored in one provider account, if any does.
     pub fn provider_state(&self) -> Option<&'static str> {
-        state::held_by_provider(self.endpoint.api, self.root())
+        self.endpoint.api.dialect().provider_state(self.root())
     }
 
     /// The tool calls since the latest prompt, newest first.
@@ -126,29 +132,27 @@ impl Request {
 
     /// The body without the tools that `mask` forbids, or `None` if it needs no change.
     pub fn masked(&self, mask: &Mask, follows_wind_down: bool) -> Option<Masked> {
-        masking::apply(self.endpoint.api, &self.document, mask, follows_wind_down)
+        tool_list::apply(self.endpoint.api, &self.document, mask, follows_wind_down)
     }
 
-    /// The body of one attempt: the client's bytes, but for the edits.
+    /// The body of one attempt: the client's bytes with the edits applied.
     pub fn edited(&self, edits: &Edits<'_>, dropped: &mut Dropped) -> Vec<Bytes> {
-        let root = self.root();
+        let (root, dialect) = (self.root(), self.endpoint.api.dialect());
         let mut splice = Splice::default();
         if edits.model != self.model {
-            match self.endpoint.api {
-                Api::Gemini => gemini::rename(&mut splice, root, edits.model),
-                _ => splice.set(root, "model", quote(edits.model)),
-            }
+            dialect.set_model(&mut splice, root, edits.model);
         }
         if self.endpoint.operation == Operation::Generate {
-            mend::mend(self.endpoint.api, root, edits, &mut splice, dropped);
-            let lowered = edits.output_cap.filter(|cap| self.exceeds(*cap));
-            match (self.endpoint.api, lowered) {
-                (Api::Chat, _) => chat::edit(&mut splice, self, edits),
-                (_, None) => {}
-                (Api::Responses, Some(cap)) => responses::cap(&mut splice, root, cap),
-                (Api::Messages, Some(cap)) => messages::cap(&mut splice, root, cap),
-                (Api::Gemini, Some(cap)) => gemini::cap(&mut splice, root, cap),
+            if edits.is_substitute && edits.quirks.fixed_sampling.contains(edits.model) {
+                for key in
+                    dialect.profile().sampling_keys.iter().filter(|key| root.get(key).is_set())
+                {
+                    splice.remove(root, key);
+                    dropped.add(key);
+                }
             }
+            dialect.repair_history(&mut splice, root, edits, dropped);
+            dialect.edit(&mut splice, self, edits);
         }
         splice.apply(self.document.text())
     }
@@ -156,6 +160,11 @@ impl Request {
     /// Whether the client allows more output than `cap`.
     pub fn exceeds(&self, cap: u64) -> bool {
         self.options.output_cap.is_none_or(|own| own > cap)
+    }
+
+    /// The cap that must replace the client's, if one must.
+    pub(super) fn lowered_cap(&self, edits: &Edits<'_>) -> Option<u64> {
+        edits.output_cap.filter(|cap| self.exceeds(*cap))
     }
 
     /// Frees the body, once no further attempt can need it.
@@ -171,7 +180,7 @@ impl Default for Options {
 }
 
 /// With a key given twice, the gateway and the provider might each act on a different value.
-pub(super) fn unambiguous(object: Value<'_>) -> Result<(), Refusal> {
+pub fn reject_duplicate_keys(object: Value<'_>) -> Result<(), Refusal> {
     match object.duplicate_key() {
         None => Ok(()),
         Some(key) => {
@@ -184,8 +193,8 @@ pub(super) fn unambiguous(object: Value<'_>) -> Result<(), Refusal> {
 }
 
 /// Go's decoder ignores case, so there a `"Stream"` would count although the gateway had missed it.
-fn exactly_spelled(root: Value<'_>) -> Result<(), Refusal> {
-    const GOVERNED: [&str; 9] = [
+fn reject_wrong_case(root: Value<'_>) -> Result<(), Refusal> {
+    const CHECKED: [&str; 9] = [
         "n",
         "stream",
         "tools",
@@ -198,7 +207,7 @@ fn exactly_spelled(root: Value<'_>) -> Result<(), Refusal> {
     ];
     let keys = root.members().filter_map(|(key, _)| key.as_str());
     for key in keys.filter(|key| key.contains(|letter: char| letter.is_ascii_uppercase())) {
-        if let Some(meant) = GOVERNED.iter().find(|name| name.eq_ignore_ascii_case(&key)) {
+        if let Some(meant) = CHECKED.iter().find(|name| name.eq_ignore_ascii_case(&key)) {
             return Err(Refusal::invalid(format!("`{key}` must be spelled `{meant}`.")));
         }
     }
@@ -206,7 +215,7 @@ fn exactly_spelled(root: Value<'_>) -> Result<(), Refusal> {
 }
 
 /// The fields that the gateway acts on are typed strictly, since lax servers coerce them.
-pub(super) fn whole_number(object: Value<'_>, key: &str) -> Result<Option<u64>, Refusal> {
+pub fn whole_number(object: Value<'_>, key: &str) -> Result<Option<u64>, Refusal> {
     let value = object.get(key);
     match value.as_u64() {
         Some(number) => Ok(Some(number.min(MAX_COUNT))),
@@ -215,7 +224,7 @@ pub(super) fn whole_number(object: Value<'_>, key: &str) -> Result<Option<u64>, 
     }
 }
 
-pub(super) fn flag(object: Value<'_>, key: &str) -> Result<bool, Refusal> {
+pub fn flag(object: Value<'_>, key: &str) -> Result<bool, Refusal> {
     let value = object.get(key);
     match value.as_bool() {
         Some(flag) => Ok(flag),
@@ -224,7 +233,7 @@ pub(super) fn flag(object: Value<'_>, key: &str) -> Result<bool, Refusal> {
     }
 }
 
-pub(super) fn choices(object: Value<'_>, key: &str) -> Result<u64, Refusal> {
+pub fn choices(object: Value<'_>, key: &str) -> Result<u64, Refusal> {
     match whole_number(object, key)? {
         Some(count) if count > MAX_CHOICES => {
             Err(Refusal::invalid(format!("`{key}` must be at most {MAX_CHOICES}.")))
@@ -233,7 +242,11 @@ pub(super) fn choices(object: Value<'_>, key: &str) -> Result<u64, Refusal> {
     }
 }
 
-pub(super) fn unmeterable(option: &str) -> Refusal {
+pub fn first_filled(object: Value<'_>, keys: &[&'static str]) -> Option<&'static str> {
+    keys.iter().copied().find(|key| object.get(key).is_filled())
+}
+
+pub fn unmeterable(option: &str) -> Refusal {
     Refusal::invalid(format!(
         "`{option}` spends money that the gateway cannot meter. Send the request without it."
     ))

@@ -1,13 +1,14 @@
-//! A reply, in no API's terms. It grows as a stream's events are read into it.
+//! A reply in neutral form. It grows as a stream's events are read into it.
 
 use super::nesting::Nesting;
 use super::text;
 use crate::budget::Usage;
 use crate::dialect::Dropped;
+use crate::dialect::reader::Event;
 use crate::wire::json::Value;
 
 #[derive(Debug, Default)]
-pub(super) struct Answer {
+pub struct Answer {
     pub blocks: Vec<Block>,
     /// How many of them the client has been given in full. Those cannot grow any more.
     pub closed: usize,
@@ -22,17 +23,17 @@ pub(super) struct Answer {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Block {
+pub struct Block {
     pub kind: Kind,
     /// Escaped. For a call, its arguments.
     pub text: String,
     /// Whether it has had anything but white space.
-    pub has_substance: bool,
+    pub has_content: bool,
     pub call: Call,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Kind {
+pub enum Kind {
     #[default]
     Text,
     Refusal,
@@ -43,7 +44,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Call {
+pub struct Call {
     /// What the provider's events refer to it by.
     pub index: Option<u64>,
     pub id: String,
@@ -52,15 +53,15 @@ pub(super) struct Call {
     pub name: String,
     pub namespace: String,
     pub nesting: Nesting,
-    /// Whether the provider has said that no more of it will come.
+    /// Whether the provider has text that no more of it will come.
     pub has_ended: bool,
     /// Whether the output cap fell inside its arguments.
     pub is_cut: bool,
 }
 
-/// Why the model stopped. Whether it called tools is told by the blocks, as providers get that wrong.
+/// Why the model stopped. Tool calls are not a reason here, because providers misreport them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Stop {
+pub enum Stop {
     #[default]
     Done,
     Length,
@@ -69,7 +70,7 @@ pub(super) enum Stop {
 
 /// What is known only at the end.
 #[derive(Clone, Copy)]
-pub(super) struct Ending<'a> {
+pub struct Ending<'a> {
     /// Those that the client is given.
     pub blocks: &'a [Block],
     pub stop: Stop,
@@ -77,8 +78,14 @@ pub(super) struct Ending<'a> {
     pub reasoning_tokens: u64,
 }
 
-/// Writes an answer in the client's API. Of a stream, one block is open at a time.
-pub(super) trait Scribe: Send + Sync {
+/// Reads an upstream's reply into an answer.
+pub trait ResponseReader: Send + Sync {
+    fn read_event(&mut self, event: Event<'_>, answer: &mut Answer);
+    fn read_reply(&mut self, reply: Value<'_>, answer: &mut Answer);
+}
+
+/// Writes an answer in the client's API. In a stream, one block is open at a time.
+pub trait ResponseWriter: Send + Sync {
     fn begin(&mut self, out: &mut String);
     fn open(&mut self, out: &mut String, block: &Block);
     fn extend(&mut self, out: &mut String, block: &Block, text: &str);
@@ -92,11 +99,11 @@ pub(super) trait Scribe: Send + Sync {
 }
 
 impl Answer {
-    pub fn say(&mut self, kind: Kind, said: Value<'_>) {
-        self.say_escaped(kind, said.escaped());
+    pub fn add_text(&mut self, kind: Kind, text: Value<'_>) {
+        self.add_escaped(kind, text.escaped());
     }
 
-    pub fn say_escaped(&mut self, kind: Kind, text: &str) {
+    pub fn add_escaped(&mut self, kind: Kind, text: &str) {
         if text.is_empty() {
             return;
         }
@@ -105,15 +112,15 @@ impl Answer {
         }
         let continues = self.blocks.len() > self.closed
             && self.blocks.last().is_some_and(|last| last.kind == kind);
-        let place = if continues {
+        let position = if continues {
             self.blocks.len() - 1
         } else {
             self.push(Block { kind, ..Block::default() })
         };
-        self.append(place, text);
+        self.append(position, text);
     }
 
-    /// Starts a call, and returns its place.
+    /// Starts a call, and returns its position.
     pub fn begin_call(&mut self, index: Option<u64>, id: Value<'_>, name: Value<'_>) -> usize {
         let call =
             Call { index, id: id.escaped().into(), name: name.escaped().into(), ..Call::default() };
@@ -121,28 +128,28 @@ impl Answer {
         self.push(Block { kind: Kind::Call, call, ..Block::default() })
     }
 
-    /// The place of the latest call with this index.
+    /// The position of the latest call with this index.
     pub fn find_call(&self, index: Option<u64>) -> Option<usize> {
         self.blocks.iter().rposition(|block| block.is_call() && block.call.index == index)
     }
 
     /// Adds to a call's arguments, which may be a string's contents or a whole object.
-    pub fn argue(&mut self, place: usize, arguments: Value<'_>) {
+    pub fn add_arguments(&mut self, position: usize, arguments: Value<'_>) {
         if arguments.is_object() {
-            self.append(place, &text::escape(arguments.json()));
+            self.append(position, &text::escape(arguments.json()));
         } else {
-            self.append(place, arguments.escaped());
+            self.append(position, arguments.escaped());
         }
     }
 
-    fn append(&mut self, place: usize, text: &str) {
-        if place < self.closed {
+    fn append(&mut self, position: usize, text: &str) {
+        if position < self.closed {
             self.is_garbled |= !text::is_blank(text);
         } else {
             self.size += text.len();
-            let block = &mut self.blocks[place];
+            let block = &mut self.blocks[position];
             block.text.push_str(text);
-            block.has_substance = block.has_substance || !text::is_blank(text);
+            block.has_content = block.has_content || !text::is_blank(text);
             if block.is_call() {
                 block.call.nesting.read(text);
             }
@@ -162,7 +169,7 @@ impl Block {
         matches!(self.kind, Kind::Call | Kind::CustomCall)
     }
 
-    /// Whether a block that another has come after can still grow.
+    /// Whether this block can still grow after a later block has begun.
     pub fn may_resume(&self) -> bool {
         self.is_call() && !self.call.has_ended && !self.call.nesting.has_closed()
     }

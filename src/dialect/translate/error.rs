@@ -4,23 +4,22 @@ use serde_json::{Value, json};
 
 use crate::dialect::{Api, Class, ProviderError};
 
-/// Clients shorten a history only on their own provider's sign that it is too long.
+/// Rewrites the error in the words that the client's API uses for it.
 pub fn reword(client: Api, error: &mut ProviderError) {
-    const TOO_LONG: &str = "prompt is too long";
     if error.message.is_empty() {
         error.message = "The provider rejected the request.".into();
     }
-    match (error.class, client) {
-        (Class::ContextTooLong, Api::Messages) if !error.message.contains(TOO_LONG) => {
-            error.message = format!("{TOO_LONG}: {}", error.message);
+    if error.class == Class::ContextTooLong {
+        let phrase = client.dialect().translation().and_then(|it| it.too_long_phrase);
+        match phrase.filter(|phrase| !error.message.contains(phrase)) {
+            Some(phrase) => error.message = format!("{phrase}: {}", error.message),
+            None => error.code = Some("context_length_exceeded".into()),
         }
-        (Class::ContextTooLong, _) => error.code = Some("context_length_exceeded".into()),
-        _ => {}
     }
 }
 
-/// The status, and a body that suits all three APIs. An error from inside a 200 gets the status that
-/// it stands for.
+/// The status, and a body that suits both OpenAI's and Anthropic's clients. An error from inside a
+/// 200 gets the status that it stands for.
 pub fn reply(error: &ProviderError) -> (u16, Value) {
     let status = error.status.filter(|status| *status >= 400).unwrap_or(400);
     let kind = match status {

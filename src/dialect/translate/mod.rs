@@ -1,4 +1,4 @@
-//! Carries a call between Chat, Responses and Messages. No I/O and no clock.
+//! Translates a call from one API to another. No I/O and no clock.
 //!
 //! A request is read into a [`prompt`] and a reply into an [`answer`], which belong to no API. So
 //! each API needs two readers and two writers, and knows nothing of the others.
@@ -24,22 +24,47 @@ macro_rules! add {
     }};
 }
 
-mod answer;
-mod chat;
+pub(super) mod answer;
 pub mod error;
-mod messages;
 mod nesting;
-mod prompt;
-mod responses;
-mod schema;
-mod text;
+pub(super) mod prompt;
+pub(super) mod schema;
+pub(super) mod text;
 mod translator;
 
+use self::answer::{ResponseReader, ResponseWriter};
 use self::prompt::Prompt;
-pub use self::translator::{Heading, Translator, Untranslatable};
+use self::schema::StrictMode;
+use self::translator::ResponseContext;
+pub use self::translator::{
+    Output, ResponseMetadata, ResponseMetadata as Heading, Translator, Untranslatable,
+};
 use super::quirks::{IdRule, Quirks};
-use super::{Api, CapField, Dropped, Request};
-use crate::wire::json::quote;
+use super::{Api, Dropped, Request};
+
+/// The part of a [`Dialect`](super::Dialect) that converts to and from the neutral forms.
+pub struct Translation {
+    pub read_prompt: for<'a> fn(&'a Request, &mut Prompt<'a>) -> Result<(), Inexpressible>,
+    /// Writes all of a request but what `end_request` adds.
+    pub write_prompt: fn(&mut String, &mut Prompt<'_>, &Target<'_>) -> Result<(), Inexpressible>,
+    /// The rest of the request, given its output cap.
+    pub end_request: fn(&Target<'_>, Option<u64>) -> String,
+    pub response_reader: fn() -> Box<dyn ResponseReader>,
+    pub response_writer: fn(ResponseMetadata, &ResponseContext) -> Box<dyn ResponseWriter>,
+    /// Whether to try this API first, although the upstream lists another before it.
+    pub is_preferred: fn(&Request, &Target<'_>) -> bool,
+    /// The words by which its clients know that a history is too long, if they ignore the code.
+    pub too_long_phrase: Option<&'static str>,
+    /// The tool call ids that all its providers accept.
+    pub tool_ids: IdRule,
+    pub strict_mode: StrictMode,
+    /// Whether it refuses a history with a block of white space alone.
+    pub refuses_blank_text: bool,
+    /// Whether a call's arguments are an object, and not a string that may hold anything.
+    pub has_object_arguments: bool,
+    /// Whether a stream repeats its text at the end, which must then be kept.
+    pub repeats_text: bool,
+}
 
 /// What a request is translated for.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +79,7 @@ pub struct Translated {
     /// All of the body but for that cap and the closing brace.
     pub body: String,
     pub dropped: Dropped,
-    pub terms: translator::Terms,
+    pub terms: ResponseContext,
 }
 
 /// Why a target cannot be given a request.
@@ -66,96 +91,66 @@ pub struct Inexpressible {
 }
 
 impl<'a> Target<'a> {
-    /// The ways that translation offers to reach `model`, the better first. `apis` lacks the client's.
+    /// Up to two of an upstream's `apis` to translate into, the better first.
     pub fn choose(
         request: &Request,
         apis: &[Api],
         model: &'a str,
         quirks: &'a Quirks,
     ) -> [Option<Self>; 2] {
-        let mut usable =
-            apis.iter().copied().filter(|api| ![*api, request.endpoint.api].contains(&Api::Gemini));
-        let mut ways = [usable.next(), usable.next()];
-        if ways[1] == Some(Api::Responses)
-            && quirks.tools_need_responses.contains(model)
-            && request.declares_tools()
-        {
-            ways.reverse();
+        let is_translated = |api: &Api| api.dialect().translation().is_some();
+        let usable =
+            apis.iter().filter(|api| is_translated(api) && is_translated(&request.endpoint.api));
+        let mut targets = usable.map(|&api| Self { api, model, quirks });
+        match [targets.next(), targets.next()] {
+            [first, Some(second)] if (translation(second.api).is_preferred)(request, &second) => {
+                [Some(second), first]
+            }
+            in_order => in_order,
         }
-        ways.map(|api| Some(Self { api: api?, model, quirks }))
     }
 
     pub fn translate(&self, request: &Request) -> Result<Translated, Inexpressible> {
         if let Some(field) = request.provider_state() {
             return Err(Inexpressible::new(field, "refers to state that another provider holds"));
         }
-        let (client, root) = (request.endpoint.api, request.root());
-        // Read as empty, such a list would be lost without a word.
-        let is_misshapen = |key: &&str| {
-            let list = root.get(key);
-            list.is_filled() && !list.is_array() && !(*key == "input" && list.is_string())
-        };
-        let history = if client == Api::Responses { "input" } else { "messages" };
-        if let Some(field) = [history, "tools"].into_iter().find(is_misshapen) {
-            return Err(Inexpressible::new(field, "must be a list"));
-        }
+        let (client, upstream) = (translation(request.endpoint.api), translation(self.api));
         let mut prompt = Prompt::default();
-        match client {
-            Api::Chat => chat::read_prompt(root, &mut prompt)?,
-            Api::Responses => responses::read_prompt(root, request.has_lost_tools, &mut prompt)?,
-            Api::Messages | Api::Gemini => messages::read_prompt(root, &mut prompt)?,
-        }
-        let terms = translator::Terms::of(request, &mut prompt);
-        prompt.adapt(self)?;
-        prompt.fit_ids(
-            self.quirks
-                .tool_ids
-                .filter(|_| self.api == Api::Chat)
-                .unwrap_or(IdRule::usual_for(self.api)),
-        );
+        prompt.streams = request.streams;
+        (client.read_prompt)(request, &mut prompt)?;
+        let terms = ResponseContext::of(request, &mut prompt);
+        prompt.adapt(self, upstream.strict_mode)?;
 
-        let mut body = String::with_capacity(root.raw().len() + root.raw().len() / 8 + 256);
-        let out = &mut body;
-        put!(out, r#"{{"model":{}"#, quote(self.model));
-        match self.api {
-            Api::Chat => chat::write_prompt(out, &mut prompt, self)?,
-            Api::Responses => responses::write_prompt(out, &mut prompt)?,
-            Api::Messages | Api::Gemini => messages::write_prompt(out, &mut prompt, self)?,
-        }
-        for (key, value) in [("temperature", prompt.temperature), ("top_p", prompt.top_p)] {
-            value.inspect(|value| add!(out, r#""{key}":{value}"#));
-        }
-        if request.streams {
-            add!(out, r#""stream":true"#);
-            if self.api == Api::Chat && self.quirks.stream_options {
-                add!(out, r#""stream_options":{{"include_usage":true}}"#);
-            }
-        }
+        let length = request.root().raw().len();
+        let mut body = String::with_capacity(length + length / 8 + 256);
+        (upstream.write_prompt)(&mut body, &mut prompt, self)?;
         Ok(Translated { body, dropped: prompt.dropped, terms })
     }
 
     /// What completes a [`Translated::body`].
     pub fn ending(&self, output_cap: Option<u64>) -> String {
-        let key = match self.api {
-            Api::Chat => {
-                self.quirks.output_cap_field.unwrap_or(CapField::usual_for(self.model)).key()
-            }
-            Api::Responses => "max_output_tokens",
-            Api::Messages | Api::Gemini => "max_tokens",
-        };
-        output_cap.map_or("}".to_owned(), |cap| format!(r#","{key}":{cap}}}"#))
+        (translation(self.api).end_request)(self, output_cap)
     }
 }
 
 impl Inexpressible {
     /// `field` can come from a client and goes into a record, so it is cut down to a plain name.
-    fn new(field: &str, why: &'static str) -> Self {
+    pub(super) fn new(field: &str, why: &'static str) -> Self {
         let plain =
             field.chars().filter(|letter| letter.is_ascii_alphanumeric() || "_.".contains(*letter));
         Self { field: plain.take(64).collect(), why }
     }
 
-    fn unmatched(field: &str) -> Self {
+    pub(super) fn unmatched(field: &str) -> Self {
         Self::new(field, "has no equivalent in its API")
     }
+}
+
+/// Closes a request's object, after adding its output cap under `key`.
+pub(super) fn close_with_cap(key: &str, output_cap: Option<u64>) -> String {
+    output_cap.map_or("}".to_owned(), |cap| format!(r#","{key}":{cap}}}"#))
+}
+
+fn translation(api: Api) -> &'static Translation {
+    api.dialect().translation().expect("`Target::choose` pairs only APIs that are translated")
 }

@@ -1,7 +1,7 @@
 //! Notices the end of a call's arguments as they arrive, looking at each byte once.
 
 #[derive(Debug, Default)]
-pub(super) struct Nesting {
+pub struct Nesting {
     depth: usize,
     is_in_string: bool,
     follows_backslash: bool,

@@ -5,29 +5,39 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::dialect::Api;
 use crate::wire::json::Value;
 
-pub(super) fn fits_strict_mode(api: Api, schema: Value<'_>) -> bool {
-    let definitions =
-        ["$defs", "definitions"].into_iter().flat_map(|key| schema.get(key).members());
-    let mut check = Check {
-        is_anthropic: api == Api::Messages,
-        unvisited: definitions.map(|(name, definition)| (name.escaped(), definition)).collect(),
-        fitting: HashSet::new(),
-    };
-    let is_plain_object = schema.get("type").is("object") && !schema.get("anyOf").exists();
-    (check.is_anthropic || is_plain_object) && check.fits(schema, 0)
+/// The parts of JSON Schema on which strict modes differ.
+#[derive(Clone, Copy)]
+pub struct StrictMode {
+    pub allows_any_root: bool,
+    pub allows_optional_properties: bool,
+    pub allows_recursion: bool,
+    pub allows_all_of: bool,
+    pub allows_uri_format: bool,
+    /// Limits on a number's value, and on the length of a string or an array.
+    pub allows_bounds: bool,
 }
 
-struct Check<'a> {
-    is_anthropic: bool,
+impl StrictMode {
+    pub fn accepts(self, schema: Value<'_>) -> bool {
+        let definitions =
+            ["$defs", "definitions"].into_iter().flat_map(|key| schema.get(key).members());
+        let unvisited = definitions.map(|(name, value)| (name.escaped(), value)).collect();
+        let mut check = SchemaCheck { mode: self, unvisited, fitting: HashSet::new() };
+        let is_plain_object = schema.get("type").is("object") && !schema.get("anyOf").exists();
+        (self.allows_any_root || is_plain_object) && check.fits(schema, 0)
+    }
+}
+
+struct SchemaCheck<'a> {
+    mode: StrictMode,
     /// Definitions by name. One that is in neither collection is being checked, or does not exist.
     unvisited: HashMap<&'a str, Value<'a>>,
     fitting: HashSet<&'a str>,
 }
 
-impl<'a> Check<'a> {
+impl<'a> SchemaCheck<'a> {
     fn fits(&mut self, schema: Value<'a>, depth: usize) -> bool {
         let kind = schema.get("type");
         let is_object = kind.items().chain([kind]).any(|kind| kind.is("object"));
@@ -39,7 +49,7 @@ impl<'a> Check<'a> {
             && schema.members().all(|(key, value)| self.takes(key.escaped(), value, depth + 1))
     }
 
-    /// Neither takes properties that are not listed, and OpenAI none that are optional.
+    /// No strict mode takes properties that are not listed.
     fn is_closed(&self, object: Value<'_>) -> bool {
         let requires_all = || {
             let required: HashSet<_> =
@@ -47,7 +57,7 @@ impl<'a> Check<'a> {
             object.get("properties").members().all(|(name, _)| required.contains(name.contents()))
         };
         object.get("additionalProperties").as_bool() == Some(false)
-            && (self.is_anthropic || requires_all())
+            && (self.mode.allows_optional_properties || requires_all())
     }
 
     fn takes(&mut self, keyword: &str, value: Value<'a>, depth: usize) -> bool {
@@ -65,7 +75,7 @@ impl<'a> Check<'a> {
             "properties" => value.members().all(|(_, property)| self.fits(property, depth)),
             "items" => self.fits(value, depth),
             "anyOf" => value.items().all(|option| self.fits(option, depth)),
-            "allOf" => self.is_anthropic && value.items().all(|part| self.fits(part, depth)),
+            "allOf" => self.mode.allows_all_of && value.items().all(|part| self.fits(part, depth)),
             "$defs" | "definitions" => {
                 value.members().all(|(name, _)| self.follow(name.escaped(), depth))
             }
@@ -73,19 +83,21 @@ impl<'a> Check<'a> {
                 let path = value.escaped();
                 path.starts_with('#') && self.follow(path.rsplit('/').next().unwrap_or(path), depth)
             }
-            "format" => FORMATS.contains(&value.escaped()) || self.is_anthropic && value.is("uri"),
-            "minItems" => !self.is_anthropic || value.as_u64() <= Some(1),
+            "format" => {
+                FORMATS.contains(&value.escaped()) || self.mode.allows_uri_format && value.is("uri")
+            }
+            "minItems" => self.mode.allows_bounds || value.as_u64() <= Some(1),
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf"
-            | "minLength" | "maxLength" | "maxItems" => !self.is_anthropic,
+            | "minLength" | "maxLength" | "maxItems" => self.mode.allows_bounds,
             _ => false,
         }
     }
 
-    /// Checks a definition once. Only OpenAI takes one that leads back to itself.
+    /// Checks a definition once. One that is already being checked is recursive.
     fn follow(&mut self, name: &'a str, depth: usize) -> bool {
         match self.unvisited.remove(name) {
             Some(definition) => self.fits(definition, depth) && self.fitting.insert(name),
-            None => !self.is_anthropic || self.fitting.contains(name),
+            None => self.mode.allows_recursion || self.fitting.contains(name),
         }
     }
 }
@@ -98,7 +110,7 @@ const MAX_DEPTH: usize = 64;
 mod tests {
     use serde_json::json;
 
-    use super::*;
+    use crate::dialect::Api;
     use crate::wire::json::Parser;
 
     #[test]
@@ -109,6 +121,7 @@ mod tests {
             schema[key] = value;
             schema
         };
+        let translation = |api: Api| api.dialect().translation().unwrap();
         let link = || json!({"$ref": "#/$defs/b"});
         let rows = [
             (closed(json!({"type": "string", "format": "date"})), [true, true]),
@@ -130,7 +143,7 @@ mod tests {
             let (text, mut parser) = (schema.to_string(), Parser::default());
             let schema = parser.parse(text.as_bytes()).unwrap();
             assert_eq!(
-                [Api::Chat, Api::Messages].map(|api| fits_strict_mode(api, schema)),
+                [Api::Chat, Api::Messages].map(|api| translation(api).strict_mode.accepts(schema)),
                 expected,
                 "{text}"
             );

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use crate::wire::json::{Parser, quote};
 
-pub(super) type Text<'a> = Cow<'a, str>;
+pub type Text<'a> = Cow<'a, str>;
 
-pub(super) fn escape(plain: &str) -> String {
+pub fn escape(plain: &str) -> String {
     let mut quoted = quote(plain);
     quoted.pop();
     quoted.remove(0);
@@ -14,13 +14,13 @@ pub(super) fn escape(plain: &str) -> String {
 }
 
 /// The JSON object that a string holds, if it holds one.
-pub(super) fn object_in(escaped: &str) -> Option<String> {
+pub fn object_in(escaped: &str) -> Option<String> {
     let plain: String = serde_json::from_str(&format!("\"{escaped}\"")).ok()?;
     let is_object = Parser::default().parse(plain.as_bytes()).is_ok_and(|value| value.is_object());
     is_object.then_some(plain)
 }
 
-pub(super) fn is_blank(mut escaped: &str) -> bool {
+pub fn is_blank(mut escaped: &str) -> bool {
     loop {
         escaped = escaped.trim_start();
         match ["\\n", "\\t", "\\r"].iter().find_map(|space| escaped.strip_prefix(space)) {
@@ -31,11 +31,7 @@ pub(super) fn is_blank(mut escaped: &str) -> bool {
 }
 
 /// Writes one string, quotes included.
-pub(super) fn join<'a>(
-    out: &mut String,
-    texts: impl IntoIterator<Item = &'a str>,
-    separator: &str,
-) {
+pub fn join<'a>(out: &mut String, texts: impl IntoIterator<Item = &'a str>, separator: &str) {
     out.push('"');
     for (index, text) in texts.into_iter().enumerate() {
         out.push_str(if index > 0 { separator } else { "" });
@@ -44,4 +40,4 @@ pub(super) fn join<'a>(
     out.push('"');
 }
 
-pub(super) const PARAGRAPH: &str = "\\n\\n";
+pub const PARAGRAPH: &str = "\\n\\n";

@@ -5,41 +5,49 @@
 
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 
-use super::answer::{Answer, Block, Ending, Kind, Scribe, Stop};
+use super::answer::{Answer, Block, Ending, Kind, ResponseReader, ResponseWriter, Stop};
 use super::prompt::{Alias, Item, Prompt};
-use super::{chat, messages, responses, text};
+use super::{Translation, text, translation};
 use crate::budget::Usage;
-use crate::dialect::quirks::IdRule;
+use crate::dialect::reader::Event;
 use crate::dialect::{Api, Dropped, Request};
-use crate::wire::json::Parser;
-use crate::wire::sse::Event;
+use crate::wire::json::{Parser, Value};
 
 pub struct Translator {
-    upstream: Api,
-    terms: Terms,
+    client: &'static Translation,
+    context: ResponseContext,
     /// Makes the ids that are derived here differ from one reply to the next.
     salt: String,
-    parser: Parser,
     answer: Answer,
-    items: responses::Items,
-    scribe: Box<dyn Scribe>,
+    /// `None` once a stream has ended, so that what follows its end takes no memory.
+    reader: Option<Box<dyn ResponseReader>>,
+    writer: Box<dyn ResponseWriter>,
     /// How much of the first unfinished block has gone out. `None` until it has been opened.
     sent: Option<usize>,
 }
 
+/// Some events, or a whole reply, in the client's API.
+#[derive(Default)]
+pub struct Output {
+    pub text: String,
+    /// Whether it names a tool call, or ends a call or an answer that has one. Text and further
+    /// pieces of a call's arguments do neither.
+    pub has_calls: bool,
+}
+
 /// What a reply's translation needs to know of its request, which is gone by then.
 #[derive(Debug)]
-pub struct Terms {
+pub struct ResponseContext {
     client: Api,
     aliases: Vec<Alias>,
     /// Hashes of the ids that the history has used.
     ids: Vec<u64>,
     shows_reasoning: bool,
-    omits_usage: bool,
+    pub omits_usage: bool,
 }
 
-/// What a reply says of itself.
-pub struct Heading {
+/// The id, model and time that a translated reply is given.
+pub struct ResponseMetadata {
     /// Letters and digits that no other reply has.
     pub id: String,
     /// As JSON.
@@ -48,12 +56,12 @@ pub struct Heading {
     pub created: u64,
 }
 
-/// The reply cannot be put into the client's API without passing off something broken as whole.
+/// The reply is broken in a way that the client's API would make look complete.
 #[derive(Debug)]
 pub struct Untranslatable;
 
-impl Terms {
-    pub(super) fn of(request: &Request, prompt: &mut Prompt<'_>) -> Self {
+impl ResponseContext {
+    pub fn of(request: &Request, prompt: &mut Prompt<'_>) -> Self {
         let ids = prompt.items.iter().filter_map(|item| match item {
             Item::Call { id, .. } => Some(hash(id)),
             _ => None,
@@ -69,67 +77,58 @@ impl Terms {
 }
 
 impl Translator {
-    pub fn new(upstream: Api, terms: Terms, heading: Heading) -> Self {
+    pub fn new(upstream: Api, context: ResponseContext, metadata: ResponseMetadata) -> Self {
+        let client = translation(context.client);
         Self {
-            upstream,
-            salt: heading.id.clone(),
-            parser: Parser::default(),
-            answer: Answer { shows_reasoning: terms.shows_reasoning, ..Answer::default() },
-            items: responses::Items::default(),
-            scribe: match terms.client {
-                Api::Chat => Box::new(chat::Writer::new(heading, terms.omits_usage)),
-                Api::Responses => Box::new(responses::Writer::new(heading)),
-                Api::Messages | Api::Gemini => Box::new(messages::Writer::new(heading)),
-            },
+            client,
+            salt: metadata.id.clone(),
+            answer: Answer { shows_reasoning: context.shows_reasoning, ..Answer::default() },
+            reader: Some((translation(upstream).response_reader)()),
+            writer: (client.response_writer)(metadata, &context),
             sent: None,
-            terms,
+            context,
         }
     }
 
     /// The events that open a stream. They hold none of the answer.
-    pub fn begin(&mut self, out: &mut String) {
-        self.scribe.begin(out);
+    pub fn begin(&mut self) -> Output {
+        let mut out = Output::default();
+        self.writer.begin(&mut out.text);
+        out
     }
 
-    /// Writes whatever of the answer this frame lets go out.
-    pub fn frame(&mut self, frame: &[u8], out: &mut String) -> Result<(), Untranslatable> {
-        if let Event::Data { name, data } = Event::parse(frame)
-            && let Ok(event) = self.parser.parse(&data)
-        {
-            let kind =
-                Some(event.get("type").contents()).filter(|kind| !kind.is_empty()).unwrap_or(name);
-            match self.upstream {
-                Api::Chat => chat::read_answer(event, "delta", &mut self.answer),
-                Api::Responses => self.items.read_event(kind, event, &mut self.answer),
-                Api::Messages | Api::Gemini => messages::read_event(kind, event, &mut self.answer),
-            }
+    /// Adds an upstream's event to the answer.
+    pub fn read_event(&mut self, event: Event<'_>) {
+        if let Some(reader) = &mut self.reader {
+            reader.read_event(event, &mut self.answer);
         }
-        self.advance(out, false)
     }
 
-    /// Writes the rest of a stream whose answer is complete.
-    pub fn end(&mut self, usage: Usage, out: &mut String) -> Result<(), Untranslatable> {
-        self.advance(out, true)?;
-        self.scribe.end(out, ending(&self.answer, usage));
-        Ok(())
+    /// The events for as much of the answer as can go out now.
+    pub fn flush(&mut self) -> Result<Output, Untranslatable> {
+        self.advance(false)
     }
 
-    pub fn whole(&mut self, body: &[u8], usage: Usage) -> Result<String, Untranslatable> {
-        let reply = self.parser.parse(body).map_err(|_| Untranslatable)?;
-        match self.upstream {
-            Api::Chat => chat::read_answer(reply, "message", &mut self.answer),
-            Api::Responses => self.items.read_response(reply, &mut self.answer),
-            Api::Messages | Api::Gemini => messages::read_reply(reply, &mut self.answer),
-        }
-        let client = self.terms.client;
-        self.answer.blocks.retain(|block| !is_left_out(client, block));
-        for place in 0..self.answer.blocks.len() {
-            self.identify(place);
-            self.complete(place)?;
+    /// The rest of a stream whose answer is complete.
+    pub fn end(&mut self, usage: Usage) -> Result<Output, Untranslatable> {
+        self.reader = None;
+        let (mut out, ending) = (self.advance(true)?, ending(&self.answer, usage));
+        self.writer.end(&mut out.text, ending);
+        Ok(Output { has_calls: ending.has_calls(), ..out })
+    }
+
+    pub fn whole(&mut self, reply: Value<'_>, usage: Usage) -> Result<Output, Untranslatable> {
+        self.reader.take().ok_or(Untranslatable)?.read_reply(reply, &mut self.answer);
+        self.answer.blocks.retain(|block| !is_left_out(self.client, block));
+        for position in 0..self.answer.blocks.len() {
+            self.identify(position);
+            self.complete(position)?;
         }
         self.answer.blocks.retain(|block| !is_withheld(block));
-        let mut out = String::with_capacity(self.answer.size + 512);
-        self.scribe.whole(&mut out, ending(&self.answer, usage));
+        let ending = ending(&self.answer, usage);
+        let mut text = String::with_capacity(self.answer.size + 512);
+        self.writer.whole(&mut text, ending);
+        let out = Output { text, has_calls: ending.has_calls() };
         if self.answer.is_garbled { Err(Untranslatable) } else { Ok(out) }
     }
 
@@ -138,44 +137,45 @@ impl Translator {
     }
 
     pub fn next_sequence(&self) -> u64 {
-        self.scribe.next_sequence()
+        self.writer.next_sequence()
     }
 
     pub fn dropped(&self) -> &Dropped {
         &self.answer.dropped
     }
 
-    fn advance(&mut self, out: &mut String, is_last: bool) -> Result<(), Untranslatable> {
+    fn advance(&mut self, is_last: bool) -> Result<Output, Untranslatable> {
+        let mut out = Output::default();
         if self.answer.is_garbled {
             return Err(Untranslatable);
         }
         while let Some(block) = self.answer.blocks.get(self.answer.closed) {
-            let place = self.answer.closed;
-            let is_followed = place + 1 < self.answer.blocks.len();
+            let position = self.answer.closed;
+            let is_followed = position + 1 < self.answer.blocks.len();
             let is_whole = is_last || is_followed && !block.may_resume();
             if self.sent.is_none() {
-                if is_whole && is_left_out(self.terms.client, block) {
-                    self.answer.blocks.remove(place);
+                if is_whole && is_left_out(self.client, block) {
+                    self.answer.blocks.remove(position);
                     continue;
                 }
                 if !is_whole && !self.may_open(block) {
                     break;
                 }
-                self.identify(place);
+                self.identify(position);
             }
             if is_whole {
-                self.complete(place)?;
+                self.complete(position)?;
             }
-            if is_withheld(&self.answer.blocks[place]) {
-                self.answer.blocks.remove(place);
+            if is_withheld(&self.answer.blocks[position]) {
+                self.answer.blocks.remove(position);
                 continue;
             }
-            self.write(out, place, is_whole);
+            self.write(&mut out, position, is_whole);
             if !is_whole {
                 break;
             }
         }
-        Ok(())
+        Ok(out)
     }
 
     /// A call's name is whole once its arguments have begun.
@@ -183,60 +183,61 @@ impl Translator {
         match block.kind {
             Kind::Call => {
                 let is_custom = self.alias(block).is_some_and(|alias| alias.is_custom);
-                block.has_substance && !block.call.name.is_empty() && !is_custom
+                block.has_content && !block.call.name.is_empty() && !is_custom
             }
-            _ => !is_left_out(self.terms.client, block),
+            _ => !is_left_out(self.client, block),
         }
     }
 
-    fn write(&mut self, out: &mut String, place: usize, is_whole: bool) {
-        let block = &mut self.answer.blocks[place];
+    fn write(&mut self, out: &mut Output, position: usize, is_whole: bool) {
+        let block = &mut self.answer.blocks[position];
+        out.has_calls |= block.is_call() && (self.sent.is_none() || is_whole);
+        let out = &mut out.text;
         let sent = self.sent.unwrap_or_else(|| {
-            self.scribe.open(out, block);
+            self.writer.open(out, block);
             0
         });
         if let Some(unsent) = block.text.get(sent..).filter(|unsent| !unsent.is_empty()) {
-            self.scribe.extend(out, block, unsent);
+            self.writer.extend(out, block, unsent);
         }
-        // Only Responses repeats the text at the end.
-        if !block.is_call() && self.terms.client != Api::Responses {
+        if !block.is_call() && !self.client.repeats_text {
             self.answer.size -= block.text.len();
             block.text.clear();
         }
         self.sent = (!is_whole).then_some(block.text.len());
         if is_whole {
-            self.scribe.close(out, block);
+            self.writer.close(out, block);
             self.answer.closed += 1;
         }
     }
 
     /// Gives a call the name that the client knows, and an id that it can send back to anyone.
-    fn identify(&mut self, place: usize) {
-        let Self { terms, answer, salt, .. } = self;
-        let block = &mut answer.blocks[place];
+    fn identify(&mut self, position: usize) {
+        let Self { context, answer, salt, .. } = self;
+        let block = &mut answer.blocks[position];
         if !block.is_call() {
             return;
         }
-        if let Some(alias) = terms.aliases.iter().find(|alias| alias.flat == block.call.name) {
+        if let Some(alias) = context.aliases.iter().find(|alias| alias.flat == block.call.name) {
             (block.call.name, block.call.namespace) = (alias.name.clone(), alias.namespace.clone());
             block.kind = if alias.is_custom { Kind::CustomCall } else { Kind::Call };
         }
-        let (rule, id) = (IdRule::usual_for(terms.client), &block.call.id);
-        let is_usable = rule.allows(id) && !terms.ids.contains(&hash(id));
+        let (rule, id) = (self.client.tool_ids, &block.call.id);
+        let is_usable = rule.allows(id) && !context.ids.contains(&hash(id));
         block.call.shown_id =
-            if is_usable { id.clone() } else { rule.derive(&format!("{salt}#{place}")) };
-        terms.ids.push(hash(id));
+            if is_usable { id.clone() } else { rule.derive(&format!("{salt}#{position}")) };
+        context.ids.push(hash(id));
     }
 
     /// Checks a call whose arguments will grow no further.
-    fn complete(&mut self, place: usize) -> Result<(), Untranslatable> {
-        let is_last = place + 1 == self.answer.blocks.len();
+    fn complete(&mut self, position: usize) -> Result<(), Untranslatable> {
+        let is_last = position + 1 == self.answer.blocks.len();
         let may_be_cut = is_last && self.answer.stop != Stop::Done;
-        let block = &mut self.answer.blocks[place];
+        let block = &mut self.answer.blocks[position];
         if !block.is_call() {
             return Ok(());
         }
-        if !block.has_substance && !may_be_cut {
+        if !block.has_content && !may_be_cut {
             block.text.push_str("{}");
         }
         let object = text::object_in(&block.text);
@@ -245,16 +246,16 @@ impl Translator {
             self.answer.dropped.add("custom_tool_call");
             return Ok(());
         }
-        let needs_object = self.terms.client == Api::Messages || block.kind == Kind::CustomCall;
+        let needs_object = self.client.has_object_arguments || block.kind == Kind::CustomCall;
         if (needs_object && object.is_none() && !may_be_cut)
             || (block.call.name.is_empty() && !may_be_cut)
         {
             return Err(Untranslatable);
         }
         if block.kind == Kind::CustomCall {
-            let object = object.unwrap_or_default();
+            let (object, mut parser) = (object.unwrap_or_default(), Parser::default());
             let input =
-                self.parser.parse(object.as_bytes()).ok().map(|arguments| arguments.get("input"));
+                parser.parse(object.as_bytes()).ok().map(|arguments| arguments.get("input"));
             block.text = input
                 .filter(|it| it.is_string())
                 .map_or(text::escape(&object), |it| it.escaped().into());
@@ -263,7 +264,7 @@ impl Translator {
     }
 
     fn alias(&self, block: &Block) -> Option<&Alias> {
-        self.terms.aliases.iter().find(|alias| alias.flat == block.call.name)
+        self.context.aliases.iter().find(|alias| alias.flat == block.call.name)
     }
 }
 
@@ -272,14 +273,13 @@ fn ending(answer: &Answer, usage: Usage) -> Ending<'_> {
     Ending { blocks: &answer.blocks, stop: answer.stop, usage, reasoning_tokens }
 }
 
-/// Free text has no syntax by which a client could tell that half of it is missing.
+/// A custom call that was cut off is not sent, since a client cannot tell that it is incomplete.
 fn is_withheld(block: &Block) -> bool {
     block.kind == Kind::CustomCall && block.call.is_cut
 }
 
-/// Anthropic refuses a history with a block of white space alone.
-fn is_left_out(client: Api, block: &Block) -> bool {
-    client == Api::Messages && !block.is_call() && !block.has_substance
+fn is_left_out(client: &Translation, block: &Block) -> bool {
+    client.refuses_blank_text && !block.is_call() && !block.has_content
 }
 
 fn hash(id: &str) -> u64 {

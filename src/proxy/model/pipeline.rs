@@ -4,7 +4,7 @@
 use bytes::Bytes;
 
 use crate::budget::Usage;
-use crate::dialect::translate::{Translator, Untranslatable};
+use crate::dialect::translate::{Output, Translator};
 use crate::dialect::{Api, Operation, Reader, Signal, ToolCallFilter};
 use crate::runtime::memory::Buffer;
 use crate::upstream::Failure;
@@ -34,7 +34,23 @@ impl ResponsePipeline {
 
     /// Says what an event means. It reaches the client only if it is then given to [`Self::frame`].
     pub fn read_frame(&mut self, frame: &[u8]) -> Signal {
-        self.reader.read_frame(frame)
+        self.read_frame_with(frame, |_| {})
+    }
+
+    /// The same, and if the frame has data, shows `inspect` that data unless it is not an object.
+    pub fn read_frame_with(
+        &mut self,
+        frame: &[u8],
+        inspect: impl FnOnce(Option<Value<'_>>),
+    ) -> Signal {
+        self.reader.read_frame(frame, |event, signal| {
+            inspect(event.map(|event| event.data));
+            if let (Some(translator), Some(event)) = (&mut self.translator, event)
+                && !matches!(signal, Signal::Error(_) | Signal::Unfinished | Signal::Garbled)
+            {
+                translator.read_event(event);
+            }
+        })
     }
 
     /// The same for an unstreamed reply and [`Self::whole`].
@@ -66,43 +82,44 @@ impl ResponsePipeline {
     }
 
     pub fn begin(&mut self, out: &mut Buffer) -> Result<(), Failure> {
-        self.translate(false, out, |translator, events| {
-            translator.begin(events);
-            Ok(())
-        })
+        let Some(translator) = &mut self.translator else { return Ok(()) };
+        let events = translator.begin();
+        self.write_translated(events, false, out)
     }
 
+    /// Writes what the client gets for the frame that was read last.
     pub fn frame(
         &mut self,
         frame: Bytes,
         is_content: bool,
         out: &mut Buffer,
     ) -> Result<(), Failure> {
-        match self.translator {
-            Some(_) => {
-                self.translate(true, out, |translator, events| translator.frame(&frame, events))
-            }
-            None => self.check(frame, is_content, out),
-        }
+        let Some(translator) = &mut self.translator else {
+            return self.write(frame, is_content, true, out);
+        };
+        let events = translator.flush()?;
+        self.write_translated(events, true, out)
     }
 
     /// Adds what is still owed, once the answer is complete.
     pub fn end(&mut self, usage: Usage, out: &mut Buffer) -> Result<(), Failure> {
-        self.translate(false, out, |translator, events| translator.end(usage, events))
+        let Some(translator) = &mut self.translator else { return Ok(()) };
+        let events = translator.end(usage)?;
+        self.write_translated(events, false, out)
     }
 
     pub fn whole(
         &mut self,
-        mut body: Bytes,
-        _parsed: Value<'_>,
+        body: Bytes,
+        parsed: Value<'_>,
         usage: Usage,
         mut buffer: Buffer,
     ) -> Result<Bytes, Failure> {
-        if let Some(translator) = &mut self.translator {
-            buffer.extend(translator.whole(&body, usage)?.as_bytes())?;
-            body = buffer.take();
-        }
-        self.filtered(body, buffer)
+        let Some(translator) = &mut self.translator else { return self.filtered(body, buffer) };
+        let Output { text, has_calls } = translator.whole(parsed, usage)?;
+        buffer.extend(text.as_bytes())?;
+        let body = buffer.take();
+        if has_calls { self.filtered(body, buffer) } else { Ok(body) }
     }
 
     /// A body in the client's API, without its forbidden calls.
@@ -126,25 +143,30 @@ impl ResponsePipeline {
         next.saturating_sub(self.filter.as_ref().map_or(0, |it| it.dropped()))
     }
 
-    fn translate(
+    fn write_translated(
         &mut self,
+        events: Output,
         is_content: bool,
         out: &mut Buffer,
-        step: impl FnOnce(&mut Translator, &mut String) -> Result<(), Untranslatable>,
     ) -> Result<(), Failure> {
-        let Some(translator) = &mut self.translator else { return Ok(()) };
-        let mut events = String::new();
-        step(translator, &mut events)?;
-        let events = Bytes::from(events);
-        let mut start = 0;
-        for end in memchr::memmem::find_iter(&events, b"\n\n").map(|blank| blank + 2) {
-            self.check(events.slice(std::mem::replace(&mut start, end)..end), is_content, out)?;
+        let (text, mut start) = (Bytes::from(events.text), 0);
+        for end in memchr::memmem::find_iter(&text, b"\n\n").map(|blank| blank + 2) {
+            let frame = text.slice(std::mem::replace(&mut start, end)..end);
+            self.write(frame, is_content, events.has_calls, out)?;
         }
         Ok(())
     }
 
-    fn check(&mut self, frame: Bytes, is_content: bool, out: &mut Buffer) -> Result<(), Failure> {
-        let Some(filter) = &mut self.filter else {
+    /// An event that names no call skips the filter, unless the filter holds or renumbers events.
+    fn write(
+        &mut self,
+        frame: Bytes,
+        is_content: bool,
+        may_name_call: bool,
+        out: &mut Buffer,
+    ) -> Result<(), Failure> {
+        let Some(filter) = self.filter.as_mut().filter(|it| may_name_call || !it.allows_all())
+        else {
             self.shows_content |= is_content;
             return Ok(out.extend(&frame)?);
         };

@@ -3,15 +3,19 @@
 use std::collections::HashMap;
 
 use super::{Choice, Format, Item, Part, Prompt, Strictness};
-use crate::dialect::Api;
+
 use crate::dialect::quirks::IdRule;
-use crate::dialect::translate::schema::fits_strict_mode;
+use crate::dialect::translate::schema::StrictMode;
 use crate::dialect::translate::text::Text;
 use crate::dialect::translate::{Inexpressible, Target};
 
 impl<'a> Prompt<'a> {
     /// Drops or refuses what this target does not take, whichever API it speaks.
-    pub fn adapt(&mut self, target: &Target<'_>) -> Result<(), Inexpressible> {
+    pub fn adapt(
+        &mut self,
+        target: &Target<'_>,
+        strict_mode: StrictMode,
+    ) -> Result<(), Inexpressible> {
         let Target { model, quirks, .. } = target;
         if quirks.fixed_sampling.contains(model) {
             self.drop_sampling();
@@ -23,7 +27,7 @@ impl<'a> Prompt<'a> {
         {
             return Err(Inexpressible::new(field, "needs structured output, which it lacks"));
         }
-        self.relax_unfit_schemas(target.api);
+        self.relax_unfit_schemas(strict_mode);
         let mut attachments =
             self.items.iter().flat_map(Item::parts).filter(|part| part.text().is_none());
         if let Some(part) = attachments.next().filter(|_| !quirks.attachments) {
@@ -47,16 +51,16 @@ impl<'a> Prompt<'a> {
     }
 
     /// Strict mode is asked for only where the target would take the schema in it.
-    fn relax_unfit_schemas(&mut self, api: Api) {
+    fn relax_unfit_schemas(&mut self, strict_mode: StrictMode) {
         for tool in self.tools.iter_mut().filter(|tool| tool.is_strict) {
-            if !fits_strict_mode(api, tool.parameters) {
+            if !strict_mode.accepts(tool.parameters) {
                 tool.is_strict = false;
                 self.dropped.add("tools.strict");
             }
         }
         if let Some(Format { field, schema: Some(schema) }) = &mut self.format
             && schema.strictness == Strictness::Implied
-            && !fits_strict_mode(api, schema.value)
+            && !strict_mode.accepts(schema.value)
         {
             schema.strictness = Strictness::Loose;
             self.dropped.add(&format!("{field}.strict"));
@@ -91,8 +95,8 @@ impl<'a> Prompt<'a> {
         }
     }
 
-    /// Turns system text past the opening into a marked aside of the user's. Moving it to the top
-    /// would change the start of the prompt, and so cost the whole of a provider's cache.
+    /// Turns later system messages into user messages in `<system>` tags. Moving them to the top
+    /// would change the start of the prompt, and so invalidate the provider's prompt cache.
     pub fn demote_late_system(&mut self) {
         for item in self.items.iter_mut().skip_while(|item| matches!(item, Item::System(_))) {
             if let Item::System(text) = item {

@@ -1,4 +1,4 @@
-//! A request, in no API's terms.
+//! A request in the neutral form that every translated API is read into and written from.
 
 mod adapt;
 mod options;
@@ -6,21 +6,22 @@ mod tools;
 
 use std::collections::HashSet;
 
-pub(super) use self::options::{Effort, Format, StopStrings, Strictness};
-pub(super) use self::tools::{Alias, Choice, Tool, flat_name};
+pub use self::options::{Effort, Format, StopStrings, Strictness};
+pub use self::tools::{Alias, Choice, Tool, flat_name};
 use super::Inexpressible;
 use super::text::{self, Text};
 use crate::dialect::Dropped;
 use crate::wire::json::Value;
 
 #[derive(Debug, Default)]
-pub(super) struct Prompt<'a> {
+pub struct Prompt<'a> {
     pub items: Vec<Item<'a>>,
     pub tools: Vec<Tool<'a>>,
     /// The tools that a target knows by another name, or in another form, than the client does.
     pub aliases: Vec<Alias>,
     pub choice: Option<Choice<'a>>,
     pub is_serial: bool,
+    pub streams: bool,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub stop: StopStrings<'a>,
@@ -34,9 +35,9 @@ pub(super) struct Prompt<'a> {
     declarations: usize,
 }
 
-/// One thing that was said. APIs disagree on how these are grouped into messages.
+/// One piece of the conversation. APIs differ in how they group these into messages.
 #[derive(Debug)]
-pub(super) enum Item<'a> {
+pub enum Item<'a> {
     System(Text<'a>),
     User(Part<'a>),
     Assistant(Text<'a>),
@@ -54,23 +55,23 @@ pub(super) enum Item<'a> {
     },
 }
 
-pub(super) type Parts<'a> = smallvec::SmallVec<[Part<'a>; 1]>;
+pub type Parts<'a> = smallvec::SmallVec<[Part<'a>; 1]>;
 
 #[derive(Debug)]
-pub(super) enum Part<'a> {
+pub enum Part<'a> {
     Text(Text<'a>),
     Image { source: Source<'a>, detail: &'a str },
     File { source: Source<'a>, name: &'a str },
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Source<'a> {
+pub enum Source<'a> {
     Url(&'a str),
     Base64 { media_type: &'a str, data: &'a str },
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Arguments<'a> {
+pub enum Arguments<'a> {
     /// The contents of a string that should hold JSON.
     Text(&'a str),
     Object(&'a str),
@@ -79,7 +80,7 @@ pub(super) enum Arguments<'a> {
 }
 
 impl<'a> Prompt<'a> {
-    /// Adds what a role that can only write text has said.
+    /// Adds the parts of a message whose role allows only text.
     pub fn extend_with_text(
         &mut self,
         parts: Parts<'a>,
@@ -98,6 +99,23 @@ impl<'a> Prompt<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Appends the sampling options and `stream`, under the keys that most APIs use.
+    pub fn write_options(&self, out: &mut String) {
+        for (key, value) in [("temperature", self.temperature), ("top_p", self.top_p)] {
+            value.inspect(|value| add!(out, r#""{key}":{value}"#));
+        }
+        if self.streams {
+            add!(out, r#""stream":true"#);
+        }
+    }
+
+    /// Notes that the target is not given the history's reasoning, if it has any.
+    pub fn note_dropped_reasoning(&mut self) {
+        if self.items.iter().any(|item| matches!(item, Item::Reasoning(_))) {
+            self.dropped.add("reasoning");
+        }
     }
 
     /// The system text that the prompt opens with, and the rest of it.
@@ -137,14 +155,28 @@ impl Part<'_> {
     }
 }
 
+/// Refuses a member that should be a list. Otherwise it would be read as empty and silently lost.
+pub fn expect_list(root: Value<'_>, key: &str) -> Result<(), Inexpressible> {
+    match root.get(key) {
+        list if list.is_filled() && !list.is_array() => {
+            Err(Inexpressible::new(key, "must be a list"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn finite(number: Value<'_>) -> Option<f64> {
+    number.as_f64().filter(|number| number.is_finite())
+}
+
 /// Writes a result's text as one string, for an API that has no flag for a failure.
-pub(super) fn write_result_text(out: &mut String, parts: &[Part<'_>], is_error: bool) {
+pub fn write_result_text(out: &mut String, parts: &[Part<'_>], is_error: bool) {
     let texts = parts.iter().filter_map(Part::text);
     text::join(out, failure_label(parts, is_error).into_iter().chain(texts), r"\n");
 }
 
 /// What goes before a failed result that does not itself say that it failed.
-pub(super) fn failure_label(parts: &[Part<'_>], is_error: bool) -> Option<&'static str> {
+pub fn failure_label(parts: &[Part<'_>], is_error: bool) -> Option<&'static str> {
     let says_so =
         |text: &str| text.chars().take(40).collect::<String>().to_lowercase().contains("error");
     (is_error && !parts.iter().find_map(Part::text).is_some_and(says_so)).then_some("Error:")
@@ -193,7 +225,7 @@ impl<'a> Arguments<'a> {
             Self::Object(json) => json.into(),
             Self::Custom(input) => format!(r#"{{"input":"{input}"}}"#).into(),
             Self::Text(text) if text::is_blank(text) => "{}".into(),
-            // A call that was cut off is in the history for good, and its result says what went wrong.
+            // A call that was cut off stays in the history, where its result explains the error.
             Self::Text(text) => text::object_in(text)
                 .unwrap_or_else(|| format!(r#"{{"invalid_json":"{text}"}}"#))
                 .into(),

@@ -1,4 +1,4 @@
-//! How a prompt wants its answer: the effort spent on it, where it stops, and its format.
+//! A prompt's options for its answer: reasoning effort, stop strings and output format.
 
 use crate::dialect::Dropped;
 use crate::dialect::quirks::is_plain;
@@ -6,14 +6,14 @@ use crate::dialect::translate::Inexpressible;
 use crate::wire::json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::dialect::translate) enum Effort {
+pub enum Effort {
     Low,
     Medium,
     High,
 }
 
 #[derive(Debug, Default)]
-pub(in crate::dialect::translate) struct StopStrings<'a> {
+pub struct StopStrings<'a> {
     /// The client's name for it.
     pub field: &'static str,
     pub strings: Vec<&'a str>,
@@ -21,7 +21,7 @@ pub(in crate::dialect::translate) struct StopStrings<'a> {
 
 /// A request for JSON.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::dialect::translate) struct Format<'a> {
+pub struct Format<'a> {
     /// The client's name for it.
     pub field: &'static str,
     /// Without one, any object will do.
@@ -29,14 +29,14 @@ pub(in crate::dialect::translate) struct Format<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::dialect::translate) struct Schema<'a> {
+pub struct Schema<'a> {
     pub name: &'a str,
     pub value: Value<'a>,
     pub strictness: Strictness,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::dialect::translate) enum Strictness {
+pub enum Strictness {
     Loose,
     /// The client's API has no other mode.
     Implied,

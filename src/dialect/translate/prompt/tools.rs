@@ -9,7 +9,7 @@ use crate::dialect::translate::text::Text;
 use crate::wire::json::Value;
 
 #[derive(Debug)]
-pub(in crate::dialect::translate) struct Tool<'a> {
+pub struct Tool<'a> {
     pub name: Text<'a>,
     pub description: Text<'a>,
     /// JSON with `"type":"object"`.
@@ -20,7 +20,7 @@ pub(in crate::dialect::translate) struct Tool<'a> {
 }
 
 #[derive(Debug)]
-pub(in crate::dialect::translate) struct Alias {
+pub struct Alias {
     pub flat: String,
     pub name: String,
     pub namespace: String,
@@ -28,7 +28,7 @@ pub(in crate::dialect::translate) struct Alias {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::dialect::translate) enum Choice<'a> {
+pub enum Choice<'a> {
     Auto,
     None,
     Any,
@@ -43,7 +43,7 @@ impl<'a> Prompt<'a> {
         self.declare(namespace, definition, description, schema, false);
     }
 
-    /// A tool that takes free text becomes a function of one string. Its grammar is then only advice.
+    /// A tool that takes free text becomes a function of one string. Its grammar is not enforced.
     pub fn declare_custom(&mut self, namespace: &str, definition: Value<'a>) {
         const SCHEMA: &str = r#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as raw text."}},"required":["input"]}"#;
         let mut description = definition.get("description").escaped().to_owned();
@@ -132,7 +132,7 @@ fn object_schema(schema: Value<'_>) -> Text<'_> {
 
 /// A name that every API takes. It follows from its parts alone, so a call in the history has the
 /// same one whether or not its tool is still declared.
-pub(in crate::dialect::translate) fn flat_name<'a>(namespace: &str, name: &'a str) -> Text<'a> {
+pub fn flat_name<'a>(namespace: &str, name: &'a str) -> Text<'a> {
     let joined: Text<'a> = match namespace {
         "" | "functions" => name.into(),
         _ => format!("{}__{name}", namespace.trim_end_matches('_')).into(),

@@ -1,0 +1,63 @@
+//! OpenAI Chat Completions, and the many servers that imitate it.
+
+mod history;
+mod request;
+mod response;
+mod tool_calls;
+pub mod tool_list;
+pub mod translate;
+
+use http::HeaderMap;
+use serde_json::json;
+
+use crate::dialect::headers::Headers;
+use crate::dialect::quirks::Quirks;
+use crate::dialect::translate::Translation;
+use crate::dialect::{Dialect, KeyHeader, Operation, Profile, error};
+use crate::error::Refusal;
+
+pub struct Chat;
+
+impl Dialect for Chat {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn translation(&self) -> Option<&'static Translation> {
+        Some(&translate::TRANSLATION)
+    }
+
+    fn path_prefix<'a>(&self, quirks: &'a Quirks) -> &'a str {
+        &quirks.chat_path
+    }
+
+    fn write_error_event(&self, refusal: &Refusal, _sequence: u64, out: &mut Vec<u8>) {
+        error::write(out, "", &json!({ "error": error::details(refusal) }));
+    }
+
+    fn keep_alive(&self, _client: &HeaderMap) -> &'static [u8] {
+        b": keep-alive\n\n"
+    }
+}
+
+pub const PROFILE: Profile = Profile {
+    name: "chat",
+    paths: &[("/chat/completions", Operation::Generate), ("/embeddings", Operation::Embed)],
+    model_list_path: "/v1/models",
+    model_list_query: None,
+    headers: Headers {
+        key: KeyHeader::Authorization,
+        forwarded: &["openai-beta", "originator", "session-id", "thread-id", "x-codex-turn-state"],
+        account: &["openai-organization", "openai-project"],
+        defaults: &[],
+        relayed: &["openai-model", "openai-processing-ms", "x-codex-turn-state", "x-ratelimit-"],
+        query_flag: None,
+    },
+    history_key: "messages",
+    sampling_keys: &["temperature", "top_p", "top_k"],
+    takes_foreign_reasoning: false,
+    requires_cap: false,
+    smallest_cap: 1,
+    trace_operation: "chat",
+    trace_provider: "openai",
+};

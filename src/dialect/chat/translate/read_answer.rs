@@ -1,0 +1,87 @@
+//! Reads a Chat reply, whole or event by event, into an answer.
+
+use crate::dialect::reader::Event;
+use crate::dialect::translate::answer::{Answer, Kind, ResponseReader, Stop};
+use crate::wire::json::Value;
+
+pub struct Reader;
+
+impl ResponseReader for Reader {
+    fn read_event(&mut self, event: Event<'_>, answer: &mut Answer) {
+        read_answer(event.data, "delta", answer);
+    }
+
+    fn read_reply(&mut self, reply: Value<'_>, answer: &mut Answer) {
+        read_answer(reply, "message", answer);
+    }
+}
+
+/// Reads a chunk or a whole reply. `key` is the member of a choice that holds its content.
+fn read_answer(reply: Value<'_>, key: &str, answer: &mut Answer) {
+    let details = reply.get("usage").get("completion_tokens_details");
+    answer.reasoning_tokens =
+        details.get("reasoning_tokens").as_u64().unwrap_or(answer.reasoning_tokens);
+    for choice in reply.get("choices").items() {
+        if choice.get("index").as_u64() > Some(0) {
+            answer.dropped.add("choices");
+            continue;
+        }
+        let message = choice.get(key);
+        let reasoning = message.get("reasoning_content");
+        let reasoning = if reasoning.is_filled() { reasoning } else { message.get("reasoning") };
+        answer.add_text(Kind::Reasoning, reasoning);
+        read_content(message.get("content"), answer);
+        answer.add_text(Kind::Refusal, message.get("refusal"));
+        for call in message.get("tool_calls").items() {
+            read_call(call, key == "message", answer);
+        }
+        let mut holders = message.get("tool_calls").items().chain([message]);
+        if holders.any(|it| it.get("extra_content").is_filled()) {
+            answer.dropped.add("thought_signature");
+        }
+        answer.dropped.add_filled(message, &["annotations", "audio", "images"]);
+        match choice.get("finish_reason").contents() {
+            b"length" | b"model_length" => answer.stop = Stop::Length,
+            b"content_filter" => answer.stop = Stop::Filtered,
+            _ => {}
+        }
+    }
+}
+
+/// Mistral sends a list of parts.
+fn read_content(content: Value<'_>, answer: &mut Answer) {
+    answer.add_text(Kind::Text, content);
+    for part in content.items() {
+        part.get("thinking")
+            .items()
+            .for_each(|thought| answer.add_text(Kind::Reasoning, thought.get("text")));
+        answer.add_text(Kind::Text, part.get("text"));
+    }
+}
+
+fn read_call(fragment: Value<'_>, is_whole: bool, answer: &mut Answer) {
+    let (index, id, function) =
+        (fragment.get("index").as_u64(), fragment.get("id"), fragment.get("function"));
+    let name = function.get("name");
+    // Some servers give every call the same index, or none. A new id or name then starts a call.
+    let continued = answer.find_call(index).filter(|position| {
+        let block = &answer.blocks[*position];
+        let is_new = match id.is_filled() && !block.call.id.is_empty() {
+            true => id.escaped() != block.call.id,
+            false => index.is_none() && !block.text.is_empty(),
+        };
+        !(is_whole || (is_new && name.is_filled()))
+    });
+    let position = continued.unwrap_or_else(|| answer.begin_call(index, id, name));
+
+    // The name may come in pieces before the arguments, or again with each of them.
+    let block = &mut answer.blocks[position];
+    if (block.text.is_empty() || block.call.name.is_empty()) && block.call.name != name.escaped() {
+        block.call.name.push_str(name.escaped());
+        answer.size += name.contents().len();
+    }
+    if block.call.id.is_empty() {
+        block.call.id = id.escaped().into();
+    }
+    answer.add_arguments(position, function.get("arguments"));
+}

@@ -1,0 +1,70 @@
+//! What a path asks for: an API and an operation.
+
+use super::Api;
+
+/// What a `POST` path asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub api: Api,
+    pub operation: Operation,
+    /// Set if the API names the model and the choice to stream in the path, not in the body.
+    pub(super) in_path: Option<PathFields>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Generate,
+    /// Runs the model over a history to shorten it. It accepts no output cap.
+    Compact,
+    CountTokens,
+    Embed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathFields {
+    pub model: String,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Single,
+    Events,
+    /// A stream in the form of one JSON array, which is relayed when it is complete.
+    Array,
+}
+
+impl Endpoint {
+    pub fn parse(path: &str, query: &str) -> Option<Self> {
+        let below = path.strip_prefix("/v1");
+        Api::ALL.iter().find_map(|&api| {
+            match api.profile().paths.iter().find(|(it, _)| Some(*it) == below) {
+                Some(&(_, operation)) => Some(Self { api, operation, in_path: None }),
+                None => api.dialect().parse_path(path, query),
+            }
+        })
+    }
+
+    pub fn generation(api: Api) -> Self {
+        Self { api, operation: Operation::Generate, in_path: None }
+    }
+
+    /// Whether an upstream that speaks `apis` serves this endpoint without translation.
+    pub fn is_served_by(&self, apis: &[Api]) -> bool {
+        apis.iter().any(|api| *api == self.api || api.dialect().also_serves(self))
+    }
+
+    pub fn write_path(&self, model: &str, out: &mut String) -> Option<&'static str> {
+        self.api.dialect().write_path(self, model, out)
+    }
+}
+
+impl Operation {
+    pub fn takes_iteration(self) -> bool {
+        matches!(self, Self::Generate | Self::Compact)
+    }
+
+    pub fn spends_tokens(self) -> bool {
+        self != Self::CountTokens
+    }
+}

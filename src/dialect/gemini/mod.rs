@@ -1,0 +1,119 @@
+//! Google's Gemini API. It accepts every request key in camelCase and in snake_case.
+
+mod history;
+mod request;
+mod response;
+mod tool_calls;
+mod tool_list;
+
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+
+use http::HeaderMap;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde_json::json;
+
+use crate::dialect::endpoint::{Delivery, PathFields};
+use crate::dialect::headers::Headers;
+use crate::dialect::{Api, Dialect, Endpoint, KeyHeader, Operation, Profile, error};
+use crate::error::{Kind, Reason, Refusal};
+
+pub struct Gemini;
+
+impl Dialect for Gemini {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn parse_path(&self, path: &str, query: &str) -> Option<Endpoint> {
+        let call =
+            path.strip_prefix("/v1/models/").or_else(|| path.strip_prefix("/v1beta/models/"))?;
+        let call = percent_decode_str(call).decode_utf8().ok()?;
+        let (model, method) = call.rsplit_once(':')?;
+        let as_events = query.split('&').any(|pair| pair == "alt=sse");
+        let (operation, delivery) = match method {
+            "generateContent" => (Operation::Generate, Delivery::Single),
+            "streamGenerateContent" if as_events => (Operation::Generate, Delivery::Events),
+            "streamGenerateContent" => (Operation::Generate, Delivery::Array),
+            "countTokens" => (Operation::CountTokens, Delivery::Single),
+            _ => return None,
+        };
+        let in_path = Some(PathFields { model: model.to_owned(), delivery });
+        Some(Endpoint { api: Api::Gemini, operation, in_path })
+    }
+
+    fn write_path(
+        &self,
+        endpoint: &Endpoint,
+        model: &str,
+        out: &mut String,
+    ) -> Option<&'static str> {
+        // The name is escaped as one segment, so that it cannot lead to another path.
+        const ESCAPED: &AsciiSet =
+            &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
+        let delivery = endpoint.in_path.as_ref().map_or(Delivery::Single, |fields| fields.delivery);
+        let method = match delivery {
+            _ if endpoint.operation == Operation::CountTokens => "countTokens",
+            Delivery::Single => "generateContent",
+            Delivery::Events | Delivery::Array => "streamGenerateContent",
+        };
+        let _ = write!(out, "/models/{}:{method}", utf8_percent_encode(model, ESCAPED));
+        (delivery == Delivery::Events).then_some("alt=sse")
+    }
+
+    fn recognises_client(&self, path: &str, headers: &HeaderMap) -> bool {
+        path.starts_with("/v1beta/") || headers.contains_key("x-goog-api-key")
+    }
+
+    fn error_body(&self, refusal: &Refusal) -> serde_json::Value {
+        let status = match (refusal.reason.kind(), refusal.reason) {
+            (Kind::Terminal, _) => "FAILED_PRECONDITION",
+            (_, Reason::NotFound | Reason::NoRoute) => "NOT_FOUND",
+            (_, Reason::RequestTooLarge) | (Kind::Mistake, _) => "INVALID_ARGUMENT",
+            (Kind::Unauthenticated, _) => "UNAUTHENTICATED",
+            (_, Reason::RateLimited) => "RESOURCE_EXHAUSTED",
+            (Kind::Temporary, _) => "UNAVAILABLE",
+            (Kind::Uncertain, _) => "UNKNOWN",
+            (Kind::Expired, _) => "DEADLINE_EXCEEDED",
+        };
+        let details = json!({ "code": refusal.reason.status().as_u16(), "status": status });
+        // Google's SDK notices an error in a stream only if `error` is the first key.
+        json!({ "error": error::with_reason(details, refusal) })
+    }
+
+    fn write_error_event(&self, refusal: &Refusal, _sequence: u64, out: &mut Vec<u8>) {
+        error::write(out, "", &self.error_body(refusal));
+    }
+
+    /// Google's SDK fails on a comment.
+    fn keep_alive(&self, _client: &HeaderMap) -> &'static [u8] {
+        b"\n"
+    }
+
+    fn model_list(&self, names: &BTreeSet<String>) -> serde_json::Value {
+        let model = |name| json!({ "name": format!("models/{name}"), "displayName": name });
+        json!({ "models": names.iter().map(model).collect::<Vec<_>>() })
+    }
+}
+
+const PROFILE: Profile = Profile {
+    name: "gemini",
+    paths: &[],
+    model_list_path: "/v1beta/models",
+    model_list_query: Some("pageSize=1000"),
+    headers: Headers {
+        key: KeyHeader::XGoogApiKey,
+        forwarded: &["x-goog-api-client"],
+        account: &["x-goog-user-project"],
+        defaults: &[],
+        relayed: &[],
+        query_flag: None,
+    },
+    history_key: "contents",
+    sampling_keys: &[],
+    takes_foreign_reasoning: false,
+    requires_cap: false,
+    smallest_cap: 1,
+    trace_operation: "generate_content",
+    trace_provider: "gcp.gemini",
+};

@@ -1,0 +1,69 @@
+//! Reads and edits a Gemini request.
+
+use super::Gemini;
+use crate::dialect::request::{
+    Options, RequestFormat, choices, first_filled, reject_duplicate_keys, whole_number,
+};
+use crate::dialect::{Edits, Request};
+use crate::error::Refusal;
+use crate::wire::json::{Splice, Value, quote};
+
+impl RequestFormat for Gemini {
+    fn options(&self, root: Value<'_>, _streams: bool) -> Result<Options, Refusal> {
+        let config = root.get(spelling(root, CONFIG)?);
+        reject_duplicate_keys(config)?;
+        Ok(Options {
+            output_cap: whole_number(config, spelling(config, CAP)?)?.filter(|cap| *cap > 0),
+            choices: choices(config, spelling(config, ["candidateCount", "candidate_count"])?)?,
+            omits_usage: false,
+        })
+    }
+
+    fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {
+        let mut parts = root.get("contents").items().flat_map(|it| it.get("parts").items());
+        let is_stored = |part: Value<'_>| {
+            let uri = either(either(part, ["fileData", "file_data"]), ["fileUri", "file_uri"]);
+            uri.as_str().is_some_and(|uri| uri.contains("files/"))
+        };
+        first_filled(root, &["cachedContent", "cached_content"])
+            .or_else(|| parts.any(is_stored).then_some("fileData"))
+    }
+
+    /// The body may repeat the path's model, and the two must agree.
+    fn set_model<'a>(&self, splice: &mut Splice<'a>, root: Value<'a>, model: &str) {
+        let counted = root.get("generateContentRequest").or(root.get("generate_content_request"));
+        for named in [root.get("model"), counted.get("model")] {
+            splice.replace(named, quote(&format!("models/{model}")));
+        }
+    }
+
+    fn edit<'a>(&self, splice: &mut Splice<'a>, request: &'a Request, edits: &Edits<'_>) {
+        let (root, Some(cap)) = (request.root(), request.lowered_cap(edits)) else { return };
+        let key = spelling(root, CONFIG).unwrap_or(CONFIG[0]);
+        match root.get(key) {
+            config if config.is_object() => {
+                splice.set(config, spelling(config, CAP).unwrap_or(CAP[0]), cap.to_string());
+            }
+            _ => splice.set(root, key, format!(r#"{{"maxOutputTokens":{cap}}}"#)),
+        }
+    }
+}
+
+/// A member under whichever of its two spellings it has.
+pub fn either<'a>(object: Value<'a>, [camel, snake]: [&str; 2]) -> Value<'a> {
+    object.get(camel).or(object.get(snake))
+}
+
+/// The spelling that `object` uses for a key, and camelCase if it has neither.
+fn spelling(object: Value<'_>, [camel, snake]: [&'static str; 2]) -> Result<&'static str, Refusal> {
+    match (object.get(camel).exists(), object.get(snake).exists()) {
+        (true, true) => Err(Refusal::invalid(format!(
+            "The request has a duplicate key: both `{camel}` and `{snake}`. Send one."
+        ))),
+        (false, true) => Ok(snake),
+        (_, false) => Ok(camel),
+    }
+}
+
+const CONFIG: [&str; 2] = ["generationConfig", "generation_config"];
+const CAP: [&str; 2] = ["maxOutputTokens", "max_output_tokens"];

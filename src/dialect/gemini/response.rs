@@ -1,0 +1,64 @@
+//! Reads Gemini's events and replies, and their usage.
+
+use super::Gemini;
+use crate::budget::Usage;
+use crate::dialect::reader::{Event, Progress, ResponseFormat};
+use crate::dialect::usage::count;
+use crate::dialect::{Operation, ProviderError, Signal};
+use crate::wire::json::Value;
+
+impl ResponseFormat for Gemini {
+    fn read_event(&self, progress: &mut Progress, event: Event<'_>) -> Signal {
+        read_chunk(progress, event.data)
+    }
+
+    fn read_reply(&self, progress: &mut Progress, _: Operation, reply: Value<'_>) -> Signal {
+        if reply.is_object() {
+            read_chunk(progress, reply);
+            let answered = reply.get("candidates").is_filled() || progress.finished;
+            return if answered { Signal::End } else { Signal::Garbled };
+        }
+        for chunk in reply.items() {
+            read_chunk(progress, chunk);
+            if let Some(error) = ProviderError::inside(chunk) {
+                return Signal::Error(error);
+            }
+        }
+        if progress.is_complete() { Signal::End } else { Signal::Unfinished }
+    }
+
+    fn response_model<'a>(&self, reply: Value<'a>) -> Value<'a> {
+        reply.get("model").or(reply.get("modelVersion"))
+    }
+}
+
+fn read_chunk(progress: &mut Progress, chunk: Value<'_>) -> Signal {
+    let mut signal = Signal::Quiet;
+    for candidate in chunk.get("candidates").items() {
+        let parts = candidate.get("content").get("parts").items();
+        for (key, value) in parts.flat_map(Value::members) {
+            let content = match key.contents() {
+                b"text" | b"functionCall" | b"executableCode" => progress.add_output(value),
+                _ => value.is_object(),
+            };
+            if content {
+                signal = Signal::Content;
+            }
+        }
+        progress.choices.note(candidate.get("index"), candidate.get("finishReason"));
+    }
+    progress.finished |= chunk.get("promptFeedback").get("blockReason").is_filled();
+    progress.report(Some(usage(chunk.get("usageMetadata"))));
+    signal
+}
+
+/// Counts of zero are omitted.
+fn usage(metadata: Value<'_>) -> Usage {
+    let field = |key| count(metadata.get(key)).unwrap_or(0);
+    Usage::from_total(
+        field("promptTokenCount") + field("toolUsePromptTokenCount"),
+        field("cachedContentTokenCount"),
+        0,
+        field("candidatesTokenCount") + field("thoughtsTokenCount"),
+    )
+}

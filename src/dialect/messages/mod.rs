@@ -1,0 +1,67 @@
+//! Anthropic Messages.
+
+mod history;
+mod request;
+mod response;
+mod tool_calls;
+mod tool_list;
+mod translate;
+
+use http::HeaderMap;
+use serde_json::json;
+
+use crate::dialect::headers::Headers;
+use crate::dialect::translate::Translation;
+use crate::dialect::{Dialect, KeyHeader, Operation, Profile, error};
+use crate::error::Refusal;
+
+pub struct Messages;
+
+impl Dialect for Messages {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn translation(&self) -> Option<&'static Translation> {
+        Some(&translate::TRANSLATION)
+    }
+
+    fn write_error_event(&self, refusal: &Refusal, _sequence: u64, out: &mut Vec<u8>) {
+        error::write(out, "error", &self.error_body(refusal));
+    }
+
+    fn keep_alive(&self, _client: &HeaderMap) -> &'static [u8] {
+        b"event: ping\ndata: {\"type\":\"ping\"}\n\n"
+    }
+
+    fn token_count(&self, input_tokens: u64) -> Option<serde_json::Value> {
+        Some(json!({ "input_tokens": input_tokens }))
+    }
+}
+
+const PROFILE: Profile = Profile {
+    name: "messages",
+    paths: &[
+        ("/messages", Operation::Generate),
+        ("/messages/count_tokens", Operation::CountTokens),
+    ],
+    model_list_path: "/v1/models",
+    model_list_query: Some("limit=1000"),
+    headers: Headers {
+        key: KeyHeader::XApiKey,
+        forwarded: &["anthropic-version", "anthropic-beta", "x-app", "x-claude-code-session-id"],
+        account: &[],
+        defaults: &[("anthropic-version", "2023-06-01")],
+        relayed: &["anthropic-ratelimit-"],
+        // Anthropic's SDKs mark their beta calls in the query.
+        query_flag: Some("beta=true"),
+    },
+    history_key: "messages",
+    sampling_keys: &["temperature", "top_p", "top_k"],
+    // Claude's signatures are valid at any of its hosts.
+    takes_foreign_reasoning: true,
+    requires_cap: true,
+    smallest_cap: 1,
+    trace_operation: "chat",
+    trace_provider: "anthropic",
+};

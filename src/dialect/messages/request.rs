@@ -1,0 +1,61 @@
+//! Reads and edits a Messages request.
+
+use super::Messages;
+use crate::dialect::request::{Options, RequestFormat, first_filled, unmeterable, whole_number};
+use crate::dialect::{Edits, Request};
+use crate::error::Refusal;
+use crate::wire::json::{Splice, Value};
+
+impl RequestFormat for Messages {
+    fn options(&self, root: Value<'_>, _streams: bool) -> Result<Options, Refusal> {
+        if root.get("fallbacks").is_filled() {
+            return Err(unmeterable("fallbacks"));
+        }
+        Ok(Options { output_cap: whole_number(root, "max_tokens")?, ..Options::default() })
+    }
+
+    fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {
+        let mut blocks =
+            root.get("messages").items().flat_map(|message| message.get("content").items());
+        let is_stored = |block: Value<'_>| {
+            block.get("source").get("file_id").or(block.get("file_id")).is_filled()
+        };
+        let has_file =
+            |block: Value<'_>| is_stored(block) || block.get("content").items().any(is_stored);
+        first_filled(root, &["container"]).or_else(|| blocks.any(has_file).then_some("file_id"))
+    }
+
+    fn edit<'a>(&self, splice: &mut Splice<'a>, request: &'a Request, edits: &Edits<'_>) {
+        let (root, Some(cap)) = (request.root(), request.lowered_cap(edits)) else { return };
+        splice.set(root, "max_tokens", cap.to_string());
+
+        // A thinking budget must be at least 1,024 and below the cap. Half leaves room to answer.
+        let budget = root.get("thinking").get("budget_tokens");
+        if budget.as_u64().is_some_and(|budget| budget >= cap) {
+            if cap > MIN_THINKING_BUDGET {
+                splice.replace(budget, (cap / 2).max(MIN_THINKING_BUDGET).to_string());
+            } else {
+                disable_thinking(splice, root);
+            }
+        }
+        // The advisor tool runs a model of its own.
+        for nested in root.get("tools").items().map(|tool| tool.get("max_tokens")) {
+            if nested.as_u64().is_some_and(|nested| nested > cap) {
+                splice.replace(nested, cap.to_string());
+            }
+        }
+    }
+}
+
+pub fn is_thinking(block: Value<'_>) -> bool {
+    matches!(block.get("type").contents(), b"thinking" | b"redacted_thinking")
+}
+
+pub fn disable_thinking<'a>(splice: &mut Splice<'a>, root: Value<'a>) {
+    splice.remove(root, "thinking");
+    // An edit that clears thinking is refused in a request that has none.
+    let edits = root.get("context_management").get("edits");
+    splice.retain(edits, |_, edit| !edit.get("type").contents().starts_with(b"clear_thinking"));
+}
+
+const MIN_THINKING_BUDGET: u64 = 1024;

@@ -1,0 +1,34 @@
+//! Translates Messages to and from the neutral forms.
+
+mod read_answer;
+mod read_prompt;
+mod write_answer;
+mod write_prompt;
+
+use self::read_answer::Reader;
+use self::write_answer::Writer;
+use crate::dialect::quirks::IdRule;
+use crate::dialect::translate::schema::StrictMode;
+use crate::dialect::translate::{Translation, close_with_cap};
+
+pub const TRANSLATION: Translation = Translation {
+    read_prompt: read_prompt::read_prompt,
+    write_prompt: write_prompt::write_prompt,
+    end_request: |_, cap| close_with_cap("max_tokens", cap),
+    response_reader: || Box::new(Reader),
+    response_writer: |metadata, _| Box::new(Writer::new(metadata)),
+    is_preferred: |_, _| false,
+    too_long_phrase: Some("prompt is too long"),
+    tool_ids: IdRule::Plain,
+    strict_mode: StrictMode {
+        allows_any_root: true,
+        allows_optional_properties: true,
+        allows_recursion: false,
+        allows_all_of: true,
+        allows_uri_format: true,
+        allows_bounds: false,
+    },
+    refuses_blank_text: true,
+    has_object_arguments: true,
+    repeats_text: false,
+};

@@ -1,0 +1,79 @@
+//! Reads a Messages reply, whole or event by event, into an answer.
+
+use crate::dialect::messages::response::EventType;
+use crate::dialect::reader::Event;
+use crate::dialect::translate::answer::{Answer, Kind, ResponseReader, Stop};
+use crate::wire::json::Value;
+
+pub struct Reader;
+
+impl ResponseReader for Reader {
+    fn read_event(&mut self, event: Event<'_>, answer: &mut Answer) {
+        let (kind, event) = (EventType::of(event), event.data);
+        let (index, delta) = (event.get("index").as_u64(), event.get("delta"));
+        match kind {
+            EventType::MessageStart => self.read_reply(event.get("message"), answer),
+            EventType::BlockStart => read_block(index, event.get("content_block"), answer),
+            EventType::BlockDelta => match delta.get("type").contents() {
+                b"text_delta" => answer.add_text(Kind::Text, delta.get("text")),
+                b"thinking_delta" => answer.add_text(Kind::Reasoning, delta.get("thinking")),
+                b"citations_delta" => answer.dropped.add("citations"),
+                b"input_json_delta" => {
+                    answer.find_call(index).inspect(|position| {
+                        answer.add_arguments(*position, delta.get("partial_json"))
+                    });
+                }
+                _ => {}
+            },
+            EventType::BlockStop => {
+                if let Some(position) = answer.find_call(index) {
+                    answer.blocks[position].call.has_ended = true;
+                }
+            }
+            EventType::MessageDelta => read_ending(delta, event.get("usage"), answer),
+            EventType::MessageStop | EventType::Error | EventType::Other => {}
+        }
+    }
+
+    fn read_reply(&mut self, message: Value<'_>, answer: &mut Answer) {
+        message.get("content").items().for_each(|block| read_block(None, block, answer));
+        read_ending(message, message.get("usage"), answer);
+        // An unstreamed call that was cut off is still an object, with only the members that were whole.
+        let ends_in_call = message
+            .get("content")
+            .items()
+            .last()
+            .is_some_and(|block| block.get("type").is("tool_use"));
+        if let Some(last) = answer.blocks.last_mut().filter(|_| ends_in_call) {
+            last.call.is_cut = answer.stop != Stop::Done;
+        }
+    }
+}
+
+fn read_block(index: Option<u64>, block: Value<'_>, answer: &mut Answer) {
+    match block.get("type").escaped() {
+        "text" => answer.add_text(Kind::Text, block.get("text")),
+        "thinking" => answer.add_text(Kind::Reasoning, block.get("thinking")),
+        "tool_use" => {
+            let position = answer.begin_call(index, block.get("id"), block.get("name"));
+            // In a stream the block opens with an empty object, which its deltas replace.
+            if block.get("input").is_filled() || index.is_none() {
+                answer.add_arguments(position, block.get("input"));
+            }
+        }
+        other => answer.dropped.add(other),
+    }
+    answer.dropped.add_filled(block, &["citations"]);
+}
+
+fn read_ending(holder: Value<'_>, usage: Value<'_>, answer: &mut Answer) {
+    let thinking_tokens = usage.get("output_tokens_details").get("thinking_tokens");
+    answer.reasoning_tokens = thinking_tokens.as_u64().unwrap_or(answer.reasoning_tokens);
+    match holder.get("stop_reason").contents() {
+        b"max_tokens" | b"model_context_window_exceeded" | b"pause_turn" => {
+            answer.stop = Stop::Length
+        }
+        b"refusal" => answer.stop = Stop::Filtered,
+        _ => {}
+    }
+}

@@ -1,0 +1,123 @@
+//! Writes an answer as a Messages reply, whole or event by event.
+
+use std::fmt::Display;
+
+use crate::dialect::translate::answer::{Block, Ending, Kind, ResponseWriter, Stop};
+use crate::dialect::translate::{ResponseMetadata, text};
+
+pub struct Writer {
+    /// The first members of the message.
+    metadata: String,
+    /// The index of the block that is open, or of the next.
+    index: usize,
+}
+
+impl Writer {
+    pub fn new(ResponseMetadata { id, model, .. }: ResponseMetadata) -> Self {
+        Self {
+            metadata: format!(
+                r#""id":"msg_{id}","type":"message","role":"assistant","model":{model}"#
+            ),
+            index: 0,
+        }
+    }
+}
+
+impl ResponseWriter for Writer {
+    /// Other APIs know the input's size only at the end, so the real counts come in `message_delta`.
+    fn begin(&mut self, out: &mut String) {
+        let empty = r#""content":[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":0,"output_tokens":0}"#;
+        event(out, "message_start", format_args!(r#","message":{{{},{empty}}}"#, self.metadata));
+    }
+
+    fn open(&mut self, out: &mut String, block: &Block) {
+        let empty = content(block, if block.is_call() { "{}" } else { "" });
+        event(
+            out,
+            "content_block_start",
+            format_args!(r#","index":{},"content_block":{empty}"#, self.index),
+        );
+    }
+
+    fn extend(&mut self, out: &mut String, block: &Block, text: &str) {
+        let (kind, key) = match block.kind {
+            Kind::Text | Kind::Refusal => ("text_delta", "text"),
+            Kind::Reasoning => ("thinking_delta", "thinking"),
+            Kind::Call | Kind::CustomCall => ("input_json_delta", "partial_json"),
+        };
+        event(
+            out,
+            "content_block_delta",
+            format_args!(r#","index":{},"delta":{{"type":"{kind}","{key}":"{text}"}}"#, self.index),
+        );
+    }
+
+    /// A client runs a call when its block stops, so a call that was cut off gets no stop event.
+    fn close(&mut self, out: &mut String, block: &Block) {
+        if !block.call.is_cut {
+            event(out, "content_block_stop", format_args!(r#","index":{}"#, self.index));
+        }
+        self.index += 1;
+    }
+
+    fn end(&mut self, out: &mut String, ending: Ending<'_>) {
+        event(
+            out,
+            "message_delta",
+            format_args!(r#","delta":{{{}}},"usage":{}"#, stop(ending), usage(ending)),
+        );
+        event(out, "message_stop", "");
+    }
+
+    fn whole(&self, out: &mut String, ending: Ending<'_>) {
+        put!(out, r#"{{{},"content":["#, self.metadata);
+        for block in ending.blocks {
+            // Arguments that were cut off cannot become an object.
+            let input = if block.is_call() {
+                text::object_in(&block.text)
+            } else {
+                Some(block.text.clone())
+            };
+            input.inspect(|input| add!(out, "{}", content(block, input)));
+        }
+        put!(out, r#"],{},"usage":{}}}"#, stop(ending), usage(ending));
+    }
+}
+
+fn event(out: &mut String, name: &str, members: impl Display) {
+    put!(out, "event: {name}\ndata: {{\"type\":\"{name}\"{members}}}\n\n");
+}
+
+fn content(block: &Block, text: &str) -> String {
+    match block.kind {
+        Kind::Text | Kind::Refusal => format!(r#"{{"type":"text","text":"{text}"}}"#),
+        // No signature is made up. An unsigned block is taken out again on its way to Anthropic.
+        Kind::Reasoning => format!(r#"{{"type":"thinking","thinking":"{text}","signature":""}}"#),
+        Kind::Call | Kind::CustomCall => {
+            format!(
+                r#"{{"type":"tool_use","id":"{}","name":"{}","input":{text}}}"#,
+                block.call.shown_id, block.call.name
+            )
+        }
+    }
+}
+
+fn stop(ending: Ending<'_>) -> String {
+    let reason = match ending.stop {
+        Stop::Length => "max_tokens",
+        Stop::Filtered => "refusal",
+        Stop::Done if ending.has_calls() => "tool_use",
+        Stop::Done if ending.has(Kind::Refusal) => "refusal",
+        Stop::Done => "end_turn",
+    };
+    format!(r#""stop_reason":"{reason}","stop_sequence":null"#)
+}
+
+fn usage(Ending { usage, .. }: Ending<'_>) -> serde_json::Value {
+    serde_json::json!({
+        "input_tokens": usage.fresh_input,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation_input_tokens": usage.cache_write + usage.cache_write_1h,
+        "output_tokens": usage.output,
+    })
+}

@@ -1,0 +1,84 @@
+//! Reads and edits a Responses request.
+
+use super::Responses;
+use crate::dialect::request::{
+    Options, RequestFormat, first_filled, flag, unmeterable, whole_number,
+};
+use crate::dialect::{Edits, Request};
+use crate::error::Refusal;
+use crate::wire::json::{Splice, Value};
+
+impl RequestFormat for Responses {
+    fn options(&self, root: Value<'_>, _streams: bool) -> Result<Options, Refusal> {
+        if flag(root, "background")? {
+            return Err(unmeterable("background: true"));
+        }
+        if let Some(field) = translated_reference(root) {
+            return Err(Refusal::invalid(format!(
+                "`{field}` names an answer that came from another API, where nothing was stored. \
+             Send the whole history as `input` instead."
+            )));
+        }
+        // Some servers read a cap of zero as none.
+        let output_cap = whole_number(root, "max_output_tokens")?.filter(|cap| *cap > 0);
+        Ok(Options { output_cap, ..Options::default() })
+    }
+
+    fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {
+        first_filled(root, &["previous_response_id", "conversation", "prompt"])
+            .or_else(|| root.get("input").items().find_map(state_in_item))
+            .or_else(|| root.get("tools").items().find_map(state_in_tool))
+    }
+
+    fn edit<'a>(&self, splice: &mut Splice<'a>, request: &'a Request, edits: &Edits<'_>) {
+        let (root, Some(cap)) = (request.root(), request.lowered_cap(edits)) else { return };
+        splice.set(root, "max_output_tokens", cap.to_string());
+    }
+}
+
+fn translated_reference(root: Value<'_>) -> Option<&'static str> {
+    if is_translated_id(root.get("previous_response_id")) {
+        return Some("previous_response_id");
+    }
+    let mut references = root.get("input").items().filter(|item| is_reference(*item));
+    references.any(|item| is_translated_id(item.get("id"))).then_some("item_reference")
+}
+
+pub fn is_translated_id(id: Value<'_>) -> bool {
+    let id = id.contents();
+    memchr::memchr(b'_', id)
+        .is_some_and(|prefix| id[prefix + 1..].starts_with(TRANSLATED.as_bytes()))
+}
+
+/// Whether a Responses item is only the id of one that was stored.
+fn is_reference(item: Value<'_>) -> bool {
+    match item.get("type").contents() {
+        b"item_reference" => true,
+        b"" => !item.get("role").is_set() && item.get("id").is_set(),
+        _ => false,
+    }
+}
+
+fn state_in_item(item: Value<'_>) -> Option<&'static str> {
+    match item.get("type").contents() {
+        _ if is_reference(item) => Some("item_reference"),
+        b"compaction" => Some("compaction"),
+        _ => item
+            .get("content")
+            .or(item.get("output"))
+            .items()
+            .any(|part| part.get("file_id").is_filled())
+            .then_some("file_id"),
+    }
+}
+
+fn state_in_tool(tool: Value<'_>) -> Option<&'static str> {
+    let container = tool.get("container");
+    if tool.get("vector_store_ids").is_filled() {
+        return Some("vector_store_ids");
+    }
+    (container.is_string() || container.get("file_ids").is_filled()).then_some("container")
+}
+
+/// What follows the prefix in each id that translation makes up. No provider knows such an id.
+pub const TRANSLATED: &str = "fuseline";
