@@ -6,31 +6,23 @@ use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
+use tempfile::NamedTempFile;
 
+use super::format::ACCOUNT_FIELDS;
 use crate::config::{Secret, clean_text};
 use crate::envelope::generate_secret;
 
 #[derive(Clone, Debug)]
 pub struct StateFolder {
     path: PathBuf,
+    /// The format version that this build writes. It reads every earlier one too.
+    format: usize,
 }
 
 impl StateFolder {
     /// Creates the folder if need be, and refuses one in a format that this build does not know.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let folder = Self { path: path.to_owned() };
-        let format = create_ignored_dir(path)
-            .and_then(|()| folder.read_or_create("FORMAT", || FORMAT.to_owned()))
-            .with_context(|| format!("cannot use the state folder {}", path.display()))?;
-        if format != FORMAT {
-            bail!(
-                "the state folder {} has format version {:?}, and this build reads version {FORMAT}; \
-                 run the release that wrote it, or a later one",
-                path.display(),
-                format.chars().take(16).collect::<String>(),
-            );
-        }
-        Ok(folder)
+        Self::open_as(path, ACCOUNT_FIELDS.len())
     }
 
     pub fn signing_secret(&self) -> anyhow::Result<Secret> {
@@ -41,11 +33,12 @@ impl StateFolder {
         self.secret(ADMIN_TOKEN)
     }
 
-    /// Makes this process the folder's only server, for as long as the file stays open.
+    /// Makes this process the folder's only server, for as long as the file stays open. It also
+    /// raises the folder's format version, so that no older build misreads what this one writes.
     pub(super) fn lock(&self) -> anyhow::Result<File> {
         let file = File::create(self.path.join("LOCK"))?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
+            Ok(()) => self.upgrade().map(|()| file),
             Err(fs::TryLockError::WouldBlock) => {
                 bail!("another fuseline is serving from the state folder {}", self.path.display())
             }
@@ -60,6 +53,33 @@ impl StateFolder {
         create_private_dir(&path).map(|()| path)
     }
 
+    fn open_as(path: &Path, format: usize) -> anyhow::Result<Self> {
+        let folder = Self { path: path.to_owned(), format };
+        folder.stored_format().map(|_| folder)
+    }
+
+    fn stored_format(&self) -> anyhow::Result<usize> {
+        let (path, latest) = (self.path.display(), self.format);
+        let text = create_ignored_dir(&self.path)
+            .and_then(|()| self.read_or_create(FORMAT, || latest.to_string()))
+            .with_context(|| format!("cannot use the state folder {path}"))?;
+        (1..=latest).find(|known| known.to_string() == text).with_context(|| {
+            format!(
+                "the state folder {path} has format version {:?}, and this build reads version \
+                 {latest}; run the release that wrote it, or a later one",
+                text.chars().take(16).collect::<String>(),
+            )
+        })
+    }
+
+    fn upgrade(&self) -> anyhow::Result<()> {
+        if self.stored_format()? < self.format {
+            self.draft(&self.format.to_string())?.persist(self.path.join(FORMAT))?;
+            File::open(&self.path)?.sync_all()?;
+        }
+        Ok(())
+    }
+
     fn secret(&self, name: &str) -> anyhow::Result<Secret> {
         let path = self.path.join(name);
         let text = self.read_or_create(name, generate_secret);
@@ -70,22 +90,26 @@ impl StateFolder {
         Ok(Secret::new(text))
     }
 
-    /// `mint` and `serve` may race to create a file. Linking a finished one in makes them agree.
+    /// `mint` and `serve` may race to create a file. The first finished one wins, so they agree.
     fn read_or_create(&self, name: &str, make: impl FnOnce() -> String) -> io::Result<String> {
         let path = self.path.join(name);
         if !path.try_exists()? {
-            let draft = self.path.join(format!(".{name}.{:x}", fastrand::u64(..)));
-            write_private(&draft, &format!("{}\n", make()))?;
-            match fs::hard_link(&draft, &path) {
-                // Some file systems have no links.
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                    fs::rename(&draft, &path)?
-                }
-                _ => fs::remove_file(&draft)?,
+            // Some file systems cannot rename without replacing.
+            if let Err(failed) = self.draft(&make())?.persist_noclobber(&path)
+                && failed.error.kind() != io::ErrorKind::AlreadyExists
+            {
+                failed.file.persist(&path)?;
             }
             File::open(&self.path)?.sync_all()?;
         }
         Ok(clean_text(&fs::read(path)?).map_err(io::Error::other)?.trim().to_owned())
+    }
+
+    /// A synced temporary file that holds one line, and that only its owner can read.
+    fn draft(&self, line: &str) -> io::Result<NamedTempFile> {
+        let mut draft = NamedTempFile::new_in(&self.path)?;
+        writeln!(draft, "{line}")?;
+        draft.as_file().sync_all().map(|()| draft)
     }
 }
 
@@ -112,4 +136,25 @@ fn create_private_dir(path: &Path) -> io::Result<()> {
 
 pub const SIGNING_KEY: &str = "signing.key";
 pub const ADMIN_TOKEN: &str = "admin.token";
-const FORMAT: &str = "1";
+const FORMAT: &str = "FORMAT";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_build_refuses_a_folder_once_a_newer_one_has_served_from_it() {
+        let home = tempfile::tempdir().unwrap();
+        let open = |format| StateFolder::open_as(home.path(), format);
+        let (older, newer) = (open(1).unwrap(), open(2).unwrap());
+        // `mint` and other commands open the folder without serving from it.
+        drop(older.lock().unwrap());
+
+        drop(newer.lock().unwrap());
+
+        for error in [open(1).unwrap_err(), older.lock().unwrap_err()] {
+            assert!(error.to_string().contains("has format version \"2\""), "{error}");
+        }
+        assert!(open(2).is_ok());
+    }
+}

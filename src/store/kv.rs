@@ -1,5 +1,5 @@
-//! Values that expire, and that can be swapped atomically. Whatever is shared and is not an account
-//! is built on these, so that a store has little to implement.
+//! The key-value store: values that expire, with an atomic compare-and-swap. All shared state other
+//! than accounts is built on it, so that each backend has little to implement.
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ pub enum Namespace {
     Tickets,
 }
 
-/// Where a value is kept. Its key is a hash, so no text of a user's reaches a file name or a Redis key.
+/// A key is a hash, so no text from a user reaches a file name or a Redis key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
     pub namespace: Namespace,
@@ -29,11 +29,11 @@ pub struct Key {
 pub struct Entry {
     pub value: Bytes,
     pub expires: Timestamp,
-    /// Whether it may go early, to make room in a full section.
+    /// Whether it may be deleted early, to make room in a full namespace.
     pub is_evictable: bool,
 }
 
-/// What a place must hold for a swap to happen.
+/// What a key must hold for a swap to happen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expect {
     Anything,

@@ -33,7 +33,7 @@ pub enum Order {
     Spend,
 }
 
-/// A workflow's place in a list.
+/// A workflow's position in a list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     /// Zero in the order of ids.
@@ -59,7 +59,7 @@ impl Listing {
             && !id.is_tenants()
     }
 
-    pub(super) fn wants_until(&self, expires: Timestamp) -> bool {
+    pub(super) fn wants_expiry(&self, expires: Timestamp) -> bool {
         self.live_at.is_none_or(|now| now < expires)
     }
 }
@@ -81,9 +81,9 @@ impl<'a> Page<'a> {
 
     /// Takes in a workflow that the listing wants.
     pub fn offer(&mut self, spend: Usd, id: &AccountId) {
-        let is_due =
+        let is_after_cursor =
             self.listing.after.as_ref().is_none_or(|after| key(after) < (Reverse(spend), id));
-        if is_due && self.has_room_for(spend, id) {
+        if is_after_cursor && self.has_room_for(spend, id) {
             self.kept.push(Position::new(spend, id.clone()));
             if self.kept.len() > self.listing.limit {
                 self.kept.pop();

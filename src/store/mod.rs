@@ -5,6 +5,7 @@
 
 mod embedded;
 pub mod folder;
+pub mod format;
 pub mod kv;
 mod listing;
 mod notices;
@@ -97,18 +98,18 @@ impl Store {
         Ok(Self { backend, notices: broadcast::Sender::new(MAX_NOTICES), node: fastrand::u64(..) })
     }
 
-    /// It connects in the background, and again whenever it has to.
+    /// It connects when it is first used, and again whenever it has to.
     pub fn shared(target: RedisTarget, policy: StorePolicy) -> Self {
         let (notices, node) = (broadcast::Sender::new(MAX_NOTICES), fastrand::u64(..));
         Self {
-            backend: Backend::Redis(Redis::start(target, policy, node, notices.clone())),
+            backend: Backend::Redis(Redis::new(target, policy, node, notices.clone())),
             notices,
             node,
         }
     }
 
-    /// Holds what `request` needs in every account of `chain`, or in none. A granted reservation has
-    /// been recorded, and survives the death of this process.
+    /// Holds what `request` needs in every account of `chain`, or in none. A reservation has been
+    /// recorded when this returns, and survives the death of this process.
     pub async fn reserve(
         &self,
         handle: &mut LeaseHandle,
@@ -153,26 +154,26 @@ impl Store {
 
     /// Says whether there is such a workflow. A child that has yet to call needs only a parent.
     pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
-        self.adopt(id).await?;
+        self.register_child(id).await?;
         let exists = either!(self, store => store.kill(id).await)?;
         if exists {
-            self.tell(Notice::Killed(id.clone()));
+            self.publish(Notice::Killed(id.clone()));
         }
         Ok(exists)
     }
 
-    pub async fn get(&self, place: &Key) -> Result<Option<Bytes>, StoreError> {
-        either!(self, store => store.get(place).await)
+    pub async fn get(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
+        either!(self, store => store.get(key).await)
     }
 
-    /// Puts `new` in the place, or empties it, if it holds what is expected. Says whether it did.
+    /// Compare-and-swap: stores `new`, or deletes the key, if it holds what is expected. Says whether it did.
     pub async fn swap(
         &self,
-        place: &Key,
+        key: &Key,
         expect: Expect,
         new: Option<Entry>,
     ) -> Result<bool, StoreError> {
-        either!(self, store => store.swap(place, expect, new).await)
+        either!(self, store => store.swap(key, expect, new).await)
     }
 
     pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
@@ -181,7 +182,7 @@ impl Store {
 
     /// The loops that the store needs running. The server runs them.
     pub fn background_tasks(&self) -> Vec<Task> {
-        Vec::new()
+        either!(self, store => store.background_tasks())
     }
 
     /// Frees what has expired.
@@ -189,7 +190,7 @@ impl Store {
         either!(self, store => store.sweep().await)
     }
 
-    /// Tells this process from every other that uses or has used the store.
+    /// Distinguishes this process from every other that uses or has used the store.
     pub fn node(&self) -> u64 {
         self.node
     }
@@ -202,7 +203,7 @@ impl Store {
         }
     }
 
-    /// The way to the other nodes, if there can be any.
+    /// The store that is shared with other nodes, if this is one.
     pub fn peers(&self) -> Option<&Arc<Redis>> {
         match &self.backend {
             Backend::Embedded(_) => None,
@@ -210,7 +211,7 @@ impl Store {
         }
     }
 
-    /// Keeps one line of JSON among a workflow's latest. It never waits.
+    /// Adds a decision record, as one line of JSON, to a workflow's latest. It never waits.
     pub fn record(&self, id: &AccountId, line: &[u8]) {
         either!(self, store => store.record(id, line))
     }
@@ -243,7 +244,7 @@ impl Store {
     }
 
     /// Opens an account for a child that has none, on its parent's terms, if the parent has one.
-    async fn adopt(&self, id: &AccountId) -> Result<(), StoreError> {
+    async fn register_child(&self, id: &AccountId) -> Result<(), StoreError> {
         let known = |(id, account): (AccountId, Option<Account>)| {
             account.map(|it| Link { id, limits: it.limits, expires: it.expires })
         };
@@ -252,7 +253,7 @@ impl Store {
         let lacks_only_its_own = chain.len() + 1 == id.lineage().count();
         let Some(parent) = chain.last().filter(|_| lacks_only_its_own) else { return Ok(()) };
         chain.push(Link { id: id.clone(), ..*parent });
-        // On a full disk the account stands in memory. Any other outage shows in what follows.
+        // On a full disk the account is kept in memory. Any other outage shows in what follows.
         self.register(&chain)
             .await
             .or_else(|error| if error == StoreError::Unavailable { Ok(()) } else { Err(error) })

@@ -1,4 +1,4 @@
-//! What calls in flight, and other nodes, must hear of without asking.
+//! Notifications that are pushed to calls in flight and to other nodes.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, broadcast};
 use super::{Store, StoreError};
 use crate::budget::AccountId;
 
-/// News of a workflow.
+/// Something that has happened to a workflow. The variants' names are sent between nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Notice {
     Killed(AccountId),
@@ -18,7 +18,7 @@ pub enum Notice {
     Missed,
 }
 
-/// What one node tells the others. It travels as JSON, and a node skips what it does not know.
+/// What one node publishes to the others. It is sent as JSON, and a node skips what it does not know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PeerMessage {
     Notice(Notice),
@@ -27,7 +27,7 @@ pub enum PeerMessage {
         model: String,
         is_open: bool,
     },
-    /// What it has drawn on an upstream's `rpm` and `tpm`, less what it gave back.
+    /// What it has used of an upstream's `rpm` and `tpm`, less what it gave back.
     Drawn {
         upstream: String,
         requests: f64,
@@ -59,10 +59,10 @@ impl Store {
 
     /// Wakes the calls of this workflow and its descendants that wait for a person.
     pub fn notify_change(&self, id: &AccountId) {
-        self.tell(Notice::Changed(id.clone()));
+        self.publish(Notice::Changed(id.clone()));
     }
 
-    /// Resolves at the next such announcement, from the time of this call on. It may resolve without one.
+    /// Resolves at the next [`Self::notify_change`] after this call. It may also resolve without one.
     pub fn wait_for_change(&self, id: AccountId) -> impl Future<Output = ()> + use<> {
         let mut notices = self.notices.subscribe();
         let is_ours =
@@ -70,20 +70,20 @@ impl Store {
         async move { while notices.recv().await.is_ok_and(|notice| !is_ours(notice)) {} }
     }
 
-    /// Waits for the store if it has to. Every call in flight asks at once, so they take turns.
+    /// Waits for the store if it has to. Every call in flight asks at once, so their number is limited.
     async fn is_killed(&self, id: &AccountId) -> bool {
-        static TURNS: Semaphore = Semaphore::const_new(64);
+        static CONCURRENCY: Semaphore = Semaphore::const_new(64);
         loop {
-            let turn = TURNS.acquire().await;
+            let permit = CONCURRENCY.acquire().await;
             match self.lineage(id).await {
-                Err(StoreError::Unavailable) => drop(turn),
+                Err(StoreError::Unavailable) => drop(permit),
                 accounts => return accounts.iter().flatten().flatten().any(|it| it.killed),
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(250..750))).await;
         }
     }
 
-    pub(super) fn tell(&self, notice: Notice) {
+    pub(super) fn publish(&self, notice: Notice) {
         self.peers().inspect(|peers| peers.publish(PeerMessage::Notice(notice.clone())));
         let _ = self.notices.send(notice);
     }

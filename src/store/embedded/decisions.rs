@@ -9,11 +9,8 @@ use std::fs::{self, File};
 use std::io::{self, Write as _};
 use std::os::unix::fs::FileExt as _;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
-use std::time::Duration;
 
 use memchr::memmem;
 use parking_lot::Mutex;
@@ -33,7 +30,7 @@ pub(in crate::store) struct DecisionLog {
 struct Shard {
     path: PathBuf,
     queue: Mutex<Queue>,
-    /// The file's length when it was last compacted. Holding this lock is the right to touch the file.
+    /// The file's length when it was last compacted. Only the holder of this lock touches the file.
     compacted: Mutex<usize>,
 }
 
@@ -44,21 +41,14 @@ struct Queue {
 }
 
 impl DecisionLog {
-    pub fn open(folder: PathBuf, capacity: usize) -> io::Result<Arc<Self>> {
+    pub fn new(folder: PathBuf, capacity: usize) -> Self {
         let shard = |number| Shard {
             path: folder.join(format!("{number:02}.jsonl")),
             queue: Mutex::default(),
             compacted: Mutex::default(),
         };
         let shards = (0..SHARDS).map(shard).collect();
-        let log = Arc::new(Self { shards, pending: 0.into(), capacity: capacity.into() });
-        let weak = Arc::downgrade(&log);
-        thread::Builder::new().name("decisions".into()).spawn(move || {
-            while weak.upgrade().map(|log| log.flush()).is_some() {
-                thread::sleep(FLUSH_INTERVAL);
-            }
-        })?;
-        Ok(log)
+        Self { shards, pending: 0.into(), capacity: capacity.into() }
     }
 
     /// `line` is a JSON object and a newline.
@@ -174,7 +164,6 @@ const SHARDS: usize = 64;
 const KEPT: usize = 1000;
 const SLACK: usize = 2 << 20;
 const MAX_PENDING: usize = 16 << 20;
-const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
 #[cfg(test)]
 mod tests {
@@ -193,9 +182,9 @@ mod tests {
     }
 
     #[test]
-    fn a_busy_workflow_keeps_its_latest_and_spares_its_neighbour() {
+    fn a_busy_workflow_keeps_its_latest_and_evicts_none_of_another_in_its_file() {
         let folder = tempfile::tempdir().unwrap();
-        let log = DecisionLog::open(folder.path().into(), 1 << 30).unwrap();
+        let log = DecisionLog::new(folder.path().into(), 1 << 30);
         let busy = AccountId::new("t", "busy");
         let mut others = (0..).map(|number| AccountId::new("t", &format!("w{number}")));
         let quiet = others.find(|id| log.shard(id).path == log.shard(&busy).path).unwrap();
@@ -208,22 +197,19 @@ mod tests {
     }
 
     #[test]
-    fn past_its_capacity_the_oldest_go() {
+    fn past_its_capacity_the_oldest_are_dropped() {
         let folder = tempfile::tempdir().unwrap();
-        let (log, id) = (
-            DecisionLog::open(folder.path().into(), SHARDS * 4096).unwrap(),
-            AccountId::new("t", "w"),
-        );
+        let (log, id) =
+            (DecisionLog::new(folder.path().into(), SHARDS * 4096), AccountId::new("t", "w"));
         add(&log, &id, 0..500);
         let kept = numbers(&log, &id);
         assert!(kept.len() < 100 && kept.last() == Some(&499), "{kept:?}");
     }
 
     #[test]
-    fn a_torn_line_costs_only_itself() {
+    fn a_torn_line_does_not_affect_later_ones() {
         let folder = tempfile::tempdir().unwrap();
-        let (log, id) =
-            (DecisionLog::open(folder.path().into(), 1 << 30).unwrap(), AccountId::new("t", "w"));
+        let (log, id) = (DecisionLog::new(folder.path().into(), 1 << 30), AccountId::new("t", "w"));
         fs::write(&log.shard(&id).path, r#"{"seq":1,"tenant":"t","workflow":"w","request_id":7"#)
             .unwrap();
         add(&log, &id, 0..2);

@@ -1,8 +1,11 @@
 //! The ledger's files: numbered segments of checksummed records.
 //!
-//! A record is a length and a CRC-32, both 32-bit little-endian, and then whole account images in
-//! postcard encoding. The last image of an account wins, so replaying a record twice is harmless
-//! and compaction is only a matter of appending every account once more.
+//! A record is a length and a CRC-32, both 32-bit little-endian, and then a payload of whole accounts,
+//! each after its id, in postcard's encoding. The last copy of an account wins, so replaying a record
+//! twice is harmless, and compaction only has to append every account once more.
+//!
+//! From format version 2 on, a payload starts with a zero byte and the version. In version 1 it starts
+//! with the length of an id, which is never zero.
 //!
 //! This is a plain log rather than a key-value crate so that an append is a single `write`, which
 //! neither a sync nor a compaction ever makes a worker wait for.
@@ -13,14 +16,19 @@ use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context as _, bail};
 use parking_lot::{Mutex, MutexGuard};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::budget::{Account, AccountId};
+use crate::budget::AccountId;
+use crate::store::format;
 
 pub(in crate::store) struct Journal {
     folder: PathBuf,
     tail: Mutex<Tail>,
+    /// How many bytes at the start of a payload state its version.
+    version_length: usize,
     /// Held for the whole of a compaction.
     compacting: Mutex<()>,
 }
@@ -47,11 +55,13 @@ struct Tail {
 }
 
 impl Journal {
-    /// Replays every segment, oldest first, and starts a new one.
-    pub fn open(
+    /// Replays every segment, oldest first, and starts a new one. `fields` says how many fields an
+    /// account has in each format version. New records get the last version.
+    pub fn open<T: DeserializeOwned>(
         folder: PathBuf,
+        fields: &[usize],
         on_damage: OnDamage,
-        mut restore: impl FnMut(AccountId, Account),
+        mut restore: impl FnMut(AccountId, T),
     ) -> anyhow::Result<Self> {
         let numbers = segments(&folder)?;
         let mut older = (0, numbers.len());
@@ -60,7 +70,7 @@ impl Journal {
             let path = segment_path(&folder, *number);
             let bytes = fs::read(&path)?;
             older.0 += bytes.len() as u64;
-            let Some(offset) = replay(&bytes, &mut restore)? else { continue };
+            let Some(offset) = replay(&bytes, fields, &mut restore)? else { continue };
             if on_damage == OnDamage::Refuse {
                 bail!(
                     "{} is damaged at byte {offset}, so some spending may be missing; \
@@ -78,22 +88,24 @@ impl Journal {
 
         let number = numbers.last().map_or(1, |last| last + 1);
         let file = create_segment(&folder, number)?;
-        let buffer = vec![0; HEADER + MAX_RECORD];
+        let mut buffer = vec![0; HEADER + MAX_RECORD];
+        let version = if fields.len() == 1 { &[][..] } else { &[0, fields.len() as u8] };
+        buffer[HEADER..][..version.len()].copy_from_slice(version);
         let tail = Tail { file, number, length: 0, synced: 0, older, compacted: 0, buffer };
-        Ok(Self { folder, tail: tail.into(), compacting: ().into() })
+        Ok(Self { folder, tail: tail.into(), version_length: version.len(), compacting: ().into() })
     }
 
     /// Writes one record. On an error none of it counts, and the next record overwrites it.
-    pub fn append<'a>(
+    pub fn append<'a, T: Serialize + 'a>(
         &self,
-        images: impl IntoIterator<Item = (&'a AccountId, &'a Account)>,
+        accounts: impl IntoIterator<Item = (&'a AccountId, &'a T)>,
     ) -> io::Result<()> {
         let tail = &mut *self.tail.lock();
         let (header, room) = tail.buffer.split_at_mut(HEADER);
-        let mut length = 0;
-        for image in images {
+        let mut length = self.version_length;
+        for account in accounts {
             length +=
-                postcard::to_slice(&image, &mut room[length..]).map_err(io::Error::other)?.len();
+                postcard::to_slice(&account, &mut room[length..]).map_err(io::Error::other)?.len();
         }
         let payload = &room[..length];
         header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
@@ -126,10 +138,10 @@ impl Journal {
         fs::remove_file(&path).and(written)
     }
 
-    /// Whether the files are mostly images that later ones have replaced.
+    /// Whether the files are mostly copies of accounts that later ones have replaced.
     pub fn is_bloated(&self, accounts: usize) -> bool {
         let tail = self.tail.lock();
-        let live = tail.compacted.max(accounts as u64 * TYPICAL_IMAGE);
+        let live = tail.compacted.max(accounts as u64 * TYPICAL_ACCOUNT_SIZE);
         tail.older.1 > MAX_SEGMENTS || tail.older.0 + tail.length > 2 * live + SLACK
     }
 
@@ -171,21 +183,29 @@ impl Compaction<'_> {
 }
 
 /// Restores every intact record, and returns the offset of the first damage.
-fn replay(
+fn replay<T: DeserializeOwned>(
     bytes: &[u8],
-    restore: &mut impl FnMut(AccountId, Account),
+    fields: &[usize],
+    restore: &mut impl FnMut(AccountId, T),
 ) -> anyhow::Result<Option<usize>> {
     let (mut at, mut bad_from, mut damage) = (0, None, None);
     while at < bytes.len() {
-        let Some(mut payload) = record(&bytes[at..]) else {
+        let Some(payload) = record(&bytes[at..]) else {
             bad_from.get_or_insert(at);
             at += 1;
             continue;
         };
         damage = damage.or(bad_from);
         at += HEADER + payload.len();
+        let (version, mut payload) = match payload {
+            [0, version, rest @ ..] => (usize::from(*version), rest),
+            _ => (1, payload),
+        };
+        let fields = fields.get(version.wrapping_sub(1));
+        let fields = fields.with_context(|| format!("a record has format version {version}"))?;
         while !payload.is_empty() {
-            let ((id, account), rest) = postcard::take_from_bytes(payload)?;
+            let (id, rest) = postcard::take_from_bytes(payload)?;
+            let (account, rest) = format::decode_prefix(rest, *fields)?;
             restore(id, account);
             payload = rest;
         }
@@ -233,28 +253,67 @@ const HEADER: usize = 8;
 /// Far above a chain of the deepest tree with the longest names.
 const MAX_RECORD: usize = 1 << 20;
 const MAX_SEGMENTS: usize = 8;
-const TYPICAL_IMAGE: u64 = 128;
+const TYPICAL_ACCOUNT_SIZE: u64 = 128;
 const SLACK: u64 = 8 << 20;
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::budget::Account;
+    use crate::store::format::ACCOUNT_FIELDS;
+    use crate::store::format::tests::{New, Old};
 
     fn failures_after_reopening(folder: &Path, on_damage: OnDamage) -> anyhow::Result<Vec<u64>> {
         let mut seen = Vec::new();
-        Journal::open(folder.to_owned(), on_damage, |_, account| seen.push(account.failures))?;
+        let restore = |_, account: Account| seen.push(account.failures);
+        Journal::open(folder.to_owned(), ACCOUNT_FIELDS, on_damage, restore)?;
         Ok(seen)
+    }
+
+    /// Also returns every copy of an account that was replayed.
+    fn open<T: DeserializeOwned>(
+        folder: &Path,
+        fields: &[usize],
+    ) -> anyhow::Result<(Journal, Vec<T>)> {
+        let mut seen = Vec::new();
+        let journal =
+            Journal::open(folder.to_owned(), fields, OnDamage::Refuse, |_, it| seen.push(it))?;
+        Ok((journal, seen))
     }
 
     fn three_records() -> (tempfile::TempDir, Vec<u8>) {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::open(folder.path().to_owned(), OnDamage::Refuse, |_, _| {}).unwrap();
+        let (journal, _) = open::<Account>(folder.path(), ACCOUNT_FIELDS).unwrap();
         for failures in 1..=3 {
             let account = Account { failures, ..Account::default() };
             journal.append([(&AccountId::new("t", "w"), &account)]).unwrap();
         }
         let bytes = fs::read(segment_path(folder.path(), 1)).unwrap();
         (folder, bytes)
+    }
+
+    #[test]
+    fn an_added_field_has_its_default_in_old_records_and_survives_restarts_and_compactions() {
+        let (home, id) = (tempfile::tempdir().unwrap(), AccountId::new("t", "w"));
+        let reopen = || open::<New>(home.path(), &[1, 2]).unwrap();
+        let (old, _) = open::<Old>(home.path(), &[1]).unwrap();
+        old.append([(&id, &Old { used: 1 }), (&id, &Old { used: 2 })]).unwrap();
+
+        let (journal, mut accounts) = reopen();
+        assert_eq!(accounts, [1, 2].map(|used| New { used, added: None }));
+
+        accounts.push(New { used: 3, added: Some(7) });
+        journal.append([(&id, &accounts[2])]).unwrap();
+        let (journal, restarted) = reopen();
+        assert_eq!(restarted, accounts);
+
+        let compaction = journal.begin_compaction().unwrap();
+        journal.append(accounts[1..].iter().map(|account| (&id, account))).unwrap();
+        compaction.finish().unwrap();
+        assert_eq!(reopen().1, accounts[1..]);
+
+        let older_build = open::<Old>(home.path(), &[1]).map(drop);
+        assert!(older_build.is_err_and(|error| error.to_string().contains("format version 2")));
     }
 
     #[test]

@@ -17,29 +17,30 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::journal::{Journal, OnDamage};
-use super::upkeep;
 use crate::budget::{
     self, Account, AccountId, Level, Link, ReserveRequest, Settlement, Usd, Verdict,
 };
 use crate::config::StorePolicy;
 use crate::store::folder::StateFolder;
+use crate::store::format::ACCOUNT_FIELDS;
 use crate::store::listing::Page;
 use crate::store::{Listing, MAX_DESCENDANTS, Order, Position, ReserveOutcome, StoreError};
 use crate::time::Timestamp;
 
 pub(in crate::store) struct Ledger {
-    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Slot>>>,
-    /// Counted apart, because the map's own count visits every shard.
+    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Row>>>,
+    /// Counted separately, because the map's own count visits every shard.
     pub(super) len: AtomicUsize,
     pub(super) journal: Journal,
     /// Set from a failed write until memory and disk agree again.
-    pub(super) behind: AtomicBool,
+    pub(super) is_out_of_sync: AtomicBool,
     pub(super) policy: Mutex<StorePolicy>,
     _lock: File,
 }
 
+/// An account in memory.
 #[derive(Default)]
-pub(super) struct Slot {
+pub(super) struct Row {
     pub(super) account: Account,
     /// Whether the account has a change that the journal lacks.
     pub(super) unwritten: bool,
@@ -58,20 +59,19 @@ impl Ledger {
         let accounts = DashMap::with_shard_amount(SHARDS);
         let restore = |id, mut account: Account| {
             account.forfeit_holds();
-            accounts.insert(id, Arc::new(Mutex::new(Slot { account, ..Slot::default() })));
+            accounts.insert(id, Arc::new(Mutex::new(Row { account, ..Row::default() })));
         };
-        let journal = Journal::open(folder.subfolder("ledger")?, on_damage, restore)
-            .context("cannot open the ledger")?;
-        let ledger = Arc::new(Self {
+        let journal =
+            Journal::open(folder.subfolder("ledger")?, ACCOUNT_FIELDS, on_damage, restore)
+                .context("cannot open the ledger")?;
+        Ok(Arc::new(Self {
             len: accounts.len().into(),
             accounts,
             journal,
-            behind: false.into(),
+            is_out_of_sync: false.into(),
             policy: policy.into(),
             _lock: lock,
-        });
-        upkeep::start(Arc::downgrade(&ledger))?;
-        Ok(ledger)
+        }))
     }
 
     pub fn reserve(
@@ -80,39 +80,39 @@ impl Ledger {
         request: &ReserveRequest,
         now: Timestamp,
     ) -> Result<ReserveOutcome, StoreError> {
-        let slots = self.slots(chain)?;
-        let mut slots = present(&slots, chain);
+        let rows = self.rows(chain)?;
+        let mut rows = present(&rows, chain);
 
-        let levels = slots.iter().zip(chain);
+        let levels = rows.iter().zip(chain);
         let levels: Chain<_> =
-            levels.map(|(slot, link)| Level::new(&slot.account, &link.limits)).collect();
+            levels.map(|(row, link)| Level::new(&row.account, &link.limits)).collect();
         let verdict = budget::decide(&levels, request, now);
         drop(levels);
-        for (level, slot) in slots.iter_mut().enumerate() {
-            slot.unwritten |=
-                slot.account.remember(&verdict, request, level, level + 1 == chain.len());
+        for (level, row) in rows.iter_mut().enumerate() {
+            row.unwritten |=
+                row.account.remember(&verdict, request, level, level + 1 == chain.len());
         }
 
         match verdict {
             Verdict::Admit(reservation) => {
-                for slot in &mut slots {
-                    slot.account.hold(&reservation, request, now);
+                for row in &mut rows {
+                    row.account.hold(&reservation, request, now);
                 }
-                self.write(chain, &mut slots).inspect_err(|_| {
+                self.write(chain, &mut rows).inspect_err(|_| {
                     let undo = Settlement { release: reservation.hold, ..Settlement::default() };
-                    slots.iter_mut().for_each(|slot| slot.account.settle(&undo, now));
+                    rows.iter_mut().for_each(|row| row.account.settle(&undo, now));
                 })?;
                 Ok(ReserveOutcome::Reserved(reservation))
             }
             // Subscribing under the lock means that no release can slip by unnoticed.
             Verdict::Wait { level } => {
-                let waiters = Arc::clone(slots[level].waiters.get_or_insert_default());
+                let waiters = Arc::clone(rows[level].waiters.get_or_insert_default());
                 Ok(ReserveOutcome::Busy(Box::pin(waiters.notified_owned())))
             }
             Verdict::Deny(denial) => {
-                if slots.iter().any(|slot| slot.unwritten) {
-                    // A later `exp` keeps the account alive. If this write fails, upkeep repeats it.
-                    let _ = self.write(chain, &mut slots);
+                if rows.iter().any(|row| row.unwritten) {
+                    // A later `exp` keeps the account alive. If this write fails, maintenance repeats it.
+                    let _ = self.write(chain, &mut rows);
                 }
                 Ok(ReserveOutcome::Denied(denial))
             }
@@ -121,35 +121,34 @@ impl Ledger {
 
     pub fn settle(&self, chain: &[Link], settlement: &Settlement<'_>, now: Timestamp) {
         // An account that holds a reservation is never swept, so these exist.
-        let Some(slots) =
-            chain.iter().map(|link| self.find(&link.id)).collect::<Option<Chain<_>>>()
+        let Some(rows) = chain.iter().map(|link| self.find(&link.id)).collect::<Option<Chain<_>>>()
         else {
             return;
         };
-        let mut slots: Chain<_> = slots.iter().map(|slot| slot.lock()).collect();
-        for slot in &mut slots {
-            slot.account.settle(settlement, now);
-            slot.wake();
+        let mut rows: Chain<_> = rows.iter().map(|row| row.lock()).collect();
+        for row in &mut rows {
+            row.account.settle(settlement, now);
+            row.wake();
         }
-        // The charge stands in memory either way, and upkeep writes it once the disk allows.
-        let _ = self.write(chain, &mut slots);
+        // The charge is kept in memory either way, and maintenance writes it once the disk allows.
+        let _ = self.write(chain, &mut rows);
     }
 
     pub fn register(&self, chain: &[Link]) -> Result<(), StoreError> {
-        let slots = self.slots(chain)?;
-        let mut slots = present(&slots, chain);
-        if slots.iter().any(|slot| slot.unwritten) { self.write(chain, &mut slots) } else { Ok(()) }
+        let rows = self.rows(chain)?;
+        let mut rows = present(&rows, chain);
+        if rows.iter().any(|row| row.unwritten) { self.write(chain, &mut rows) } else { Ok(()) }
     }
 
-    /// Changes an account if it exists. As with a charge, the change stands whether or not the disk
-    /// takes it at once.
-    pub fn amend(&self, id: &AccountId, change: impl FnOnce(&mut Account)) -> bool {
-        let Some(slot) = self.find(id) else { return false };
-        let mut slot = slot.lock();
-        change(&mut slot.account);
-        slot.wake();
-        let written = self.journal.append([(id, &slot.account)]);
-        slot.unwritten = written.map_err(|error| self.fell_behind(&error)).is_err();
+    /// Changes an account if it exists. As with a charge, the change takes effect even if it
+    /// cannot be written at once.
+    pub fn update(&self, id: &AccountId, change: impl FnOnce(&mut Account)) -> bool {
+        let Some(row) = self.find(id) else { return false };
+        let mut row = row.lock();
+        change(&mut row.account);
+        row.wake();
+        let written = self.journal.append([(id, &row.account)]);
+        row.unwritten = written.map_err(|error| self.write_failed(&error)).is_err();
         true
     }
 
@@ -157,21 +156,21 @@ impl Ledger {
     pub fn list(&self, listing: &Listing) -> Vec<Position> {
         let (mut page, mut busy) = (Page::new(listing), Vec::new());
         let offer = |page: &mut Page<'_>, id: &AccountId, account: &Account| {
-            if listing.wants_until(account.expires) {
+            if listing.wants_expiry(account.expires) {
                 let is_by_spend = listing.order == Order::Spend;
                 page.offer(if is_by_spend { account.used.usd } else { Usd::default() }, id);
             }
         };
         for entry in self.accounts.iter().filter(|entry| listing.wants(entry.key())) {
-            let (id, slot) = entry.pair();
-            match slot.try_lock() {
-                Some(slot) => offer(&mut page, id, &slot.account),
+            let (id, row) = entry.pair();
+            match row.try_lock() {
+                Some(row) => offer(&mut page, id, &row.account),
                 // To wait for it now, with a shard of the map locked, would break the lock order.
-                None => busy.push((id.clone(), Arc::clone(slot))),
+                None => busy.push((id.clone(), Arc::clone(row))),
             }
         }
-        for (id, slot) in busy {
-            offer(&mut page, &id, &slot.lock().account);
+        for (id, row) in busy {
+            offer(&mut page, &id, &row.lock().account);
         }
         page.finish()
     }
@@ -185,37 +184,37 @@ impl Ledger {
     }
 
     pub fn is_available(&self) -> bool {
-        !self.behind.load(Ordering::Relaxed)
+        !self.is_out_of_sync.load(Ordering::Relaxed)
     }
 
     pub fn len(&self) -> usize {
         self.len.load(Ordering::Relaxed)
     }
 
-    fn find(&self, id: &AccountId) -> Option<Arc<Mutex<Slot>>> {
-        self.accounts.get(id).map(|slot| Arc::clone(&slot))
+    fn find(&self, id: &AccountId) -> Option<Arc<Mutex<Row>>> {
+        self.accounts.get(id).map(|row| Arc::clone(&row))
     }
 
     /// A chain's accounts, with those that were missing opened.
-    fn slots(&self, chain: &[Link]) -> Result<Chain<Arc<Mutex<Slot>>>, StoreError> {
+    fn rows(&self, chain: &[Link]) -> Result<Chain<Arc<Mutex<Row>>>, StoreError> {
         let root = chain.iter().take_while(|link| link.id.is_tenants()).count();
-        let mut slots = Chain::new();
+        let mut rows = Chain::new();
         for link in chain {
-            let slot = match self.find(&link.id) {
-                Some(slot) => slot,
-                None => self.open_slot(&link.id, slots.get(root))?,
+            let row = match self.find(&link.id) {
+                Some(row) => row,
+                None => self.open_row(&link.id, rows.get(root))?,
             };
-            slots.push(slot);
+            rows.push(row);
         }
-        Ok(slots)
+        Ok(rows)
     }
 
     /// `root` is that of the account's tree, if it is a descendant.
-    fn open_slot(
+    fn open_row(
         &self,
         id: &AccountId,
-        root: Option<&Arc<Mutex<Slot>>>,
-    ) -> Result<Arc<Mutex<Slot>>, StoreError> {
+        root: Option<&Arc<Mutex<Row>>>,
+    ) -> Result<Arc<Mutex<Row>>, StoreError> {
         let max = self.policy.lock().max_workflows;
         let mut root = root.map(|root| root.lock());
         let vacancy = match self.accounts.entry(id.clone()) {
@@ -237,24 +236,24 @@ impl Ledger {
     }
 
     /// Journals a chain's accounts as one record.
-    fn write(&self, chain: &[Link], slots: &mut [MutexGuard<'_, Slot>]) -> Result<(), StoreError> {
-        let images = chain.iter().zip(&*slots).map(|(link, slot)| (&link.id, &slot.account));
-        let written = self.journal.append(images);
-        for slot in slots {
-            slot.unwritten = written.is_err();
+    fn write(&self, chain: &[Link], rows: &mut [MutexGuard<'_, Row>]) -> Result<(), StoreError> {
+        let accounts = chain.iter().zip(&*rows).map(|(link, row)| (&link.id, &row.account));
+        let written = self.journal.append(accounts);
+        for row in rows {
+            row.unwritten = written.is_err();
         }
-        written.map_err(|error| self.fell_behind(&error))
+        written.map_err(|error| self.write_failed(&error))
     }
 
-    pub(super) fn fell_behind(&self, error: &std::io::Error) -> StoreError {
-        if !self.behind.swap(true, Ordering::Relaxed) {
+    pub(super) fn write_failed(&self, error: &std::io::Error) -> StoreError {
+        if !self.is_out_of_sync.swap(true, Ordering::Relaxed) {
             tracing::error!(%error, "the ledger cannot be written; charges are kept in memory");
         }
         StoreError::Unavailable
     }
 }
 
-impl Slot {
+impl Row {
     fn wake(&mut self) {
         if let Some(waiters) = self.waiters.take() {
             waiters.notify_waiters();
@@ -262,14 +261,14 @@ impl Slot {
     }
 }
 
-/// Locks a chain's accounts, and notes in each the terms that are presented for it.
-fn present<'a>(slots: &'a [Arc<Mutex<Slot>>], chain: &[Link]) -> Chain<MutexGuard<'a, Slot>> {
-    let lock = |(slot, link): (&'a Arc<Mutex<Slot>>, &Link)| {
-        let mut slot = slot.lock();
-        slot.unwritten |= slot.account.present(&link.limits, link.expires);
-        slot
+/// Locks a chain's accounts, and records in each the limits and expiry that the call presents.
+fn present<'a>(rows: &'a [Arc<Mutex<Row>>], chain: &[Link]) -> Chain<MutexGuard<'a, Row>> {
+    let lock = |(row, link): (&'a Arc<Mutex<Row>>, &Link)| {
+        let mut row = row.lock();
+        row.unwritten |= row.account.present(&link.limits, link.expires);
+        row
     };
-    slots.iter().zip(chain).map(lock).collect()
+    rows.iter().zip(chain).map(lock).collect()
 }
 
 /// A shard is locked while it grows or is swept. With a million accounts, that must still be brief.
@@ -297,15 +296,11 @@ mod tests {
         let max_workflows = MAX_DESCENDANTS as usize + 4;
         let policy =
             StorePolicy { retention: Duration::ZERO, max_workflows, ..StorePolicy::default() };
-        let mut ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
+        let ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
         for child in 0..MAX_DESCENDANTS / 2 {
             ledger.register(&chain(&format!("run~{child}~grandchild"))).unwrap();
         }
-        // The upkeep thread may hold the ledger, and with it the folder's lock, for a moment.
-        while let Err(shared) = Arc::try_unwrap(ledger) {
-            ledger = shared;
-            std::thread::yield_now();
-        }
+        drop(ledger);
 
         let ledger = Ledger::open(&folder, policy, OnDamage::Refuse).unwrap();
 

@@ -2,9 +2,9 @@
 
 mod decisions;
 mod journal;
+mod kv;
 mod ledger;
-mod rack;
-mod upkeep;
+mod maintenance;
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use self::decisions::DecisionLog;
 pub use self::journal::OnDamage;
+use self::kv::FileKv;
 use self::ledger::Ledger;
-use self::rack::Rack;
 use super::folder::StateFolder;
 use super::{Entry, Expect, Key, Listing, Namespace, Position, StoreError};
 use crate::budget::{Account, AccountId, Grant, Link};
@@ -25,7 +25,7 @@ pub(super) struct Embedded {
     pub ledger: Arc<Ledger>,
     decisions: Arc<DecisionLog>,
     /// Indexed by [`Namespace`].
-    racks: Arc<[Rack]>,
+    namespaces: Arc<[FileKv]>,
 }
 
 impl Embedded {
@@ -34,12 +34,12 @@ impl Embedded {
         policy: StorePolicy,
         on_damage: OnDamage,
     ) -> anyhow::Result<Self> {
-        let rack =
-            |namespace: Namespace| Rack::open(namespace, folder.subfolder(namespace.name())?);
+        let open =
+            |namespace: Namespace| FileKv::open(namespace, folder.subfolder(namespace.name())?);
         let store = Self {
             ledger: Ledger::open(folder, policy, on_damage)?,
-            decisions: DecisionLog::open(folder.subfolder("decisions")?, policy.decision_log)?,
-            racks: Namespace::ALL.into_iter().map(rack).collect::<Result<_, _>>()?,
+            decisions: DecisionLog::new(folder.subfolder("decisions")?, policy.decision_log).into(),
+            namespaces: Namespace::ALL.into_iter().map(open).collect::<Result<_, _>>()?,
         };
         store.set_policy(policy);
         Ok(store)
@@ -59,17 +59,17 @@ impl Embedded {
     }
 
     pub async fn grant(&self, id: &AccountId, by: Grant) -> Result<bool, StoreError> {
-        Ok(self.ledger.amend(id, |account| account.grant(by)))
+        Ok(self.ledger.update(id, |account| account.grant(by)))
     }
 
     pub async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
-        Ok(self.ledger.amend(id, |account| account.killed = true))
+        Ok(self.ledger.update(id, |account| account.killed = true))
     }
 
-    pub async fn get(&self, place: &Key) -> Result<Option<Bytes>, StoreError> {
-        let (racks, owned) = (Arc::clone(&self.racks), place.clone());
-        let read = move || racks[owned.namespace as usize].get(owned.as_str(), clock::wall());
-        match place.namespace {
+    pub async fn get(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
+        let (namespaces, owned) = (Arc::clone(&self.namespaces), key.clone());
+        let read = move || namespaces[owned.namespace as usize].get(owned.as_str(), clock::wall());
+        match key.namespace {
             Namespace::Replies => blocking(read).await,
             _ => read().map_err(|_| StoreError::Unavailable),
         }
@@ -77,25 +77,25 @@ impl Embedded {
 
     pub async fn swap(
         &self,
-        place: &Key,
+        key: &Key,
         expect: Expect,
         new: Option<Entry>,
     ) -> Result<bool, StoreError> {
-        let (racks, place) = (Arc::clone(&self.racks), place.clone());
+        let (namespaces, key) = (Arc::clone(&self.namespaces), key.clone());
         blocking(move || {
-            Ok(racks[place.namespace as usize].swap(place.as_str(), &expect, new, clock::wall()))
+            Ok(namespaces[key.namespace as usize].swap(key.as_str(), &expect, new, clock::wall()))
         })
         .await?
     }
 
     pub async fn tickets(&self) -> Result<Vec<Bytes>, StoreError> {
-        Ok(self.racks[Namespace::Tickets as usize].all(clock::wall()))
+        Ok(self.namespaces[Namespace::Tickets as usize].all(clock::wall()))
     }
 
     pub async fn sweep(&self) {
-        let racks = Arc::clone(&self.racks);
+        let namespaces = Arc::clone(&self.namespaces);
         let _ = tokio::task::spawn_blocking(move || {
-            racks.iter().for_each(|rack| rack.sweep(clock::wall()))
+            namespaces.iter().for_each(|kv| kv.sweep(clock::wall()))
         })
         .await;
     }
@@ -117,7 +117,7 @@ impl Embedded {
     pub fn set_policy(&self, policy: StorePolicy) {
         self.ledger.set_policy(policy);
         self.decisions.set_capacity(policy.decision_log);
-        self.racks[Namespace::Replies as usize].set_max_bytes(policy.replies);
+        self.namespaces[Namespace::Replies as usize].set_max_bytes(policy.replies);
     }
 
     pub fn is_available(&self) -> bool {

@@ -14,11 +14,11 @@ use crate::time::Timestamp;
 impl Redis {
     pub(in crate::store) async fn register(&self, chain: &[Link]) -> Result<(), StoreError> {
         let Some(first) = chain.first() else { return Ok(()) };
-        let mut call = self.manage("enrol", first.id.tenant(), Numbers::default());
+        let mut call = self.manage("register", first.id.tenant(), Numbers::default());
         for link in chain {
             call.key(keys::account(&link.id)).arg(codec::terms(link));
         }
-        self.note_opening(chain, Reply::new(self.connector.run(&call).await?).opening()?);
+        self.count_opened(chain, Reply::new(self.connector.run(&call).await?).opened()?);
         Ok(())
     }
 
@@ -43,7 +43,7 @@ impl Redis {
         by: Grant,
     ) -> Result<bool, StoreError> {
         let numbers = Numbers::default().add([by.iterations, by.tokens, by.usd.nanos()]);
-        self.connector.run(self.manage("raise", id.tenant(), numbers).key(keys::account(id))).await
+        self.connector.run(self.manage("grant", id.tenant(), numbers).key(keys::account(id))).await
     }
 
     pub(in crate::store) async fn kill(&self, id: &AccountId) -> Result<bool, StoreError> {
@@ -53,23 +53,25 @@ impl Redis {
     }
 
     /// Forfeits a tenant's lapsed leases, and returns how many workflows it has.
-    pub(super) async fn tidy(&self, tenant: &str) -> Result<usize, StoreError> {
-        let count = self.connector.run(&self.manage("tidy", tenant, Numbers::default())).await?;
+    pub(super) async fn sweep_tenant(&self, tenant: &str) -> Result<usize, StoreError> {
+        let count = self.connector.run(&self.manage("sweep", tenant, Numbers::default())).await?;
         if count == 0 {
             self.connector
-                .run::<()>(NODES.key(keys::common("tenants")).arg("forget").arg(tenant))
+                .run::<()>(NODES.key(keys::global("tenants")).arg("forget").arg(tenant))
                 .await?;
         }
         Ok(count)
     }
 
     pub(super) async fn renew(&self, tenant: &str, leases: &[String]) -> Result<(), StoreError> {
-        self.connector.insist(self.manage("renew", tenant, Numbers::default()).arg(leases)).await
+        self.connector
+            .run_during_outage(self.manage("renew", tenant, Numbers::default()).arg(leases))
+            .await
     }
 
     pub(super) async fn tenants(&self) -> Result<Vec<String>, StoreError> {
         self.register_tenants().await?;
-        self.connector.run(NODES.key(keys::common("tenants")).arg("tenants")).await
+        self.connector.run(NODES.key(keys::global("tenants")).arg("tenants")).await
     }
 
     /// The list is in another slot than the accounts, so it cannot be kept by their scripts.
@@ -80,12 +82,12 @@ impl Redis {
         }
         let registered = self
             .connector
-            .run(NODES.key(keys::common("tenants")).arg("register").arg(&tenants))
+            .run(NODES.key(keys::global("tenants")).arg("register").arg(&tenants))
             .await;
         registered.inspect_err(|_| self.new_tenants.lock().extend(tenants))
     }
 
-    pub(super) fn note_opening(&self, chain: &[Link], has_opened: bool) {
+    pub(super) fn count_opened(&self, chain: &[Link], has_opened: bool) {
         if has_opened {
             self.workflows.fetch_add(1, Ordering::Relaxed);
             self.new_tenants.lock().insert(chain[0].id.tenant().to_owned());
@@ -93,7 +95,7 @@ impl Redis {
     }
 
     /// A call with what `accounts.lua` expects first.
-    pub(super) fn about_accounts(
+    pub(super) fn account_script(
         &self,
         script: &'static Script,
         tenant: &str,
@@ -119,7 +121,7 @@ impl Redis {
         tenant: &str,
         numbers: Numbers,
     ) -> ScriptInvocation<'static> {
-        let mut call = self.about_accounts(&MANAGE, tenant, clock::wall());
+        let mut call = self.account_script(&MANAGE, tenant, clock::wall());
         call.key(keys::of_tenant(tenant, format_args!("done:{:032x}", self.unique())))
             .arg(numbers.0)
             .arg(operation);

@@ -1,4 +1,4 @@
-//! The scripts, and how values travel to and from them. No I/O and no clock.
+//! The scripts, and how their arguments and replies are encoded. No I/O and no clock.
 //!
 //! Numbers go in as packed doubles, which Lua reads in one step, and come out as integers. They are
 //! exact up to 2^53, which in billionths of a dollar is nine million dollars. Minus one is "none".
@@ -23,12 +23,12 @@ macro_rules! scripts {
 }
 
 scripts! {
-    RESERVE = "common" "accounts" "decide" "reserve";
-    SETTLE = "common" "accounts" "settle";
-    MANAGE = "common" "accounts" "manage";
-    DECISIONS = "common" "decisions";
-    SHELF = "common" "shelf";
-    NODES = "common" "nodes";
+    RESERVE = "prelude" "accounts" "decide" "reserve";
+    SETTLE = "prelude" "accounts" "settle";
+    MANAGE = "prelude" "accounts" "manage";
+    DECISIONS = "prelude" "decisions";
+    KV = "prelude" "kv";
+    NODES = "prelude" "nodes";
 }
 
 /// One argument's worth of numbers.
@@ -41,7 +41,7 @@ impl Numbers {
         self
     }
 
-    pub fn maybe(mut self, numbers: impl IntoIterator<Item = Option<u64>>) -> Self {
+    pub fn optional(mut self, numbers: impl IntoIterator<Item = Option<u64>>) -> Self {
         self.0.extend(
             numbers
                 .into_iter()
@@ -64,14 +64,14 @@ pub(super) fn terms(link: &Link) -> Vec<u8> {
     let limits = &link.limits;
     let rate = |rate: Option<NonZeroU32>| rate.map(|rate| rate.get().into());
     Numbers::default()
-        .maybe([
+        .optional([
             limits.max_iterations,
             limits.max_tokens,
             limits.max_input_tokens,
             limits.max_output_tokens,
         ])
-        .maybe([limits.max_usd.map(Usd::nanos), limits.max_failures, limits.read_only_from])
-        .maybe([
+        .optional([limits.max_usd.map(Usd::nanos), limits.max_failures, limits.read_only_from])
+        .optional([
             limits.final_answer.then_some(1),
             rate(limits.rpm),
             rate(limits.tpm),
@@ -89,7 +89,7 @@ impl Reply {
     }
 
     /// The first number of a script that may open accounts. Says whether the indexes changed.
-    pub fn opening(&mut self) -> Result<bool, StoreError> {
+    pub fn opened(&mut self) -> Result<bool, StoreError> {
         match self.number() {
             opened @ (0 | 1) => Ok(opened == 1),
             2 => Err(StoreError::Full),
@@ -103,7 +103,7 @@ impl Reply {
             1 => Verdict::Deny(self.denial()),
             _ => Verdict::Admit(Reservation {
                 hold: self.spend(),
-                output_cap: self.maybe(),
+                output_cap: self.optional(),
                 iteration: self.number(),
                 tool_access: [ToolAccess::Full, ToolAccess::ReadOnly, ToolAccess::NoTools]
                     [self.number().min(2) as usize],
@@ -130,23 +130,23 @@ impl Reply {
             killed: self.flag(),
             looped: self.flag(),
             wound_down: self.flag(),
-            loop_cleared_at: self.maybe(),
+            loop_cleared_at: self.optional(),
             tripped: self
-                .maybe()
-                .zip(self.maybe())
+                .optional()
+                .zip(self.optional())
                 .map(|(code, height)| Trip { limit: limit(code), height: height as u8 }),
             descendants: self.number() as u32,
             limits: Limits {
-                max_iterations: self.maybe(),
-                max_tokens: self.maybe(),
-                max_input_tokens: self.maybe(),
-                max_output_tokens: self.maybe(),
-                max_usd: self.maybe().map(Usd::from_nanos),
-                max_failures: self.maybe(),
-                read_only_from: self.maybe(),
+                max_iterations: self.optional(),
+                max_tokens: self.optional(),
+                max_input_tokens: self.optional(),
+                max_output_tokens: self.optional(),
+                max_usd: self.optional().map(Usd::from_nanos),
+                max_failures: self.optional(),
+                read_only_from: self.optional(),
                 final_answer: self.flag(),
-                rpm: rate(self.maybe()),
-                tpm: rate(self.maybe()),
+                rpm: rate(self.optional()),
+                tpm: rate(self.optional()),
             },
             by_model: models.into_iter().map(|model| (model.into(), self.spend())).collect(),
             ..Account::default()
@@ -159,7 +159,7 @@ impl Reply {
             limit: limit(self.number()),
             ceiling: self.number(),
             spent: self.number(),
-            wait: self.maybe().map(Duration::from_micros),
+            wait: self.optional().map(Duration::from_micros),
         }
     }
 
@@ -177,10 +177,10 @@ impl Reply {
     }
 
     fn number(&mut self) -> u64 {
-        self.maybe().unwrap_or(0)
+        self.optional().unwrap_or(0)
     }
 
-    fn maybe(&mut self) -> Option<u64> {
+    fn optional(&mut self) -> Option<u64> {
         self.0.next()?.try_into().ok()
     }
 }

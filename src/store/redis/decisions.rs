@@ -14,7 +14,7 @@ use crate::telemetry::log;
 #[derive(Default)]
 pub(super) struct Queue {
     waiting: Mutex<Waiting>,
-    /// Batches that Redis has not confirmed. Holding this lock is the right to write.
+    /// Batches that Redis has not confirmed. Only the holder of this lock writes.
     unconfirmed: tokio::sync::Mutex<Vec<Batch>>,
 }
 
@@ -24,7 +24,7 @@ struct Waiting {
     bytes: usize,
 }
 
-/// Records of one tenant. A node's batches are numbered upward, so Redis can tell a repeat.
+/// Records of one tenant. A node's batches are numbered upward, so Redis can recognise a repeat.
 struct Batch {
     number: u64,
     records: Vec<(AccountId, Vec<u8>)>,

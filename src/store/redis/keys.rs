@@ -1,4 +1,4 @@
-//! The name of every key. They are a stored format: a change needs a new version in [`PREFIX`].
+//! The name of every key. They are a stored format, so none may change: see `docs/storage.md`.
 //!
 //! What a script uses together shares a hash tag, and so a slot of a cluster. For accounts that tag
 //! is the tenant, whether or not it has a ceiling today. No name holds a brace, so none can change it.
@@ -31,18 +31,19 @@ pub(super) fn of_tenant(tenant: &str, name: impl std::fmt::Display) -> String {
     format!("{PREFIX}{{{tenant}}}:{name}")
 }
 
-/// What concerns every node. The `#` keeps the tag apart from any tenant's.
-pub(super) fn common(name: impl std::fmt::Display) -> String {
+/// A key that belongs to no tenant. The `#` keeps the tag apart from any tenant's.
+pub(super) fn global(name: impl std::fmt::Display) -> String {
     format!("{PREFIX}{{#nodes}}:{name}")
 }
 
-/// What the keys of one part of a section start with. Tickets are listed, and so are all in one.
-pub(super) fn rack(namespace: Namespace, place: Option<&Key>) -> String {
-    let part =
-        place.filter(|_| namespace != Namespace::Tickets).map_or("", |place| &place.as_str()[..1]);
-    format!("{PREFIX}{{#{}{part}}}:", namespace.name())
+/// What the keys of one partition of a namespace start with. Tickets are listed together, so they have
+/// only one partition.
+pub(super) fn kv_prefix(namespace: Namespace, key: Option<&Key>) -> String {
+    let partition =
+        key.filter(|_| namespace != Namespace::Tickets).map_or("", |key| &key.as_str()[..1]);
+    format!("{PREFIX}{{#{}{partition}}}:", namespace.name())
 }
 
-pub(super) fn parts_of(namespace: Namespace) -> usize {
+pub(super) fn partitions(namespace: Namespace) -> usize {
     if namespace == Namespace::Tickets { 1 } else { 16 }
 }

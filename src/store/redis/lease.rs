@@ -32,12 +32,12 @@ struct State {
     /// Present once Redis is known to have a record of it.
     renewal: Option<Arc<Renewal>>,
     settlements: u64,
-    /// How often it has been told to wait since it was last granted.
+    /// How often it has been told to wait since it was last admitted.
     waits: u32,
     /// Whether Redis may hold more than `held`, or may yet, for a reservation that was not answered.
     is_in_doubt: bool,
-    /// Whether a message may still arrive that only a record can show to be old.
-    may_be_echoed: bool,
+    /// Whether a late copy of a message may still arrive, which Redis needs a record to recognise.
+    may_be_duplicated: bool,
 }
 
 /// A lease is renewed for as long as this lasts.
@@ -69,20 +69,20 @@ impl Lease {
                 request.rates.output.nanos(),
                 millis(request.cooldown),
             ])
-            .maybe([request.loop_length]);
+            .optional([request.loop_length]);
         let script = self.message(&RESERVE, numbers, "", now);
 
         let (was_in_doubt, failures) =
             (std::mem::replace(&mut self.state.is_in_doubt, true), self.store.connector.failures());
         let reply = self.store.connector.run(&script).await;
         let was_repeated = self.store.connector.failures() != failures;
-        self.state.may_be_echoed |= was_repeated;
-        // A refusal leaves no record, so a late copy of the reservation might yet be granted.
+        self.state.may_be_duplicated |= was_repeated;
+        // A refusal leaves no record, so a late copy of the reservation might yet be admitted.
         self.state.is_in_doubt = was_in_doubt
             || reply == Err(StoreError::Unavailable)
             || (was_repeated && self.state.renewal.is_none());
         let mut reply = Reply::new(reply?);
-        self.store.note_opening(&self.chain, reply.opening()?);
+        self.store.count_opened(&self.chain, reply.opened()?);
 
         let state = &mut self.state;
         Ok(match reply.verdict() {
@@ -111,9 +111,9 @@ impl Lease {
         let state = &mut self.state;
         (state.held, state.charged) = (state.held.minus(release), state.charged.plus(charge));
         state.settlements += 1;
-        // Without a grant, only its record can tell Redis that it has seen this message before.
-        let is_granted = state.renewal.is_some();
-        state.may_be_echoed |= std::mem::take(&mut state.is_in_doubt) || !is_granted;
+        // If nothing was reserved, Redis must keep a record in order to recognise a repeat of this message.
+        let is_admitted = state.renewal.is_some();
+        state.may_be_duplicated |= std::mem::take(&mut state.is_in_doubt) || !is_admitted;
         let next_trial = match ending {
             Some(Ending::Failed { next_trial }) => Some(next_trial.millis()),
             _ => None,
@@ -121,15 +121,16 @@ impl Lease {
         let numbers = Numbers::default()
             .add([state.settlements])
             .add(
-                [is_granted, state.may_be_echoed, ending == Some(Ending::Completed)].map(u64::from),
+                [is_admitted, state.may_be_duplicated, ending == Some(Ending::Completed)]
+                    .map(u64::from),
             )
-            .maybe([next_trial])
+            .optional([next_trial])
             .add([release.input_tokens])
             .spend(charge);
         let script = self.message(&SETTLE, numbers, model, now);
-        self.store.deliver(script, self.chain[0].id.clone(), self.state.renewal.clone());
+        self.store.send_settlement(script, self.chain[0].id.clone(), self.state.renewal.clone());
 
-        if is_granted && self.state.held.is_zero() {
+        if is_admitted && self.state.held.is_zero() {
             self.state = State::default();
         }
     }
@@ -151,7 +152,7 @@ impl Lease {
         state.sequence += 1;
         let totals =
             Numbers::default().add([state.sequence]).spend(state.held).spend(state.charged);
-        let mut call = self.store.about_accounts(script, self.chain[0].id.tenant(), now);
+        let mut call = self.store.account_script(script, self.chain[0].id.tenant(), now);
         call.key(&state.key).arg([totals.0, numbers.0].concat()).arg(model);
         for link in &self.chain {
             call.key(keys::account(&link.id)).arg(codec::terms(link));

@@ -50,7 +50,7 @@ impl Redis {
                 let id = AccountId::new(tenant, keys::workflow_of(name));
                 let spend = Usd::from_nanos(spends.get(at).copied().unwrap_or(0));
                 let expires = Timestamp::from_millis(expiries.get(at).copied().unwrap_or(0));
-                if listing.wants(&id) && listing.wants_until(expires) {
+                if listing.wants(&id) && listing.wants_expiry(expires) {
                     page.offer(spend, &id);
                 }
                 last = Position::new(spend, id);
@@ -65,7 +65,7 @@ impl Redis {
     }
 }
 
-/// The place in one tenant's index after which its part of the page lies.
+/// The position in one tenant's index after which its part of the page lies.
 fn start(tenant: &str, listing: &Listing) -> Position {
     let at = |spend, workflow: &str| Position::new(spend, AccountId::new(tenant, workflow));
     let (first, most) = (AccountId::new(tenant, ""), Usd::from_nanos(1 << 62));

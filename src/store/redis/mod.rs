@@ -5,14 +5,15 @@
 
 mod accounts;
 mod codec;
+mod connection;
 mod connector;
 mod decisions;
 mod keys;
 mod kv;
 mod lease;
 mod listing;
+mod maintenance;
 mod peers;
-mod upkeep;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -43,7 +44,7 @@ pub struct Redis {
     counter: AtomicU64,
     /// The keys of the leases that this node renews, each with an account of its tenant.
     leases: DashMap<String, AccountId>,
-    /// A permit for each settlement that may be on its way.
+    /// A permit for each settlement that may be in flight.
     settling: Arc<Semaphore>,
     /// The same for those that are sent again, so that the end of an outage does not cause the next.
     resending: Semaphore,
@@ -53,18 +54,18 @@ pub struct Redis {
     /// Tenants whose accounts changed, and that the list of tenants may lack.
     new_tenants: Mutex<HashSet<String>>,
     decisions: decisions::Queue,
-    mail: peers::Mail,
+    outbox: peers::Outbox,
     notices: broadcast::Sender<Notice>,
 }
 
 impl Redis {
-    pub(super) fn start(
+    pub(super) fn new(
         target: RedisTarget,
         policy: StorePolicy,
         node: u64,
         notices: broadcast::Sender<Notice>,
     ) -> Arc<Self> {
-        let store = Arc::new(Self {
+        Arc::new(Self {
             connector: Connector::new(target),
             policy: policy.into(),
             node,
@@ -76,11 +77,9 @@ impl Redis {
             workflows: 0.into(),
             new_tenants: Mutex::default(),
             decisions: decisions::Queue::default(),
-            mail: peers::Mail::default(),
+            outbox: peers::Outbox::default(),
             notices,
-        });
-        upkeep::start(&store);
-        store
+        })
     }
 
     pub(super) fn set_policy(&self, policy: StorePolicy) {
@@ -131,7 +130,7 @@ impl Redis {
     }
 
     /// Sends a settlement, and goes on sending it until Redis answers. Its lease is renewed until then.
-    fn deliver(
+    fn send_settlement(
         self: &Arc<Self>,
         script: ScriptInvocation<'static>,
         account: AccountId,
@@ -143,12 +142,12 @@ impl Redis {
             return self.drop_settlement(&account);
         };
         let store = Arc::clone(self);
-        let mut delivery = Box::pin(async move {
+        let mut sending = Box::pin(async move {
             let mut outcome = store.connector.run(&script).await;
             while outcome == Err(StoreError::Unavailable) {
                 outcome = Box::pin(store.resend(&script)).await;
             }
-            match outcome.and_then(|reply| Reply::new(reply).opening()) {
+            match outcome.and_then(|reply| Reply::new(reply).opened()) {
                 Ok(true) => drop(store.new_tenants.lock().insert(account.tenant().to_owned())),
                 Ok(false) => {}
                 Err(_) => store.drop_settlement(&account),
@@ -156,14 +155,14 @@ impl Redis {
             drop((renewal, permit));
         });
         // Polled once here, which queues it on the connection ahead of whatever its client asks next.
-        let mut first_step = std::pin::pin!(tokio::task::coop::unconstrained(delivery.as_mut()));
+        let mut first_step = std::pin::pin!(tokio::task::coop::unconstrained(sending.as_mut()));
         if first_step.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            runtime.spawn(delivery);
+            runtime.spawn(sending);
         }
     }
 
     async fn resend(&self, script: &ScriptInvocation<'_>) -> Result<Vec<i64>, StoreError> {
-        let _turn = self.resending.acquire().await;
+        let _permit = self.resending.acquire().await;
         self.connector.restored().await;
         let outcome = self.connector.run(script).await;
         if outcome == Err(StoreError::Unavailable) {

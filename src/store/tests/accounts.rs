@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::Bench;
-use super::bench::{dollars, in_minutes, iterations, request, spent, tokens};
-use super::wait::patiently;
+use super::Harness;
+use super::harness::{dollars, in_minutes, iterations, request, spent, tokens};
+use super::wait::with_timeout;
 use crate::budget::{
     Denial, Ending, Grant, Limit, Limits, ReserveRequest, Spend, ToolAccess, Trip, Usd,
 };
@@ -19,8 +19,8 @@ macro_rules! cases {
         super::on_both_stores!($($case),+);
 
         /// Runs every case, each as a tenant whose name starts with `round`.
-        pub async fn all(bench: &Bench, round: &str) {
-            $(Box::pin($case(&bench.of(&format!("{round}-{}", stringify!($case))))).await;)+
+        pub async fn all(harness: &Harness, round: &str) {
+            $(Box::pin($case(&harness.of(&format!("{round}-{}", stringify!($case))))).await;)+
         }
     };
 }
@@ -39,29 +39,29 @@ cases!(
     failures_stop_a_workflow,
     the_last_iterations_wind_down,
     a_kill_reaches_descendants_only,
-    a_loop_stops_until_pardoned,
+    a_loop_stops_until_a_grant,
     spend_is_kept_by_model,
 );
 
-async fn a_hold_becomes_a_charge(bench: &Bench) {
-    assert_eq!(bench.store.lineage(&bench.id("run")).await, Ok(vec![None]));
-    let chain = bench.chain("run", iterations(5));
+async fn a_hold_becomes_a_charge(harness: &Harness) {
+    assert_eq!(harness.store.lineage(&harness.id("run")).await, Ok(vec![None]));
+    let chain = harness.chain("run", iterations(5));
 
-    let call = bench.begin(&chain, request(100, 500)).await;
-    assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 500)));
-    bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
+    let call = harness.begin(&chain, request(100, 500)).await;
+    assert_eq!(harness.balance("run").await, (Spend::default(), spent(1, 100, 500)));
+    harness.end(call, spent(1, 90, 20), "model", Ending::Completed);
 
-    let account = bench.account("run").await;
+    let account = harness.account("run").await;
     assert_eq!((account.used, account.held), (spent(1, 90, 20), Spend::default()));
     assert_eq!((account.limits, account.expires), (iterations(5), chain[0].expires));
 }
 
-async fn racing_calls_get_only_the_ceiling(bench: &Bench) {
+async fn racing_calls_get_only_the_ceiling(harness: &Harness) {
     let mut calls = JoinSet::new();
     for _ in 0..100 {
-        let bench = bench.clone();
+        let harness = harness.clone();
         calls.spawn(async move {
-            match bench.reserve(&bench.chain("run", iterations(10)), request(10, 10)).await {
+            match harness.reserve(&harness.chain("run", iterations(10)), request(10, 10)).await {
                 ReserveOutcome::Reserved(reservation) => Some(reservation.iteration),
                 _ => None,
             }
@@ -72,7 +72,7 @@ async fn racing_calls_get_only_the_ceiling(bench: &Bench) {
     assert_eq!(granted, Vec::from_iter(1..=10));
 }
 
-async fn each_ceiling_denies(bench: &Bench) {
+async fn each_ceiling_denies(harness: &Harness) {
     let none = Limits::default();
     for (limit, limits, ceiling, used) in [
         (Limit::Iterations, iterations(1), 1, 1),
@@ -81,65 +81,65 @@ async fn each_ceiling_denies(bench: &Bench) {
         (Limit::OutputTokens, Limits { max_output_tokens: Some(205), ..none }, 205, 200),
         (Limit::Usd, Limits { max_usd: Some(dollars(0.000_51)), ..none }, 510_000, 500_000),
     ] {
-        let chain = bench.chain(limit.name(), limits);
-        bench.spend(&chain, 100, 200).await;
+        let chain = harness.chain(limit.name(), limits);
+        harness.spend(&chain, 100, 200).await;
         assert_eq!(
-            bench.denial(&chain, request(10, 100)).await,
+            harness.denial(&chain, request(10, 100)).await,
             Denial::new(0, limit, ceiling, used)
         );
-        assert_eq!(bench.account(limit.name()).await.tripped, Some(Trip { limit, height: 0 }));
+        assert_eq!(harness.account(limit.name()).await.tripped, Some(Trip { limit, height: 0 }));
     }
 }
 
-async fn a_call_waits_for_what_is_only_held(bench: &Bench) {
-    let chain = bench.chain("run", tokens(1000));
-    let first = bench.begin(&chain, request(100, 4000)).await;
+async fn a_call_waits_for_what_is_only_held(harness: &Harness) {
+    let chain = harness.chain("run", tokens(1000));
+    let first = harness.begin(&chain, request(100, 4000)).await;
     assert_eq!(first.reservation.output_cap, Some(900));
 
-    let ReserveOutcome::Busy(release) = bench.reserve(&chain, request(100, 4000)).await else {
+    let ReserveOutcome::Busy(release) = harness.reserve(&chain, request(100, 4000)).await else {
         panic!("the call did not wait")
     };
-    bench.end(first, spent(1, 100, 50), "model", Ending::Completed);
-    patiently("the call may ask again", release).await;
+    harness.end(first, spent(1, 100, 50), "model", Ending::Completed);
+    with_timeout("the call may ask again", release).await;
 
-    assert_eq!(bench.begin(&chain, request(100, 4000)).await.reservation.output_cap, Some(750));
+    assert_eq!(harness.begin(&chain, request(100, 4000)).await.reservation.output_cap, Some(750));
 }
 
-async fn an_absurd_charge_does_not_wrap(bench: &Bench) {
-    let chain = bench.chain("run", tokens(1000));
+async fn an_absurd_charge_does_not_wrap(harness: &Harness) {
+    let chain = harness.chain("run", tokens(1000));
     let most = u64::MAX;
     let usd = Usd::from_nanos(most);
     for call in
-        [bench.begin(&chain, request(1, 20)).await, bench.begin(&chain, request(1, 20)).await]
+        [harness.begin(&chain, request(1, 20)).await, harness.begin(&chain, request(1, 20)).await]
     {
         let charge = Spend { iterations: 1, input_tokens: most, output_tokens: most, usd };
-        bench.end(call, charge, "model", Ending::Completed);
+        harness.end(call, charge, "model", Ending::Completed);
     }
-    let denial = bench.denial(&chain, request(1, 20)).await;
+    let denial = harness.denial(&chain, request(1, 20)).await;
     assert!(denial.limit == Limit::Tokens && denial.spent >= 1 << 61, "{denial:?}");
-    assert!(bench.account("run").await.used.usd.nanos() >= 1 << 61);
+    assert!(harness.account("run").await.used.usd.nanos() >= 1 << 61);
 }
 
-async fn children_share_their_parents_budget(bench: &Bench) {
-    let mut narrow = bench.chain("run~a", iterations(2));
+async fn children_share_their_parents_budget(harness: &Harness) {
+    let mut narrow = harness.chain("run~a", iterations(2));
     narrow[1].limits = iterations(1);
-    bench.spend(&narrow, 10, 20).await;
-    assert_eq!(bench.barrier(&narrow).await, (1, Limit::Iterations));
+    harness.spend(&narrow, 10, 20).await;
+    assert_eq!(harness.denied_by(&narrow).await, (1, Limit::Iterations));
 
-    let deep = bench.chain("run~b~c", iterations(2));
-    bench.spend(&deep, 1, 2).await;
-    assert_eq!(bench.barrier(&deep).await, (0, Limit::Iterations));
+    let deep = harness.chain("run~b~c", iterations(2));
+    harness.spend(&deep, 1, 2).await;
+    assert_eq!(harness.denied_by(&deep).await, (0, Limit::Iterations));
 
-    assert_eq!(bench.balance("run").await, (spent(2, 11, 22), Spend::default()));
-    assert_eq!(bench.balance("run~b").await, (spent(1, 1, 2), Spend::default()));
-    assert_eq!(bench.account("run").await.descendants, 3);
+    assert_eq!(harness.balance("run").await, (spent(2, 11, 22), Spend::default()));
+    assert_eq!(harness.balance("run~b").await, (spent(1, 1, 2), Spend::default()));
+    assert_eq!(harness.account("run").await.descendants, 3);
     let trip = Trip { limit: Limit::Iterations, height: 2 };
-    assert_eq!(bench.account("run~b~c").await.tripped, Some(trip));
+    assert_eq!(harness.account("run~b~c").await.tripped, Some(trip));
 }
 
-async fn a_tree_has_a_cap(bench: &Bench) {
+async fn a_tree_has_a_cap(harness: &Harness) {
     let register = async |workflow: &str| {
-        bench.store.register(&bench.tenants_chain(workflow, Limits::default())).await
+        harness.store.register(&harness.tenants_chain(workflow, Limits::default())).await
     };
     for child in 0..MAX_DESCENDANTS / 8 {
         register(&format!("run~{child}~b~c~d~e~f~g~h")).await.unwrap();
@@ -152,112 +152,123 @@ async fn a_tree_has_a_cap(bench: &Bench) {
     }
 }
 
-async fn workflows_share_their_tenants_ceiling(bench: &Bench) {
-    bench.spend(&bench.tenants_chain("one", tokens(600)), 100, 200).await;
-    bench.spend(&bench.tenants_chain("two", tokens(600)), 100, 200).await;
-    assert_eq!(bench.barrier(&bench.tenants_chain("three", tokens(600))).await, (0, Limit::Tokens));
+async fn workflows_share_their_tenants_ceiling(harness: &Harness) {
+    harness.spend(&harness.tenants_chain("one", tokens(600)), 100, 200).await;
+    harness.spend(&harness.tenants_chain("two", tokens(600)), 100, 200).await;
+    assert_eq!(
+        harness.denied_by(&harness.tenants_chain("three", tokens(600))).await,
+        (0, Limit::Tokens)
+    );
 
-    let neighbour = bench.of(&format!("{}-neighbour", bench.tenant));
+    let neighbour = harness.of(&format!("{}-neighbour", harness.tenant));
     neighbour.spend(&neighbour.tenants_chain("one", tokens(600)), 1, 20).await;
-    assert_eq!(bench.account("one").await.used, spent(1, 100, 200));
+    assert_eq!(harness.account("one").await.used, spent(1, 100, 200));
 }
 
-async fn a_tenant_is_held_to_its_rates(bench: &Bench) {
+async fn a_tenant_is_held_to_its_rates(harness: &Harness) {
     let rpm = Limits { rpm: NonZeroU32::new(1), ..Limits::default() };
-    bench.spend(&bench.tenants_chain("one", rpm), 1, 1).await;
-    let denial = bench.denial(&bench.tenants_chain("two", rpm), request(1, 1)).await;
+    harness.spend(&harness.tenants_chain("one", rpm), 1, 1).await;
+    let denial = harness.denial(&harness.tenants_chain("two", rpm), request(1, 1)).await;
     assert_eq!((denial.limit, denial.ceiling), (Limit::Rpm, 1));
     assert!(denial.wait.is_some_and(|wait| wait <= Duration::from_mins(1)), "{denial:?}");
 
-    let chain = bench.tenants_chain("one", Limits { tpm: NonZeroU32::new(1000), ..tokens(9999) });
-    let overestimated = bench.begin(&chain, request(1000, 100)).await;
-    assert_eq!(bench.denial(&chain, request(900, 100)).await.limit, Limit::Tpm);
-    bench.end(overestimated, spent(1, 50, 50), "model", Ending::Completed);
-    bench.spend(&chain, 900, 100).await;
+    let chain = harness.tenants_chain("one", Limits { tpm: NonZeroU32::new(1000), ..tokens(9999) });
+    let overestimated = harness.begin(&chain, request(1000, 100)).await;
+    assert_eq!(harness.denial(&chain, request(900, 100)).await.limit, Limit::Tpm);
+    harness.end(overestimated, spent(1, 50, 50), "model", Ending::Completed);
+    harness.spend(&chain, 900, 100).await;
 }
 
-async fn a_grant_raises_the_ceiling(bench: &Bench) {
+async fn a_grant_raises_the_ceiling(harness: &Harness) {
     let by = Grant { iterations: 1, tokens: 7, usd: dollars(0.5) };
-    assert_eq!(bench.store.grant(&bench.id("run"), by).await, Ok(false));
-    let chain = bench.chain("run", iterations(0));
-    assert_eq!(bench.barrier(&chain).await, (0, Limit::Iterations));
+    assert_eq!(harness.store.grant(&harness.id("run"), by).await, Ok(false));
+    let chain = harness.chain("run", iterations(0));
+    assert_eq!(harness.denied_by(&chain).await, (0, Limit::Iterations));
 
     for _ in 0..2 {
-        assert_eq!(bench.store.grant(&bench.id("run"), by).await, Ok(true));
+        assert_eq!(harness.store.grant(&harness.id("run"), by).await, Ok(true));
     }
 
-    let account = bench.account("run").await;
+    let account = harness.account("run").await;
     assert_eq!((account.granted, account.tripped), (by.plus(by), None));
-    bench.spend(&chain, 1, 1).await;
-    bench.spend(&chain, 1, 1).await;
-    assert_eq!(bench.denial(&chain, request(1, 1)).await, Denial::new(0, Limit::Iterations, 2, 2));
+    harness.spend(&chain, 1, 1).await;
+    harness.spend(&chain, 1, 1).await;
+    assert_eq!(
+        harness.denial(&chain, request(1, 1)).await,
+        Denial::new(0, Limit::Iterations, 2, 2)
+    );
 }
 
-async fn failures_stop_a_workflow(bench: &Bench) {
+async fn failures_stop_a_workflow(harness: &Harness) {
     let limits = Limits { max_failures: Some(1), ..Limits::default() };
-    let (cooling, cooled) = (bench.chain("cooling", limits), bench.chain("cooled", limits));
+    let (cooling, cooled) = (harness.chain("cooling", limits), harness.chain("cooled", limits));
     for (chain, next_trial) in [(&cooling, in_minutes(10)), (&cooled, Timestamp::default())] {
-        let call = bench.begin(chain, request(1, 1)).await;
-        bench.end(call, Spend::default(), "", Ending::Failed { next_trial });
+        let call = harness.begin(chain, request(1, 1)).await;
+        harness.end(call, Spend::default(), "", Ending::Failed { next_trial });
     }
-    assert_eq!(bench.barrier(&cooling).await, (0, Limit::Failures));
+    assert_eq!(harness.denied_by(&cooling).await, (0, Limit::Failures));
 
-    let trial = bench
+    let trial = harness
         .begin(&cooled, ReserveRequest { cooldown: Duration::from_mins(10), ..request(1, 1) })
         .await;
-    assert_eq!(bench.barrier(&cooled).await, (0, Limit::Failures));
-    bench.end(trial, spent(1, 1, 1), "model", Ending::Completed);
-    bench.spend(&cooled, 1, 1).await;
+    assert_eq!(harness.denied_by(&cooled).await, (0, Limit::Failures));
+    harness.end(trial, spent(1, 1, 1), "model", Ending::Completed);
+    harness.spend(&cooled, 1, 1).await;
 }
 
-async fn the_last_iterations_wind_down(bench: &Bench) {
+async fn the_last_iterations_wind_down(harness: &Harness) {
     let limits = Limits { read_only_from: Some(2), final_answer: true, ..iterations(3) };
     for expected in
         [(ToolAccess::Full, false), (ToolAccess::ReadOnly, false), (ToolAccess::NoTools, true)]
     {
-        let reservation = bench.begin(&bench.chain("run", limits), request(1, 1)).await.reservation;
+        let reservation =
+            harness.begin(&harness.chain("run", limits), request(1, 1)).await.reservation;
         assert_eq!((reservation.tool_access, reservation.follows_wind_down), expected);
     }
 }
 
-async fn a_kill_reaches_descendants_only(bench: &Bench) {
-    let chain = |workflow| bench.chain(workflow, Limits::default());
-    assert_eq!(bench.store.kill(&bench.id("run")).await, Ok(false));
-    bench.store.register(&chain("run")).await.unwrap();
-    let listener = bench.store.listen();
+async fn a_kill_reaches_descendants_only(harness: &Harness) {
+    let chain = |workflow| harness.chain(workflow, Limits::default());
+    assert_eq!(harness.store.kill(&harness.id("run")).await, Ok(false));
+    harness.store.register(&chain("run")).await.unwrap();
+    let listener = harness.store.listen();
 
-    assert_eq!(bench.store.kill(&bench.id("run~a")).await, Ok(true));
+    assert_eq!(harness.store.kill(&harness.id("run~a")).await, Ok(true));
 
-    patiently("the kill is heard", bench.store.wait_for_kill(listener, &bench.id("run~a~b"))).await;
-    bench.store.grant(&bench.id("run~a"), Grant::default()).await.unwrap();
-    assert_eq!(bench.barrier(&chain("run~a~b")).await, (1, Limit::Kill));
+    with_timeout(
+        "the kill is noticed",
+        harness.store.wait_for_kill(listener, &harness.id("run~a~b")),
+    )
+    .await;
+    harness.store.grant(&harness.id("run~a"), Grant::default()).await.unwrap();
+    assert_eq!(harness.denied_by(&chain("run~a~b")).await, (1, Limit::Kill));
     let observed = ReserveRequest { observes: true, ..request(1, 1) };
-    assert_eq!(bench.denial(&chain("run~a"), observed).await.limit, Limit::Kill);
-    bench.spend(&chain("run~ab"), 1, 1).await;
-    bench.spend(&chain("run"), 1, 1).await;
+    assert_eq!(harness.denial(&chain("run~a"), observed).await.limit, Limit::Kill);
+    harness.spend(&chain("run~ab"), 1, 1).await;
+    harness.spend(&chain("run"), 1, 1).await;
 }
 
-async fn a_loop_stops_until_pardoned(bench: &Bench) {
-    let chain = bench.chain("run", Limits::default());
+async fn a_loop_stops_until_a_grant(harness: &Harness) {
+    let chain = harness.chain("run", Limits::default());
     let looping = ReserveRequest { loop_length: Some(2), ..request(1, 1) };
-    assert_eq!(bench.denial(&chain, looping).await.limit, Limit::Loop);
-    assert_eq!(bench.barrier(&chain).await, (0, Limit::Loop));
+    assert_eq!(harness.denial(&chain, looping).await.limit, Limit::Loop);
+    assert_eq!(harness.denied_by(&chain).await, (0, Limit::Loop));
 
-    bench.store.grant(&bench.id("run"), Grant::default()).await.unwrap();
+    harness.store.grant(&harness.id("run"), Grant::default()).await.unwrap();
 
-    bench.begin(&chain, looping).await;
-    bench.begin(&chain, looping).await;
-    assert_eq!(bench.denial(&chain, looping).await.limit, Limit::Loop);
+    harness.begin(&chain, looping).await;
+    harness.begin(&chain, looping).await;
+    assert_eq!(harness.denial(&chain, looping).await.limit, Limit::Loop);
 }
 
-async fn spend_is_kept_by_model(bench: &Bench) {
-    let chain = bench.chain("run~child", Limits::default());
+async fn spend_is_kept_by_model(harness: &Harness) {
+    let chain = harness.chain("run~child", Limits::default());
     for model in (0..18).chain([0]) {
-        let call = bench.begin(&chain, request(10, 10)).await;
-        bench.end(call, spent(1, 3, 4), &format!("m{model}"), Ending::Completed);
+        let call = harness.begin(&chain, request(10, 10)).await;
+        harness.end(call, spent(1, 3, 4), &format!("m{model}"), Ending::Completed);
     }
     for workflow in ["run", "run~child"] {
-        let models = bench.account(workflow).await.by_model;
+        let models = harness.account(workflow).await.by_model;
         assert_eq!(models.len(), 17);
         assert_eq!(models[0], ("m0".into(), spent(2, 6, 8)));
         assert_eq!(models[15], ("m15".into(), spent(1, 3, 4)));

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::bench::in_minutes;
-use super::{Bench, Redis};
+use super::harness::in_minutes;
+use super::{Harness, Redis};
 use crate::budget::{
     Account, AccountId, Ending, Grant, Limit, Limits, Link, Rates, ReserveRequest, Settlement,
     Spend, Usd, Verdict,
@@ -19,9 +19,10 @@ use crate::time::Timestamp;
 const WORKFLOWS: [&str; 5] = ["a", "a~b", "a~b~c", "a~d", "e"];
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn both_stores_agree_on_random_histories() {
-    let Some(redis) = Redis::start() else { return };
-    let (embedded, shared) = (Bench::embedded(), Bench::shared(&redis.url()));
+    let redis = Redis::start().unwrap();
+    let (embedded, shared) = (Harness::embedded(), Harness::shared(&redis.url()));
     let mut verdicts = Vec::new();
     for seed in 0..150 {
         let mut history = History::new([&embedded.store, &shared.store], seed);
@@ -180,7 +181,7 @@ impl<'a> History<'a> {
     }
 }
 
-/// Without their paces, which Redis does not report. Those show in the waits of denials.
+/// Without their rate limiters, which Redis does not report. Those show in the waits of denials.
 async fn accounts(store: &Store, id: &AccountId) -> Vec<Option<Account>> {
     let Account { requests, tokens, .. } = Account::default();
     let lineage = store.lineage(id).await.unwrap();

@@ -1,27 +1,27 @@
-//! Leases in Redis, when messages go astray and nodes fall silent.
+//! Leases in Redis, when messages are lost, repeated or late, and when nodes stop renewing.
 
 use std::time::Duration;
 
 use redis::Cmd;
 
-use super::bench::{iterations, request, spent, tokens};
-use super::tap::{Loss, Tap};
+use super::harness::{iterations, request, spent, tokens};
+use super::recorder::{Loss, Recorder};
 use super::wait::eventually;
-use super::{Bench, Redis};
+use super::{Harness, Redis};
 use crate::budget::{Ending, Limit, ReserveRequest, Settlement, Spend};
 use crate::config::{RedisTarget, StorePolicy};
 use crate::store::{LeaseHandle, ReserveOutcome};
 
 const LEASES: &str = "fuseline:1:{acme}:leases";
 
-async fn tapped() -> Option<(Redis, Tap, Bench)> {
-    let redis = Redis::start()?;
-    let tap = Tap::before(&redis);
+async fn with_recorder() -> (Redis, Recorder, Harness) {
+    let redis = Redis::start().unwrap();
+    let recorder = Recorder::before(&redis);
     // Has Redis learn the script, so that no message is sent again for the lack of it.
-    let direct = Bench::shared(&redis.url());
-    direct.barrier(&direct.chain("other", iterations(0))).await;
-    let bench = Bench::shared(&tap.url());
-    Some((redis, tap, bench))
+    let direct = Harness::shared(&redis.url());
+    direct.denied_by(&direct.chain("other", iterations(0))).await;
+    let harness = Harness::shared(&recorder.url());
+    (redis, recorder, harness)
 }
 
 fn deliver(redis: &Redis, message: &Cmd) {
@@ -29,38 +29,39 @@ fn deliver(redis: &Redis, message: &Cmd) {
 }
 
 /// As if it had been found overdue long ago, and the grace had passed too.
-pub async fn force_forfeit(redis: &Redis, bench: &Bench, workflow: &str) {
+pub async fn force_forfeit(redis: &Redis, harness: &Harness, workflow: &str) {
     eventually("the lease is forfeited", async || {
         for lease in redis.query::<Vec<String>>(&format!("ZRANGE {LEASES} 0 -1")) {
             redis.query::<()>(&format!("ZADD {LEASES} XX 0.5 {lease}"));
         }
-        bench.balance(workflow).await.1.is_zero()
+        harness.balance(workflow).await.1.is_zero()
     })
     .await;
 }
 
-pub async fn settled(bench: &Bench) {
-    let node = bench.store.peers().unwrap();
+pub async fn settled(harness: &Harness) {
+    let node = harness.store.peers().unwrap();
     eventually("Redis has every settlement", async || node.unsettled() == 0).await;
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_lost_message_or_reply_charges_once() {
     for loss in [Loss::Message, Loss::Reply] {
-        let Some((redis, tap, bench)) = tapped().await else { return };
-        tap.lose_next(loss);
-        let call = bench.begin(&bench.chain("run", iterations(1)), request(100, 500)).await;
-        assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 500)));
+        let (redis, recorder, harness) = with_recorder().await;
+        recorder.lose_next(loss);
+        let call = harness.begin(&harness.chain("run", iterations(1)), request(100, 500)).await;
+        assert_eq!(harness.balance("run").await, (Spend::default(), spent(1, 100, 500)));
 
-        tap.lose_next(loss);
-        bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
-        settled(&bench).await;
+        recorder.lose_next(loss);
+        harness.end(call, spent(1, 90, 20), "model", Ending::Completed);
+        settled(&harness).await;
 
-        let messages = tap.messages();
+        let messages = recorder.messages();
         assert_eq!(messages.len(), 4);
         for late in &messages {
             deliver(&redis, late);
-            let account = bench.account("run").await;
+            let account = harness.account("run").await;
             assert_eq!((account.used, account.held), (spent(1, 90, 20), Spend::default()));
             assert_eq!(account.by_model, [("model".into(), spent(1, 90, 20))]);
         }
@@ -68,17 +69,18 @@ async fn a_lost_message_or_reply_charges_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_settlement_that_is_overtaken_or_repeated_charges_once() {
-    let Some((redis, tap, bench)) = tapped().await else { return };
-    let mut call = bench.begin(&bench.chain("run", iterations(5)), request(100, 500)).await;
+    let (redis, recorder, harness) = with_recorder().await;
+    let mut call = harness.begin(&harness.chain("run", iterations(5)), request(100, 500)).await;
     let (release, charge) = (spent(0, 100, 500), spent(0, 100, 7));
     let broken = Settlement { release, charge, model: "first", ending: None };
-    bench.store.settle(&mut call.handle, &call.chain, &broken);
+    harness.store.settle(&mut call.handle, &call.chain, &broken);
     let retry = ReserveRequest { opens: false, iteration: false, ..request(100, 500) };
-    bench.store.reserve(&mut call.handle, &call.chain, &retry).await.unwrap();
-    bench.end(call, spent(1, 100, 20), "second", Ending::Completed);
-    settled(&bench).await;
-    let messages = tap.messages();
+    harness.store.reserve(&mut call.handle, &call.chain, &retry).await.unwrap();
+    harness.end(call, spent(1, 100, 20), "second", Ending::Completed);
+    settled(&harness).await;
+    let messages = recorder.messages();
 
     // Reservations are 0 and 2. A call waits for those, so only its settlements can fall behind.
     let orders: [&[usize]; 4] =
@@ -86,126 +88,162 @@ async fn a_settlement_that_is_overtaken_or_repeated_charges_once() {
     for order in orders {
         redis.query::<()>("FLUSHALL");
         order.iter().for_each(|at| deliver(&redis, &messages[*at]));
-        assert_eq!(bench.balance("run").await, (spent(1, 200, 27), Spend::default()), "{order:?}");
-        let by_model = bench.account("run").await.by_model;
+        assert_eq!(
+            harness.balance("run").await,
+            (spent(1, 200, 27), Spend::default()),
+            "{order:?}"
+        );
+        let by_model = harness.account("run").await.by_model;
         let first = by_model.iter().find(|(model, _)| &**model == "first").map(|(_, spend)| *spend);
         assert_eq!(first, order.contains(&1).then_some(spent(1, 100, 7)), "{order:?}");
     }
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_late_copy_of_a_refused_reservation_holds_nothing() {
-    let Some((redis, tap, bench)) = tapped().await else { return };
-    let chain = bench.chain("run", tokens(1000));
-    let rival = bench.begin(&chain, request(100, 900)).await;
-    tap.lose_next(Loss::Message);
-    assert!(matches!(bench.reserve(&chain, request(100, 100)).await, ReserveOutcome::Busy(_)));
-    bench.end(rival, spent(1, 100, 20), "model", Ending::Completed);
-    settled(&bench).await;
+    let (redis, recorder, harness) = with_recorder().await;
+    let chain = harness.chain("run", tokens(1000));
+    let rival = harness.begin(&chain, request(100, 900)).await;
+    recorder.lose_next(Loss::Message);
+    assert!(matches!(harness.reserve(&chain, request(100, 100)).await, ReserveOutcome::Busy(_)));
+    harness.end(rival, spent(1, 100, 20), "model", Ending::Completed);
+    settled(&harness).await;
 
-    deliver(&redis, &tap.messages()[1]);
+    deliver(&redis, &recorder.messages()[1]);
 
-    assert_eq!(bench.balance("run").await, (spent(1, 100, 20), Spend::default()));
+    assert_eq!(harness.balance("run").await, (spent(1, 100, 20), Spend::default()));
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_reservation_that_was_never_answered_is_given_back() {
-    let Some(redis) = Redis::start() else { return };
-    let bench = Bench::shared(&redis.url());
-    let chain = bench.chain("run", iterations(5));
-    bench.spend(&chain, 10, 20).await;
+    let redis = Redis::start().unwrap();
+    let harness = Harness::shared(&redis.url());
+    let chain = harness.chain("run", iterations(5));
+    harness.spend(&chain, 10, 20).await;
 
     redis.freeze();
     assert!(
-        bench.store.reserve(&mut Default::default(), &chain, &request(100, 500)).await.is_err()
+        harness.store.reserve(&mut Default::default(), &chain, &request(100, 500)).await.is_err()
     );
     redis.thaw();
 
-    settled(&bench).await;
-    eventually("the store is back", async || bench.store.is_available()).await;
-    assert_eq!(bench.balance("run").await, (spent(1, 10, 20), Spend::default()));
+    settled(&harness).await;
+    eventually("the store is back", async || harness.store.is_available()).await;
+    assert_eq!(harness.balance("run").await, (spent(1, 10, 20), Spend::default()));
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_late_settlement_undoes_a_forfeit() {
-    let Some(redis) = Redis::start() else { return };
-    let bench = Bench::shared(&redis.url());
-    let call = bench.begin(&bench.chain("run~child", iterations(5)), request(100, 500)).await;
-    force_forfeit(&redis, &bench, "run").await;
-    assert_eq!(bench.balance("run").await.0, spent(1, 100, 500));
+    let redis = Redis::start().unwrap();
+    let harness = Harness::shared(&redis.url());
+    let call = harness.begin(&harness.chain("run~child", iterations(5)), request(100, 500)).await;
+    force_forfeit(&redis, &harness, "run").await;
+    assert_eq!(harness.balance("run").await.0, spent(1, 100, 500));
 
-    bench.end(call, spent(1, 90, 20), "model", Ending::Completed);
+    harness.end(call, spent(1, 90, 20), "model", Ending::Completed);
 
     for workflow in ["run", "run~child"] {
-        assert_eq!(bench.balance(workflow).await, (spent(1, 90, 20), Spend::default()));
+        assert_eq!(harness.balance(workflow).await, (spent(1, 90, 20), Spend::default()));
     }
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn only_a_lease_that_is_not_renewed_lapses() {
-    let Some(redis) = Redis::start() else { return };
+    let redis = Redis::start().unwrap();
     let policy = StorePolicy { lease: Duration::from_secs(2), ..StorePolicy::default() };
-    let bench = Bench::at(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
-    let _live = bench.begin(&bench.chain("live", iterations(5)), request(100, 500)).await;
-    drop(bench.begin(&bench.chain("silent", iterations(5)), request(100, 500)).await);
+    let harness = Harness::at(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
+    let _live = harness.begin(&harness.chain("live", iterations(5)), request(100, 500)).await;
+    drop(harness.begin(&harness.chain("silent", iterations(5)), request(100, 500)).await);
 
     eventually("the silent call is charged in full", async || {
-        bench.balance("silent").await == (spent(1, 100, 500), Spend::default())
+        harness.balance("silent").await == (spent(1, 100, 500), Spend::default())
     })
     .await;
 
-    assert_eq!(bench.balance("live").await, (Spend::default(), spent(1, 100, 500)));
+    assert_eq!(harness.balance("live").await, (Spend::default(), spent(1, 100, 500)));
 }
 
 #[tokio::test]
-async fn a_lease_that_ran_out_while_redis_was_silent_is_not_forfeited_at_once() {
-    let Some(redis) = Redis::start() else { return };
-    let bench = Bench::shared(&redis.url());
-    let chain = bench.chain("run", tokens(2000));
-    let _live = bench.begin(&chain, request(100, 1900)).await;
+#[ignore = "needs redis-server"]
+async fn a_lease_that_ran_out_while_redis_was_down_is_not_forfeited_at_once() {
+    let redis = Redis::start().unwrap();
+    let harness = Harness::shared(&redis.url());
+    let chain = harness.chain("run", tokens(2000));
+    let _live = harness.begin(&chain, request(100, 1900)).await;
 
     redis.query::<()>(&format!("ZUNIONSTORE {LEASES} 1 {LEASES} WEIGHTS 0"));
 
-    assert!(matches!(bench.reserve(&chain, request(100, 100)).await, ReserveOutcome::Busy(_)));
-    assert_eq!(bench.balance("run").await, (Spend::default(), spent(1, 100, 1900)));
+    assert!(matches!(harness.reserve(&chain, request(100, 100)).await, ReserveOutcome::Busy(_)));
+    assert_eq!(harness.balance("run").await, (Spend::default(), spent(1, 100, 1900)));
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_renewal_undoes_a_forfeit_and_the_stop_that_it_caused() {
-    let Some(redis) = Redis::start() else { return };
-    let bench = Bench::shared(&redis.url());
-    let chain = bench.chain("run", tokens(2000));
-    let live = bench.begin(&chain, request(100, 1900)).await;
-    force_forfeit(&redis, &bench, "run").await;
-    assert_eq!(bench.barrier(&chain).await, (0, Limit::Tokens));
+    let redis = Redis::start().unwrap();
+    let harness = Harness::shared(&redis.url());
+    let chain = harness.chain("run", tokens(2000));
+    let live = harness.begin(&chain, request(100, 1900)).await;
+    force_forfeit(&redis, &harness, "run").await;
+    assert_eq!(harness.denied_by(&chain).await, (0, Limit::Tokens));
 
     // A node renews its leases at the end of an outage.
     redis.query::<()>("CONFIG SET maxmemory 1");
-    eventually("the outage is noticed", async || !bench.store.is_available()).await;
+    eventually("the outage is noticed", async || !harness.store.is_available()).await;
     redis.query::<()>("CONFIG SET maxmemory 0");
-    eventually("the store is back", async || bench.store.is_available()).await;
+    eventually("the store is back", async || harness.store.is_available()).await;
 
-    let account = bench.account("run").await;
+    let account = harness.account("run").await;
     assert_eq!((account.used, account.held), (Spend::default(), spent(1, 100, 1900)));
     assert!(account.tripped.is_none());
-    bench.end(live, spent(1, 5, 5), "model", Ending::Completed);
-    assert_eq!(bench.balance("run").await, (spent(1, 5, 5), Spend::default()));
+    harness.end(live, spent(1, 5, 5), "model", Ending::Completed);
+    assert_eq!(harness.balance("run").await, (spent(1, 5, 5), Spend::default()));
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_late_copy_of_an_unmetered_attempts_settlement_charges_nothing() {
-    let Some((redis, tap, bench)) = tapped().await else { return };
-    let (chain, mut handle) = (bench.chain("run", iterations(5)), LeaseHandle::default());
+    let (redis, recorder, harness) = with_recorder().await;
+    let (chain, mut handle) = (harness.chain("run", iterations(5)), LeaseHandle::default());
     let unmetered =
         Settlement { charge: spent(0, 100, 7), model: "first", ..Settlement::default() };
-    bench.store.settle(&mut handle, &chain, &unmetered);
-    settled(&bench).await;
-    bench.store.reserve(&mut handle, &chain, &request(100, 500)).await.unwrap();
+    harness.store.settle(&mut handle, &chain, &unmetered);
+    settled(&harness).await;
+    harness.store.reserve(&mut handle, &chain, &request(100, 500)).await.unwrap();
     let (release, charge) = (spent(1, 100, 500), spent(1, 100, 20));
-    bench.store.settle(&mut handle, &chain, &Settlement { release, charge, ..unmetered });
-    settled(&bench).await;
+    harness.store.settle(&mut handle, &chain, &Settlement { release, charge, ..unmetered });
+    settled(&harness).await;
 
-    deliver(&redis, &tap.messages()[0]);
+    deliver(&redis, &recorder.messages()[0]);
 
-    assert_eq!(bench.balance("run").await, (spent(1, 200, 27), Spend::default()));
+    assert_eq!(harness.balance("run").await, (spent(1, 200, 27), Spend::default()));
+}
+
+/// This build is the older node here. `tests/formats` checks the same of the released binary.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_field_from_a_later_build_survives_a_forfeit_and_a_settlement() {
+    let redis = Redis::start().unwrap();
+    let harness = Harness::shared(&redis.url());
+    let call = harness.begin(&harness.chain("run", iterations(5)), request(100, 500)).await;
+    let account = "fuseline:1:{acme}:account:run";
+    let [lease]: [String; 1] = redis.query(&format!("ZRANGE {LEASES} 0 -1"));
+    let eval = |key: &str, lua: &str| -> Option<u64> {
+        let script = format!("local value = cmsgpack.unpack(redis.call('GET', KEYS[1])); {lua}");
+        redis::Script::new(&script).key(key).invoke(&mut redis.connection()).unwrap()
+    };
+    for key in [account, &lease] {
+        eval(key, "value.added = 7; redis.call('SET', KEYS[1], cmsgpack.pack(value), 'KEEPTTL')");
+    }
+
+    force_forfeit(&redis, &harness, "run").await;
+    assert_eq!(eval(&lease, "return value.added"), Some(7));
+    harness.end(call, spent(1, 90, 20), "model", Ending::Completed);
+
+    assert_eq!(harness.balance("run").await, (spent(1, 90, 20), Spend::default()));
+    assert_eq!(eval(account, "return value.added"), Some(7));
 }

@@ -1,23 +1,23 @@
-//! One suite for every store. Each case is a function of a [`Bench`], and knows no more of the store
+//! One suite for every store. Each case is a function of a [`Harness`], and knows no more of the store
 //! than a caller does.
 
 mod accounts;
-mod bench;
 mod differential;
-mod faults;
+mod errors;
+mod harness;
 mod kv;
 mod layouts;
 mod leases;
 mod listing;
 mod nodes;
+mod recorder;
 mod records;
 #[path = "../../../tests/gateway/harness/redis.rs"]
 mod server;
-mod tap;
 #[path = "../../../tests/gateway/harness/wait.rs"]
 mod wait;
 
-use self::bench::Bench;
+use self::harness::Harness;
 use self::server::Redis;
 
 /// Makes a test of each case for each store.
@@ -26,17 +26,18 @@ macro_rules! on_both_stores {
         mod embedded {
             $(#[tokio::test]
             async fn $case() {
-                super::$case(&super::Bench::embedded()).await;
+                super::$case(&super::Harness::embedded()).await;
             })+
         }
 
         mod redis {
             $(#[tokio::test]
+            #[ignore = "needs redis-server"]
             async fn $case() {
-                let Some(redis) = crate::store::tests::Redis::start() else { return };
-                let bench = super::Bench::shared(&redis.url());
-                super::$case(&bench).await;
-                bench.store.flush().await;
+                let redis = crate::store::tests::Redis::start().unwrap();
+                let harness = super::Harness::shared(&redis.url());
+                super::$case(&harness).await;
+                harness.store.flush().await;
                 crate::store::tests::assert_keys_are_versioned_and_expire(&redis);
             })+
         }

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use super::wait::eventually;
-use super::{Bench, Redis};
+use super::{Harness, Redis};
 use crate::config::{RedisTarget, StorePolicy};
 use crate::store::Store;
 use crate::store::redis::Probe;
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_node_is_dead_only_after_it_has_been_missed_for_a_while() {
-    let Some(redis) = Redis::start() else { return };
+    let redis = Redis::start().unwrap();
     let policy = StorePolicy { lease: Duration::from_secs(1), ..StorePolicy::default() };
     let start = || Store::shared(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
     let (silent, witness) = (start(), start());
@@ -28,10 +29,11 @@ async fn a_node_is_dead_only_after_it_has_been_missed_for_a_while() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn the_release_of_one_probe_leaves_the_right_to_the_next() {
-    let Some(redis) = Redis::start() else { return };
-    let (one, other) = (Bench::shared(&redis.url()), Bench::shared(&redis.url()));
-    let probe = async |node: &Bench, serial, action| {
+    let redis = Redis::start().unwrap();
+    let (one, other) = (Harness::shared(&redis.url()), Harness::shared(&redis.url()));
+    let probe = async |node: &Harness, serial, action| {
         node.store.peers().unwrap().probe("upstream", "model", serial, action).await.unwrap()
     };
     assert!(probe(&one, 1, Probe::Hold).await && probe(&one, 2, Probe::Hold).await);

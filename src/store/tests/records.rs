@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::wait::eventually;
-use super::{Bench, Redis};
+use super::{Harness, Redis};
 use crate::budget::{AccountId, Limits};
 use crate::config::StorePolicy;
 use crate::store::StoreError;
@@ -13,23 +13,23 @@ super::on_both_stores!(
     a_full_store_serves_only_those_it_knows
 );
 
-async fn a_workflow_keeps_its_latest_decisions(bench: &Bench) {
+async fn a_workflow_keeps_its_latest_decisions(harness: &Harness) {
     let record = |workflow: &str, numbers: Range<u64>| {
         for number in numbers {
             let line =
                 format!(r#"{{"tenant":"acme","workflow":"{workflow}","request_id":{number}}}"#);
-            bench.store.record(&bench.id(workflow), format!("{line}\n").as_bytes());
+            harness.store.record(&harness.id(workflow), format!("{line}\n").as_bytes());
         }
     };
     let read = async |workflow: &str, field: &str| -> Vec<u64> {
-        let records = bench.store.decisions(&bench.id(workflow)).await.unwrap();
+        let records = harness.store.decisions(&harness.id(workflow)).await.unwrap();
         records.iter().map(|record| record[field].as_u64().unwrap()).collect()
     };
-    bench.store.register(&bench.chain("busy", Limits::default())).await.unwrap();
+    harness.store.register(&harness.chain("busy", Limits::default())).await.unwrap();
 
     record("without-account", 0..3);
     record("busy", 0..1300);
-    bench.store.save_decisions(&bench.id("busy")).await.unwrap();
+    harness.store.save_decisions(&harness.id("busy")).await.unwrap();
 
     assert_eq!(read("busy", "request_id").await, Vec::from_iter(300..1300));
     assert!(read("busy", "seq").await.is_sorted_by(|earlier, later| earlier < later));
@@ -37,43 +37,44 @@ async fn a_workflow_keeps_its_latest_decisions(bench: &Bench) {
     assert!(read("unknown", "request_id").await.is_empty());
 }
 
-async fn a_full_store_serves_only_those_it_knows(bench: &Bench) {
-    bench.store.set_policy(StorePolicy { max_workflows: 2, ..StorePolicy::default() });
-    let chain = |workflow: &str| bench.chain(workflow, Limits::default());
-    bench.store.register(&chain("one")).await.unwrap();
-    bench.store.register(&chain("two")).await.unwrap();
+async fn a_full_store_serves_only_those_it_knows(harness: &Harness) {
+    harness.store.set_policy(StorePolicy { max_workflows: 2, ..StorePolicy::default() });
+    let chain = |workflow: &str| harness.chain(workflow, Limits::default());
+    harness.store.register(&chain("one")).await.unwrap();
+    harness.store.register(&chain("two")).await.unwrap();
 
     // Redis's count is not exact at every moment.
     let mut newcomers = 0..;
     eventually("a new workflow is refused", async || {
         let name = format!("new{}", newcomers.next().unwrap());
-        bench.store.register(&chain(&name)).await == Err(StoreError::Full)
+        harness.store.register(&chain(&name)).await == Err(StoreError::Full)
     })
     .await;
 
-    bench.spend(&chain("one"), 1, 1).await;
+    harness.spend(&chain("one"), 1, 1).await;
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn in_redis_a_tenants_quietest_workflows_lose_their_records_to_its_bound() {
-    let Some(redis) = Redis::start() else { return };
-    let bench = Bench::shared(&redis.url());
+    let redis = Redis::start().unwrap();
+    let harness = Harness::shared(&redis.url());
     let (capacity, line) = (200_000, format!(r#"{{"padding":"{}"}}"#, "x".repeat(86)));
-    bench.store.set_policy(StorePolicy { decision_log: capacity, ..StorePolicy::default() });
+    harness.store.set_policy(StorePolicy { decision_log: capacity, ..StorePolicy::default() });
     let write = async |id: AccountId, records: usize| {
-        (0..records).for_each(|_| bench.store.record(&id, line.as_bytes()));
-        bench.store.decisions(&id).await.unwrap().len()
+        (0..records).for_each(|_| harness.store.record(&id, line.as_bytes()));
+        harness.store.decisions(&id).await.unwrap().len()
     };
-    write(bench.of("other").id("run"), 1).await;
+    write(harness.of("other").id("run"), 1).await;
 
     // Records that a workflow's later ones have pushed out no longer count.
-    assert_eq!(write(bench.id("busy"), 5000).await, 1000);
+    assert_eq!(write(harness.id("busy"), 5000).await, 1000);
     for number in 0..100 {
-        assert_eq!(write(bench.id(&format!("run{number:03}")), 100).await, 100);
+        assert_eq!(write(harness.id(&format!("run{number:03}")), 100).await, 100);
     }
 
     let streams: Vec<String> = redis.query("KEYS *{acme}:decisions:*");
     assert!((10..=capacity / (100 * line.len())).contains(&streams.len()), "{streams:?}");
-    assert_eq!(write(bench.id("busy"), 0).await, 0);
-    assert_eq!(write(bench.of("other").id("run"), 0).await, 1);
+    assert_eq!(write(harness.id("busy"), 0).await, 0);
+    assert_eq!(write(harness.of("other").id("run"), 0).await, 1);
 }

@@ -2,11 +2,14 @@
 -- the two to the same results.
 --
 -- KEYS: a tenant's four indexes, a key for this operation, and then the accounts of a chain.
--- ARGV: the settings, this operation's numbers, a word, and then each account's terms.
+-- ARGV: the settings, this operation's numbers, a text argument, and then each account's terms.
 -- A spend is a list of iterations, input tokens, output tokens and billionths of a dollar: CALLS to NANOS.
+--
+-- An account or a lease is stored as a MessagePack map, so the names of its fields are a stored format.
+-- Always write back the table that was read: it may have fields from a later build (docs/storage.md).
 
-local LEASES, NAMES, EXPIRIES, SPENDS, OWN_KEY = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local ACCOUNTS, WORD, TERMS = { unpack(KEYS, 6) }, ARGV[3], { unpack(ARGV, 4) }
+local LEASES, NAMES, EXPIRIES, SPENDS, OPERATION_KEY = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local ACCOUNTS, TEXT, TERMS = { unpack(KEYS, 6) }, ARGV[3], { unpack(ARGV, 4) }
 local now, lease_span, retention, may_open, max_descendants = struct.unpack('<ddddd', ARGV[1])
 local take = numbers(ARGV[2])
 
@@ -14,9 +17,9 @@ local ITERATIONS, FAILURES, TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, USD, KILL, LOOP
 local CALLS, INPUT, OUTPUT, NANOS = 1, 2, 3, 4
 local UNCHANGED, OPENED, STORE_FULL, TREE_FULL = 0, 1, 2, 3
 -- The sum of two amounts must fit in the signed 64 bits of a reply.
-local MOST, MINUTE, HOUR = 2 ^ 61, 60000000, 3600000
+local MAX_AMOUNT, MINUTE, HOUR = 2 ^ 61, 60000000, 3600000
 
-local function nothing()
+local function zero_spend()
   return { 0, 0, 0, 0 }
 end
 
@@ -26,7 +29,7 @@ end
 
 -- Moves a spend by the difference between two others.
 local function shift(spend, from, to)
-  for i = CALLS, NANOS do spend[i] = min(MOST, max(0, spend[i] - from[i] + to[i])) end
+  for i = CALLS, NANOS do spend[i] = min(MAX_AMOUNT, max(0, spend[i] - from[i] + to[i])) end
 end
 
 local function read(key)
@@ -35,7 +38,7 @@ local function read(key)
 end
 
 -- For an account or lease that an operation only comes across, and whose damage must not fail it.
-local function read_if_sound(key)
+local function read_if_intact(key)
   local is_read, value = pcall(read, key)
   return is_read and type(value) == 'table' and value.held and value
 end
@@ -54,29 +57,29 @@ local function lifetime(account)
 end
 
 local function write(key, account)
-  call('SET', key, cmsgpack.pack(account), 'PX', whole(lifetime(account)))
+  call('SET', key, cmsgpack.pack(account), 'PX', integer(lifetime(account)))
 end
 
-local function is_tenants(key)
+local function is_tenant_account(key)
   return string.find(key, ':account:#', 1, true)
 end
 
--- A score is minus the spend, so that the dearest come first and equals stay in the order of their names.
-local function rerank(key, account)
-  call('ZADD', SPENDS, 'XX', whole(-account.used[NANOS]), key)
+-- A score is minus the spend, so that the highest spenders come first and equals stay in the order of their names.
+local function update_spend_index(key, account)
+  call('ZADD', SPENDS, 'XX', integer(-account.used[NANOS]), key)
 end
 
 local function index(key, account)
   local span = lifetime(account)
   call('ZADD', NAMES, 0, key)
-  call('ZADD', EXPIRIES, whole(now + span), key)
-  call('ZADD', SPENDS, whole(-account.used[NANOS]), key)
-  outlive(NAMES, span)
-  outlive(EXPIRIES, span)
-  outlive(SPENDS, span)
+  call('ZADD', EXPIRIES, integer(now + span), key)
+  call('ZADD', SPENDS, integer(-account.used[NANOS]), key)
+  extend_ttl(NAMES, span)
+  extend_ttl(EXPIRIES, span)
+  extend_ttl(SPENDS, span)
 end
 
--- Reads the chain, opens the accounts that it lacks, and notes in each the terms that are presented.
+-- Reads the chain, opens the accounts that it lacks, and records in each the terms that the call presents.
 -- An owed charge opens them whatever the limits.
 local function open_chain(is_owed)
   local chain, root, result = {}, nil, UNCHANGED
@@ -91,13 +94,13 @@ local function open_chain(is_owed)
         if descendants >= max_descendants and not is_owed then return TREE_FULL end
         root.account.descendants, root.is_changed = descendants + 1, true
       end
-      account = { used = nothing(), held = nothing(), expires = -1 }
+      account = { used = zero_spend(), held = zero_spend(), expires = -1 }
       level.account, result = account, OPENED
     end
     level.is_extended = terms.expires > account.expires
     level.is_changed = level.is_extended or account.terms ~= packed
     account.terms, account.expires = packed, max(account.expires, terms.expires)
-    if not root and not is_tenants(key) then root = level end
+    if not root and not is_tenant_account(key) then root = level end
     chain[#chain + 1] = level
   end
   return result, chain
@@ -106,17 +109,17 @@ end
 local function write_chain(chain, is_changed)
   for _, level in ipairs(chain) do
     if is_changed or level.is_changed then write(level.key, level.account) end
-    local note = level.is_extended and index or level.is_charged and rerank
-    if note and not is_tenants(level.key) then note(level.key, level.account) end
+    local reindex = level.is_extended and index or level.is_charged and update_spend_index
+    if reindex and not is_tenant_account(level.key) then reindex(level.key, level.account) end
   end
 end
 
 local function new_lease()
-  return { sequence = 0, held = nothing(), charged = nothing(), accounts = ACCOUNTS }
+  return { sequence = 0, held = zero_spend(), charged = zero_spend(), accounts = ACCOUNTS }
 end
 
--- A refusal that a forfeit may have caused does not outlast it.
-local function reprieve(account)
+-- Clears a denial that a forfeit may have caused, when that forfeit is undone.
+local function clear_denial(account)
   local limit = account.tripped and account.tripped[1]
   if limit and limit >= TOKENS and limit <= USD then account.tripped = nil end
 end
@@ -127,41 +130,41 @@ local function reconcile(chain, lease, sequence, held, charged)
     shift(level.account.held, lease.held, held)
     shift(level.account.used, lease.charged, charged)
     level.is_charged = charged[NANOS] ~= lease.charged[NANOS]
-    if lease.forfeited then reprieve(level.account) end
+    if lease.forfeited then clear_denial(level.account) end
   end
   lease.sequence, lease.held, lease.charged, lease.forfeited = sequence, held, charged, nil
 end
 
--- A lease's score is when it falls overdue. Once it is found so, the score is the end of its grace,
+-- A lease's score is when it falls overdue. Once it is found so, the score is the end of its grace period,
 -- and has a half added to say that.
 local function due(time)
-  return whole(time + lease_span - grace(lease_span))
+  return integer(time + lease_span - grace(lease_span))
 end
 
 -- The record outlasts its accounts, so that it can always be forfeited or corrected.
 local function write_lease(lease, chain, time)
-  call('SET', OWN_KEY, cmsgpack.pack(lease), 'PX', whole(lifetime(chain[#chain].account) + HOUR))
-  if call('ZADD', LEASES, due(time), OWN_KEY) == 1 then call('PEXPIRE', LEASES, whole(A_YEAR)) end
+  call('SET', OPERATION_KEY, cmsgpack.pack(lease), 'PX', integer(lifetime(chain[#chain].account) + HOUR))
+  if call('ZADD', LEASES, due(time), OPERATION_KEY) == 1 then call('PEXPIRE', LEASES, integer(YEAR)) end
 end
 
 local function change_accounts(lease, change)
   for _, key in ipairs(lease.accounts) do
-    local account = read_if_sound(key)
+    local account = read_if_intact(key)
     if account then
       change(account)
       write(key, account)
-      rerank(key, account)
+      update_spend_index(key, account)
     end
   end
 end
 
 local function transfer(amount, from, to)
-  shift(to, nothing(), amount)
-  shift(from, amount, nothing())
+  shift(to, zero_spend(), amount)
+  shift(from, amount, zero_spend())
 end
 
 local function forfeit(key)
-  local lease = read_if_sound(key)
+  local lease = read_if_intact(key)
   if not lease then return end
   lease.forfeited = { unpack(lease.held) }
   change_accounts(lease, function(account) transfer(lease.forfeited, account.held, account.used) end)
@@ -169,16 +172,16 @@ local function forfeit(key)
   call('SET', key, cmsgpack.pack(lease), 'KEEPTTL')
 end
 
--- Charges in full what silent nodes held, since nobody knows what those calls cost.
+-- Charges in full what unresponsive nodes held, since nobody knows what those calls cost.
 local function forfeit_lapsed(time)
-  local overdue = call('ZRANGEBYSCORE', LEASES, '-inf', whole(time), 'WITHSCORES', 'LIMIT', 0, 256)
+  local overdue = call('ZRANGEBYSCORE', LEASES, '-inf', integer(time), 'WITHSCORES', 'LIMIT', 0, 256)
   for i = 1, #overdue, 2 do
     local key, has_had_grace = overdue[i], overdue[i + 1] % 1 > 0
     if has_had_grace then
       forfeit(key)
       call('ZREM', LEASES, key)
     else
-      call('ZADD', LEASES, whole(time + grace(lease_span)) .. '.5', key)
+      call('ZADD', LEASES, integer(time + grace(lease_span)) .. '.5', key)
     end
   end
 end
@@ -187,12 +190,12 @@ local function iterations(account)
   return account.used[CALLS] + account.held[CALLS]
 end
 
--- A pace is the microsecond at which all that was drawn will have been earned back.
-local function worth(amount, rate)
+-- A rate limiter is stored as the microsecond at which all that was consumed will have been refilled.
+local function refill_time(amount, rate)
   return min(floor(amount * MINUTE / rate), 60 * MINUTE)
 end
 
-local function drawn(pace, amount, rate)
-  return max(pace or 0, now * 1000) + worth(amount, rate)
+local function consume(refilled_at, amount, rate)
+  return max(refilled_at or 0, now * 1000) + refill_time(amount, rate)
 end
 

@@ -1,4 +1,4 @@
--- What is done to accounts outside of a call. The word names the operation.
+-- What is done to accounts outside of a call. The text argument names the operation.
 
 local operations = {}
 
@@ -34,17 +34,18 @@ function operations.read()
   return accounts
 end
 
-function operations.enrol()
-  local opening, chain = open_chain(false)
+function operations.register()
+  local opened, chain = open_chain(false)
   if chain then write_chain(chain, false) end
-  return { opening }
+  return { opened }
 end
 
-function operations.raise()
+function operations.grant()
   local account = read(ACCOUNTS[1])
-  if account and call('SET', OWN_KEY, 1, 'NX', 'PX', whole(HOUR)) then
+  if account and call('SET', OPERATION_KEY, 1, 'NX', 'PX', integer(HOUR)) then
     local granted = account.granted or { 0, 0, 0 }
-    for i = 1, 3 do granted[i] = min(MOST, granted[i] + take()) end
+    for i = 1, 3 do granted[i] = min(MAX_AMOUNT, granted[i] + take()) end
+    -- `pardoned_at` is the stored name of `loop_cleared_at`.
     if account.looped then account.pardoned_at = iterations(account) end
     account.granted, account.failures, account.tripped, account.looped = granted, nil, nil, nil
     write(ACCOUNTS[1], account)
@@ -62,34 +63,34 @@ function operations.kill()
 end
 
 -- Undoes a forfeit, if there has been one.
-local function reinstate(key, score)
-  local lease = read_if_sound(key)
+local function undo_forfeit(key, score)
+  local lease = read_if_intact(key)
   if not (lease and lease.forfeited) then return end
   change_accounts(lease, function(account)
     transfer(lease.forfeited, account.used, account.held)
-    reprieve(account)
+    clear_denial(account)
   end)
   transfer(lease.forfeited, lease.charged, lease.held)
   lease.forfeited = nil
   call('SET', key, cmsgpack.pack(lease), 'KEEPTTL')
   call('ZADD', LEASES, score, key)
-  outlive(LEASES, A_YEAR)
+  extend_ttl(LEASES, YEAR)
 end
 
 -- The keys of the leases come in the place of terms.
 function operations.renew()
   local score = due(server_time())
   for _, key in ipairs(TERMS) do
-    if call('ZADD', LEASES, 'XX', 'CH', score, key) == 0 then reinstate(key, score) end
+    if call('ZADD', LEASES, 'XX', 'CH', score, key) == 0 then undo_forfeit(key, score) end
   end
 end
 
-function operations.tidy()
+function operations.sweep()
   forfeit_lapsed(server_time())
-  for _, key in ipairs(call('ZRANGEBYSCORE', EXPIRIES, '-inf', whole(now), 'LIMIT', 0, 2048)) do
+  for _, key in ipairs(call('ZRANGEBYSCORE', EXPIRIES, '-inf', integer(now), 'LIMIT', 0, 2048)) do
     local left = call('PTTL', key)
     if left > 0 then
-      call('ZADD', EXPIRIES, whole(now + left), key)
+      call('ZADD', EXPIRIES, integer(now + left), key)
     else
       call('ZREM', EXPIRIES, key)
       call('ZREM', NAMES, key)
@@ -101,15 +102,15 @@ end
 
 local function expiries(keys, are_wanted)
   local all = {}
-  for at, key in ipairs(are_wanted and keys or {}) do all[at] = (read_if_sound(key) or {}).expires or 0 end
+  for at, key in ipairs(are_wanted and keys or {}) do all[at] = (read_if_intact(key) or {}).expires or 0 end
   return all
 end
 
 -- Both give the accounts that come after the one given, what each has spent, and when each expires.
 function operations.list_by_name()
-  operations.tidy()
+  operations.sweep()
   local count, _, wants_expiries, wants_spends = take(), take(), take() == 1, take() == 1
-  local keys, spends = call('ZRANGEBYLEX', NAMES, '(' .. ACCOUNTS[1], '+', 'LIMIT', 0, whole(count)), {}
+  local keys, spends = call('ZRANGEBYLEX', NAMES, '(' .. ACCOUNTS[1], '+', 'LIMIT', 0, integer(count)), {}
   for at, key in ipairs(wants_spends and keys or {}) do spends[at] = -(call('ZSCORE', SPENDS, key) or 0) end
   return { keys, spends, expiries(keys, wants_expiries) }
 end
@@ -123,18 +124,18 @@ local function is_after(one, other)
 end
 
 function operations.list_by_spend()
-  operations.tidy()
+  operations.sweep()
   local count, score, wants_expiries = take(), string.format('%.0f', -take()), take() == 1
-  -- The account given may have moved or gone, so its place among its equals is found by halving.
+  -- The account given may have moved or gone, so its position among its equals is found by binary search.
   local low, high = call('ZCOUNT', SPENDS, '-inf', '(' .. score), call('ZCOUNT', SPENDS, '-inf', score)
   while low < high do
     local middle = floor((low + high) / 2)
-    local key = call('ZRANGE', SPENDS, whole(middle), whole(middle))[1]
+    local key = call('ZRANGE', SPENDS, integer(middle), integer(middle))[1]
     if is_after(key, ACCOUNTS[1]) then high = middle else low = middle + 1 end
   end
-  local found, keys, spends = call('ZRANGE', SPENDS, whole(low), whole(low + count - 1), 'WITHSCORES'), {}, {}
+  local found, keys, spends = call('ZRANGE', SPENDS, integer(low), integer(low + count - 1), 'WITHSCORES'), {}, {}
   for at = 1, #found / 2 do keys[at], spends[at] = found[2 * at - 1], -found[2 * at] end
   return { keys, spends, expiries(keys, wants_expiries) }
 end
 
-return operations[WORD]()
+return operations[TEXT]()

@@ -1,6 +1,7 @@
--- What concerns every node. ARGV[1] names the operation.
+-- What belongs to no tenant: messages between nodes, their liveness, probe locks and the list of tenants.
+-- ARGV[1] names the operation.
 
-local AN_HOUR = 3600000
+local HOUR = 3600000
 local operations = {}
 
 -- KEYS: the node's own, and the stream. ARGV: its lease, the last entry that it read, and the number
@@ -10,16 +11,16 @@ function operations.exchange()
   local time, sent = server_time(), call('HGET', node, 'sent') or '-1'
   if message ~= '' and tonumber(number) > tonumber(sent) then
     call('XADD', stream, 'MAXLEN', '~', 10000, '*', node, message)
-    call('PEXPIRE', stream, AN_HOUR)
+    call('PEXPIRE', stream, HOUR)
     sent = number
   end
-  call('HSET', node, 'sent', sent, 'due', whole(time + lease_span - grace(lease_span)), 'is_overdue', 0)
-  call('PEXPIRE', node, whole(lease_span + AN_HOUR))
+  call('HSET', node, 'sent', sent, 'due', integer(time + lease_span - grace(lease_span)), 'is_overdue', 0)
+  call('PEXPIRE', node, integer(lease_span + HOUR))
 
   -- A new node catches up on the last five minutes. A new master's clock may be behind the old one's.
   local messages = {}
   local last_time = tonumber(string.match(last, '%d+'))
-  if not last_time or last_time > time + 1000 then last = whole(time - 300000) .. '-0' end
+  if not last_time or last_time > time + 1000 then last = integer(time - 300000) .. '-0' end
   for _, entry in ipairs(call('XRANGE', stream, '(' .. last, '+', 'COUNT', 2000)) do
     last = entry[1]
     if entry[2][1] ~= node then messages[#messages + 1] = { max(0, time - string.match(last, '%d+')), entry[2][2] } end
@@ -34,7 +35,7 @@ function operations.alive()
   if not due then return 0 end
   if time < tonumber(due) then return 1 end
   if is_overdue == '1' then return 0 end
-  call('HSET', node, 'due', whole(time + grace(ARGV[2])), 'is_overdue', 1)
+  call('HSET', node, 'due', integer(time + grace(ARGV[2])), 'is_overdue', 1)
   return 1
 end
 
@@ -42,24 +43,24 @@ function operations.leave()
   call('DEL', KEYS[1])
 end
 
--- ARGV: the node, its probe's serial, and for how long it wants the right. Returns whether it had it
+-- ARGV: the node, its probe's serial, and for how long it wants the lock. Returns whether it had it
 -- or could take it.
 function operations.probe()
-  local right, node, serial, span = KEYS[1], ARGV[2], ARGV[3], ARGV[4]
-  local holder, latest = string.match(call('GET', right) or '', '(%d+):(%d+)')
+  local lock, node, serial, span = KEYS[1], ARGV[2], ARGV[3], ARGV[4]
+  local holder, latest = string.match(call('GET', lock) or '', '(%d+):(%d+)')
   if holder and (holder ~= node or tonumber(latest) > tonumber(serial)) then return 0 end
-  if span == '0' then call('DEL', right) else call('SET', right, node .. ':' .. serial, 'PX', span) end
+  if span == '0' then call('DEL', lock) else call('SET', lock, node .. ':' .. serial, 'PX', span) end
   return 1
 end
 
 function operations.register()
-  local time = whole(server_time())
+  local time = integer(server_time())
   for i = 2, #ARGV do call('ZADD', KEYS[1], time, ARGV[i]) end
-  call('PEXPIRE', KEYS[1], whole(A_YEAR))
+  call('PEXPIRE', KEYS[1], integer(YEAR))
 end
 
 function operations.tenants()
-  call('PEXPIRE', KEYS[1], whole(A_YEAR))
+  call('PEXPIRE', KEYS[1], integer(YEAR))
   return call('ZRANGE', KEYS[1], 0, -1)
 end
 

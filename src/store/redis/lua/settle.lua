@@ -1,16 +1,16 @@
--- Ends an attempt, a call, or both. The word is the model that the charge is for.
+-- Ends an attempt, a call, or both. The text argument is the model that the charge is for.
 
 local MAX_MODELS = 16
 local sequence, held, charged = take(), take_spend(), take_spend()
 local settlements_sent = take()
-local is_granted, keeps_record, is_completed, next_trial = take() == 1, take() == 1, take() == 1, take()
+local is_admitted, keeps_record, is_completed, next_trial = take() == 1, take() == 1, take() == 1, take()
 local estimate, charge = take(), take_spend()
 local tokens = charge[INPUT] + charge[OUTPUT]
 local share = { 1, charge[INPUT], charge[OUTPUT], charge[NANOS] }
 
-local lease = read(OWN_KEY)
--- A lease that was granted and has no record has been closed, by an earlier copy of this message.
-if not lease and is_granted then return { UNCHANGED } end
+local lease = read(OPERATION_KEY)
+-- A lease that was admitted and has no record has been closed, by an earlier copy of this message.
+if not lease and is_admitted then return { UNCHANGED } end
 lease = lease or new_lease()
 lease.settled = lease.settled or {}
 for _, earlier in ipairs(lease.settled) do
@@ -24,13 +24,13 @@ local function attribute(account, model)
   local models = account.models or {}
   account.models = models
   for _, entry in ipairs(models) do
-    if entry[1] == model then return shift(entry[2], nothing(), share) end
+    if entry[1] == model then return shift(entry[2], zero_spend(), share) end
   end
   if #models >= MAX_MODELS and model ~= '*' then return attribute(account, '*') end
   models[#models + 1] = { model, { unpack(share) } }
 end
 
-local opening, chain = open_chain(true)
+local opened, chain = open_chain(true)
 if not is_overtaken then
   reconcile(chain, lease, sequence, held, charged)
   lease.reply = nil
@@ -40,25 +40,25 @@ for _, level in ipairs(chain) do
   -- The terms on show are those of the latest envelope, which may not be this call's.
   account.terms = level.earlier_terms or account.terms
   if tpm then
-    local refunded = max(0, (account.tokens or 0) - worth(max(0, estimate - tokens), tpm))
-    account.tokens = drawn(refunded, max(0, tokens - estimate), tpm)
+    local refunded = max(0, (account.tokens or 0) - refill_time(max(0, estimate - tokens), tpm))
+    account.tokens = consume(refunded, max(0, tokens - estimate), tpm)
   end
-  if tokens > 0 then attribute(account, WORD) end
+  if tokens > 0 then attribute(account, TEXT) end
   if is_completed then account.failures = nil end
   if next_trial then account.failures, account.next_trial = (account.failures or 0) + 1, next_trial end
 end
 write_chain(chain, true)
 
 if is_overtaken then
-  call('SET', OWN_KEY, cmsgpack.pack(lease), 'KEEPTTL')
+  call('SET', OPERATION_KEY, cmsgpack.pack(lease), 'KEEPTTL')
 elseif held[CALLS] + held[INPUT] + held[OUTPUT] + held[NANOS] > 0 then
   write_lease(lease, chain, server_time())
 else
-  call('ZREM', LEASES, OWN_KEY)
+  call('ZREM', LEASES, OPERATION_KEY)
   if keeps_record or #lease.settled < settlements_sent then
-    call('SET', OWN_KEY, cmsgpack.pack(lease), 'PX', whole(HOUR))
+    call('SET', OPERATION_KEY, cmsgpack.pack(lease), 'PX', integer(HOUR))
   else
-    call('DEL', OWN_KEY)
+    call('DEL', OPERATION_KEY)
   end
 end
-return { opening }
+return { opened }

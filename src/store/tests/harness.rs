@@ -16,24 +16,25 @@ use crate::store::{LeaseHandle, OnDamage, ReserveOutcome, Store};
 use crate::time::Timestamp;
 
 #[derive(Clone)]
-pub struct Bench {
+pub struct Harness {
     pub store: Arc<Store>,
     pub tenant: String,
     _home: Option<Arc<TempDir>>,
 }
 
-/// A call that has been granted its reservation.
+/// A call that holds a reservation.
 pub struct Call {
     pub handle: LeaseHandle,
     pub chain: Vec<Link>,
     pub reservation: Reservation,
 }
 
-impl Bench {
+impl Harness {
     pub fn embedded() -> Self {
         let home = tempfile::tempdir().unwrap();
         let folder = StateFolder::open(home.path()).unwrap();
         let store = Store::embedded(&folder, StorePolicy::default(), OnDamage::Refuse).unwrap();
+        run_background_tasks(&store);
         Self { store: store.into(), tenant: "acme".into(), _home: Some(home.into()) }
     }
 
@@ -43,6 +44,7 @@ impl Bench {
 
     pub fn at(target: RedisTarget, policy: StorePolicy) -> Self {
         let store = Arc::new(Store::shared(target, policy));
+        run_background_tasks(&store);
         let node = Arc::downgrade(&store);
         // As a gateway does. It is how a node learns that an outage is over.
         tokio::spawn(async move {
@@ -113,7 +115,7 @@ impl Bench {
     }
 
     /// Where in the chain a small call is denied, and by what.
-    pub async fn barrier(&self, chain: &[Link]) -> (usize, Limit) {
+    pub async fn denied_by(&self, chain: &[Link]) -> (usize, Limit) {
         let denial = self.denial(chain, request(10, 100)).await;
         (denial.level, denial.limit)
     }
@@ -127,6 +129,11 @@ impl Bench {
         let account = self.account(workflow).await;
         (account.used, account.held)
     }
+}
+
+/// As the server does. They end when the store is dropped.
+fn run_background_tasks(store: &Store) {
+    store.background_tasks().iter().for_each(|task| drop(tokio::spawn(task.start())));
 }
 
 /// A call's first reservation, at a dollar for a million tokens in and two for a million out.

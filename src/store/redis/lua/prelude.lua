@@ -3,7 +3,7 @@
 local call, floor, ceil, min, max = redis.call, math.floor, math.ceil, math.min, math.max
 
 -- An index is deleted when it is empty. This is only for one that nobody comes back to.
-local A_YEAR = 365 * 24 * 3600 * 1000
+local YEAR = 365 * 24 * 3600 * 1000
 
 -- Returns a function that yields the packed doubles one by one, and nil for minus one.
 local function numbers(packed)
@@ -15,7 +15,7 @@ local function numbers(packed)
 end
 
 -- Lua would write a large number with an exponent.
-local function whole(number)
+local function integer(number)
   return string.format('%d', number)
 end
 
@@ -25,13 +25,13 @@ local function server_time()
   return time[1] * 1000 + floor(time[2] / 1000)
 end
 
--- The last part of a lease starts only when somebody finds it overdue. Until then it may have been
--- Redis that was silent, and not the node, which must have its chance to renew.
+-- The last part of a lease is a grace period, which starts only when some node finds the lease overdue.
+-- Redis itself may have been down until then, so the lease's node must get a chance to renew it.
 local function grace(lease_span)
   return min(floor(lease_span / 3), 3000)
 end
 
-local function outlive(key, span)
-  if call('PTTL', key) < span then call('PEXPIRE', key, whole(span)) end
+local function extend_ttl(key, span)
+  if call('PTTL', key) < span then call('PEXPIRE', key, integer(span)) end
 end
 

@@ -9,7 +9,7 @@ use redis::{Cmd, Parser};
 
 use super::Redis;
 
-pub struct Tap {
+pub struct Recorder {
     address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
@@ -27,18 +27,18 @@ pub enum Loss {
     Reply,
 }
 
-impl Tap {
+impl Recorder {
     pub fn before(redis: &Redis) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let tap = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
-        let (state, port) = (Arc::downgrade(&tap.state), redis.port());
+        let recorder = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let (state, port) = (Arc::downgrade(&recorder.state), redis.port());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Some(state) = state.upgrade() else { return };
                 thread::spawn(move || relay(&client, port, &state));
             }
         });
-        tap
+        recorder
     }
 
     pub fn url(&self) -> String {

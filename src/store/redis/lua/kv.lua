@@ -1,10 +1,10 @@
--- One part of a section of the shelf. KEYS[1] is what its keys start with, ARGV[1] the operation.
+-- One partition of a namespace of the key-value store. KEYS[1] is what its keys start with, ARGV[1] the operation.
 --
 -- Two indexes order the values by expiry: those that may be evicted, and those that may not. An index
 -- entry is a value's name and its size, so that the total is known even once Redis has expired it.
 
-local RACK, SWAP_ID = KEYS[1], 16
-local EVICTABLE, KEPT, BYTES = RACK .. 'evictable', RACK .. 'kept', RACK .. 'bytes'
+local PREFIX, SWAP_ID = KEYS[1], 16
+local EVICTABLE, KEPT, BYTES = PREFIX .. 'evictable', PREFIX .. 'kept', PREFIX .. 'bytes'
 local operations = {}
 
 local function value_of(stored)
@@ -15,33 +15,33 @@ local function discard(entry)
   local name, size = string.match(entry, '(%x+):(%d+)')
   if call('ZREM', EVICTABLE, entry) + call('ZREM', KEPT, entry) > 0 then call('DECRBY', BYTES, size) end
   -- A later value may have the name by now, with another size.
-  if call('STRLEN', RACK .. name) == tonumber(size) then call('DEL', RACK .. name) end
+  if call('STRLEN', PREFIX .. name) == tonumber(size) then call('DEL', PREFIX .. name) end
 end
 
 function operations.get()
-  return value_of(call('GET', RACK .. ARGV[2]))
+  return value_of(call('GET', PREFIX .. ARGV[2]))
 end
 
 function operations.all()
   local values = {}
   for _, index in ipairs({ KEPT, EVICTABLE }) do
     for _, entry in ipairs(call('ZRANGE', index, 0, -1)) do
-      values[#values + 1] = value_of(call('GET', RACK .. string.match(entry, '%x+'))) or nil
+      values[#values + 1] = value_of(call('GET', PREFIX .. string.match(entry, '%x+'))) or nil
     end
   end
   return values
 end
 
--- Returns 1 if it swapped, 0 if the place held something else, and -1 if there is no room.
+-- Returns 1 if it swapped, 0 if the key held something else, and -1 if there is no room.
 function operations.swap()
   local ABSENT, EXACTLY = 1, 2
   local name, take, expected, new = ARGV[2], numbers(ARGV[3]), ARGV[4], ARGV[5]
   local now, expectation, is_evictable, max_entries, max_bytes, expires = take(), take(), take(), take(), take(), take()
   for _, index in ipairs({ KEPT, EVICTABLE }) do
-    for _, entry in ipairs(call('ZRANGEBYSCORE', index, '-inf', whole(now), 'LIMIT', 0, 16)) do discard(entry) end
+    for _, entry in ipairs(call('ZRANGEBYSCORE', index, '-inf', integer(now), 'LIMIT', 0, 16)) do discard(entry) end
   end
 
-  local current = call('GET', RACK .. name)
+  local current = call('GET', PREFIX .. name)
   if current and string.sub(current, 1, SWAP_ID) == string.sub(new, 1, SWAP_ID) then return 1 end
   if expectation == ABSENT and current or expectation == EXACTLY and value_of(current) ~= expected then return 0 end
   if current then discard(name .. ':' .. #current) end
@@ -54,12 +54,12 @@ function operations.swap()
     if not oldest then return -1 end
     discard(oldest)
   end
-  call('SET', RACK .. name, new, 'PX', whole(expires - now))
-  call('ZADD', is_evictable == 1 and EVICTABLE or KEPT, whole(expires), entry)
+  call('SET', PREFIX .. name, new, 'PX', integer(expires - now))
+  call('ZADD', is_evictable == 1 and EVICTABLE or KEPT, integer(expires), entry)
   call('INCRBY', BYTES, #new)
   -- All three must expire together, or the total would be wrong.
   local span = max(expires - now, call('PTTL', BYTES))
-  for _, key in ipairs({ EVICTABLE, KEPT, BYTES }) do call('PEXPIRE', key, whole(span)) end
+  for _, key in ipairs({ EVICTABLE, KEPT, BYTES }) do call('PEXPIRE', key, integer(span)) end
   return 1
 end
 

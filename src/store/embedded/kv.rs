@@ -1,21 +1,22 @@
-//! One section of the shelf, as a folder with a file for each value.
+//! One namespace of the key-value store, as a folder with a file for each value.
 //!
 //! A file is its expiry, whether it may be evicted, the value, and a CRC-32 of those. It is renamed
 //! into place, so `kill -9` leaves the old value or the new.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::io::{self, Read as _};
+use std::io::{self, Read as _, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::store::{Entry, Expect, Namespace, StoreError};
 use crate::time::Timestamp;
 
-pub(in crate::store) struct Rack {
+pub(in crate::store) struct FileKv {
     namespace: Namespace,
     folder: PathBuf,
     index: Mutex<Index>,
@@ -24,13 +25,13 @@ pub(in crate::store) struct Rack {
 
 #[derive(Default)]
 struct Index {
-    slots: HashMap<String, Slot>,
-    /// For those that must be kept and for those that need not be, their keys by expiry.
+    items: HashMap<String, Item>,
+    /// The keys in order of expiry: first of the values that must be kept, and then of the evictable ones.
     by_expiry: [BTreeSet<(Timestamp, String)>; 2],
     bytes: usize,
 }
 
-struct Slot {
+struct Item {
     /// Replies stay on disk. Every other value is small.
     value: Option<Bytes>,
     size: usize,
@@ -38,14 +39,14 @@ struct Slot {
     is_evictable: bool,
 }
 
-impl Rack {
+impl FileKv {
     pub fn open(namespace: Namespace, folder: PathBuf) -> io::Result<Self> {
         let mut index = Index::default();
         for file in fs::read_dir(&folder)? {
             let (path, name) = file.map(|file| (file.path(), file.file_name()))?;
-            match (name.into_string(), read_slot(namespace, &path)?) {
-                (Ok(key), Some(slot)) if !key.starts_with('.') => index.insert(key, slot),
-                // A draft, or what a power cut left.
+            match (name.into_string(), read_item(namespace, &path)?) {
+                (Ok(key), Some(item)) if !key.starts_with('.') => index.insert(key, item),
+                // A temporary file, or what a power cut left.
                 _ => fs::remove_file(path)?,
             }
         }
@@ -54,7 +55,7 @@ impl Rack {
 
     /// It blocks only for a reply.
     pub fn get(&self, key: &str, now: Timestamp) -> io::Result<Option<Bytes>> {
-        let Some(kept) = self.index.lock().live(key, now).map(|slot| slot.value.clone()) else {
+        let Some(kept) = self.index.lock().live(key, now).map(|item| item.value.clone()) else {
             return Ok(None);
         };
         if kept.is_some() {
@@ -69,10 +70,10 @@ impl Rack {
     pub fn all(&self, now: Timestamp) -> Vec<Bytes> {
         let index = self.index.lock();
         index
-            .slots
+            .items
             .values()
-            .filter(|slot| now < slot.expires)
-            .filter_map(|slot| slot.value.clone())
+            .filter(|item| now < item.expires)
+            .filter_map(|item| item.value.clone())
             .collect()
     }
 
@@ -83,15 +84,14 @@ impl Rack {
         new: Option<Entry>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
-        // Written before the lock is taken, so that a large value holds nobody up.
-        let draft = self.folder.join(format!(".{:x}", fastrand::u64(..)));
-        let written = new.as_ref().map_or(Ok(()), |entry| fs::write(&draft, encode(entry)));
-        let swapped =
-            written.map_err(unavailable).and_then(|()| self.commit(key, expect, new, &draft, now));
-        if swapped != Ok(true) {
-            let _ = fs::remove_file(draft);
-        }
-        swapped
+        // The file is written before the lock is taken, so that a large value delays nobody else.
+        let write = |entry: Entry| -> io::Result<_> {
+            let mut draft = NamedTempFile::new_in(&self.folder)?;
+            draft.write_all(&encode(&entry))?;
+            Ok((draft.into_temp_path(), entry))
+        };
+        let new = new.map(write).transpose().map_err(|_| StoreError::Unavailable)?;
+        self.commit(key, expect, new, now)
     }
 
     pub fn sweep(&self, now: Timestamp) {
@@ -115,33 +115,32 @@ impl Rack {
         &self,
         key: &str,
         expect: &Expect,
-        new: Option<Entry>,
-        draft: &Path,
+        new: Option<(TempPath, Entry)>,
         now: Timestamp,
     ) -> Result<bool, StoreError> {
         let index = &mut *self.index.lock();
-        let current = index.live(key, now).and_then(|slot| slot.value.clone());
+        let current = index.live(key, now).and_then(|item| item.value.clone());
         if *expect != Expect::Anything && *expect != Expect::Exactly(current) {
             return Ok(false);
         }
-        let Some(Entry { value, expires, is_evictable }) = new else {
+        let Some((draft, Entry { value, expires, is_evictable })) = new else {
             self.discard(index, key);
             return Ok(true);
         };
 
         let (size, max_bytes) = (value.len(), self.max_bytes.load(Ordering::Relaxed));
         let is_full = |index: &Index| {
-            index.slots.len() >= self.namespace.max_entries() || index.bytes + size > max_bytes
+            index.items.len() >= self.namespace.max_entries() || index.bytes + size > max_bytes
         };
-        while !index.slots.contains_key(key) && is_full(index) {
+        while !index.items.contains_key(key) && is_full(index) {
             let oldest = index.by_expiry[usize::from(true)].first().filter(|_| size <= max_bytes);
             let (_, oldest) = oldest.cloned().ok_or(StoreError::Crowded)?;
             self.discard(index, &oldest);
         }
-        fs::rename(draft, self.folder.join(key)).map_err(unavailable)?;
+        draft.persist(self.folder.join(key)).map_err(|_| StoreError::Unavailable)?;
         let value = (self.namespace != Namespace::Replies).then_some(value);
         index.remove(key);
-        index.insert(key.to_owned(), Slot { value, size, expires, is_evictable });
+        index.insert(key.to_owned(), Item { value, size, expires, is_evictable });
         Ok(true)
     }
 
@@ -152,20 +151,20 @@ impl Rack {
 }
 
 impl Index {
-    fn live(&self, key: &str, now: Timestamp) -> Option<&Slot> {
-        self.slots.get(key).filter(|slot| now < slot.expires)
+    fn live(&self, key: &str, now: Timestamp) -> Option<&Item> {
+        self.items.get(key).filter(|item| now < item.expires)
     }
 
-    fn insert(&mut self, key: String, slot: Slot) {
-        self.bytes += slot.size;
-        self.by_expiry[usize::from(slot.is_evictable)].insert((slot.expires, key.clone()));
-        self.slots.insert(key, slot);
+    fn insert(&mut self, key: String, item: Item) {
+        self.bytes += item.size;
+        self.by_expiry[usize::from(item.is_evictable)].insert((item.expires, key.clone()));
+        self.items.insert(key, item);
     }
 
     fn remove(&mut self, key: &str) {
-        if let Some((key, slot)) = self.slots.remove_entry(key) {
-            self.bytes -= slot.size;
-            self.by_expiry[usize::from(slot.is_evictable)].remove(&(slot.expires, key));
+        if let Some((key, item)) = self.items.remove_entry(key) {
+            self.bytes -= item.size;
+            self.by_expiry[usize::from(item.is_evictable)].remove(&(item.expires, key));
         }
     }
 }
@@ -185,7 +184,7 @@ fn checked_value(file: Bytes) -> Option<Bytes> {
 }
 
 /// Of a reply, only the header is read.
-fn read_slot(namespace: Namespace, path: &Path) -> io::Result<Option<Slot>> {
+fn read_item(namespace: Namespace, path: &Path) -> io::Result<Option<Item>> {
     let (file, mut bytes) = (File::open(path)?, Vec::new());
     let size = (file.metadata()?.len() as usize).saturating_sub(HEADER + CHECKSUM);
     let is_on_disk = namespace == Namespace::Replies;
@@ -196,11 +195,7 @@ fn read_slot(namespace: Namespace, path: &Path) -> io::Result<Option<Slot>> {
     let (expires, is_evictable) =
         (Timestamp::from_millis(u64::from_le_bytes(*expires)), is_evictable != 0);
     let value = checked_value(bytes.into());
-    Ok((is_on_disk || value.is_some()).then_some(Slot { value, size, expires, is_evictable }))
-}
-
-fn unavailable(_: io::Error) -> StoreError {
-    StoreError::Unavailable
+    Ok((is_on_disk || value.is_some()).then_some(Item { value, size, expires, is_evictable }))
 }
 
 const HEADER: usize = 9;

@@ -1,0 +1,131 @@
+//! The embedded store's slow disk work, on threads of its own: syncing, sweeping and compacting the
+//! ledger, and writing decision records.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+use std::{io, thread};
+
+use tokio::sync::oneshot;
+
+use super::Embedded;
+use super::ledger::Ledger;
+use crate::runtime::clock;
+use crate::runtime::tasks::Task;
+use crate::time::Timestamp;
+
+impl Embedded {
+    pub fn background_tasks(&self) -> Vec<Task> {
+        vec![
+            on_thread("ledger", &self.ledger, Duration::from_secs(1), Ledger::maintain),
+            on_thread("decisions", &self.decisions, Duration::from_millis(200), |log, _| {
+                log.flush()
+            }),
+        ]
+    }
+}
+
+/// Calls `round` after each `interval`, with the number of earlier rounds. The task ends if its thread
+/// does, and the thread ends if the task is dropped.
+fn on_thread<T: Send + Sync + 'static>(
+    name: &'static str,
+    state: &Arc<T>,
+    interval: Duration,
+    round: fn(&T, u64),
+) -> Task {
+    // A sleeping thread must not keep the state folder locked.
+    let state = Arc::downgrade(state);
+    Task::new(name, move || {
+        let (state, (running, ended)) = (state.clone(), oneshot::channel::<()>());
+        let run = move || {
+            for number in 0.. {
+                thread::sleep(interval);
+                let Some(state) = state.upgrade().filter(|_| !running.is_closed()) else { return };
+                round(&state, number);
+            }
+        };
+        if let Err(error) = thread::Builder::new().name(name.into()).spawn(run) {
+            tracing::error!(%error, name, "a thread could not be started");
+        }
+        async { drop(ended.await) }
+    })
+}
+
+impl Ledger {
+    /// Puts every change on disk, those that could not be written earlier included.
+    pub fn sync(&self) {
+        if self.is_available() {
+            if let Err(error) = self.journal.sync() {
+                self.write_failed(&error);
+            }
+            return;
+        }
+        // The flag is cleared first, so that a write that fails meanwhile sets it again.
+        if self.journal.probe().is_ok() {
+            self.is_out_of_sync.store(false, Ordering::Relaxed);
+            // After a failed sync the kernel may have dropped any page, so all is written anew.
+            match self.compact() {
+                Ok(()) => tracing::info!("the ledger is being written again"),
+                Err(error) => drop(self.write_failed(&error)),
+            }
+        }
+    }
+
+    fn maintain(&self, round: u64) {
+        self.sync();
+        // A sweep visits every account, so a large ledger is swept less often.
+        if round.is_multiple_of(1 + self.len() as u64 / 10_000) {
+            self.sweep(clock::wall());
+        }
+        if self.is_available()
+            && self.journal.is_bloated(self.len())
+            && let Err(error) = self.compact()
+        {
+            tracing::warn!(%error, "the ledger could not be compacted");
+        }
+    }
+
+    fn sweep(&self, now: Timestamp) {
+        let retention = self.policy.lock().retention;
+        self.accounts.retain(|_, row| {
+            // A row that anyone else refers to is about to be used.
+            let lapsed = Arc::get_mut(row)
+                .is_some_and(|row| row.get_mut().account.has_lapsed(now, retention));
+            self.len.fetch_sub(lapsed.into(), Ordering::Relaxed);
+            !lapsed
+        });
+    }
+
+    /// Copies every live account into a new segment, and then deletes the older ones.
+    fn compact(&self) -> io::Result<()> {
+        let compaction = self.journal.begin_compaction()?;
+        let rows: Vec<_> =
+            self.accounts.iter().map(|entry| (entry.key().clone(), Arc::clone(&entry))).collect();
+        for (id, row) in rows {
+            // Holding the lock keeps this copy in order with those that calls write.
+            let mut row = row.lock();
+            self.journal.append([(&id, &row.account)])?;
+            row.unwritten = false;
+        }
+        compaction.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_ends_when_its_thread_panics_and_can_be_started_again() {
+        let rounds = Arc::new(parking_lot::Mutex::new(Vec::new()));
+        let task = on_thread("test", &rounds, Duration::ZERO, |rounds, number| {
+            rounds.lock().push(number);
+            assert_eq!(number, 0, "this panic is expected");
+        });
+
+        task.start().await;
+        task.start().await;
+
+        assert_eq!(*rounds.lock(), [0, 1, 0, 1]);
+    }
+}

@@ -1,0 +1,91 @@
+//! What a node does in the background. Each job has a task of its own, so none can delay a renewal.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::Redis;
+use crate::runtime::tasks::Task;
+use crate::store::StoreError;
+
+impl Redis {
+    pub(in crate::store) fn background_tasks(self: &Arc<Self>) -> Vec<Task> {
+        vec![
+            repeat("redis_leases", self, |store| async move {
+                store.renew_leases().await;
+                store.policy.lock().lease / 3
+            }),
+            repeat("redis_writes", self, |store| async move {
+                let _ = (store.register_tenants().await, store.write_decisions().await);
+                Duration::from_millis(50)
+            }),
+            repeat("redis_sweep", self, |store| async move {
+                let tenants = store.count_workflows().await.unwrap_or(0);
+                // This is also what finds a lease overdue, so a short lease needs it more often.
+                let pause = (store.policy.lock().lease / 6).min(Duration::from_secs(1));
+                pause + Duration::from_millis(20 * tenants as u64)
+            }),
+            repeat("redis_topology", self, |store| async move {
+                store.connector.refresh_master().await;
+                store.connector.refresh_cluster().await;
+                Duration::from_secs(1)
+            }),
+        ]
+    }
+
+    /// Tenants are renewed concurrently, so that one whose shard does not answer delays no other.
+    pub(super) async fn renew_leases(self: &Arc<Self>) {
+        let mut by_tenant = HashMap::<_, Vec<_>>::new();
+        for lease in &self.leases {
+            by_tenant
+                .entry(lease.value().tenant().to_owned())
+                .or_default()
+                .push(lease.key().clone());
+        }
+        let renewals = by_tenant.into_iter().map(|(tenant, leases)| {
+            let store = Arc::clone(self);
+            async move {
+                for batch in leases.chunks(256) {
+                    if store.renew(&tenant, batch).await == Err(StoreError::Unavailable) {
+                        return;
+                    }
+                }
+            }
+        });
+        let mut renewals: JoinSet<()> = renewals.collect();
+        while renewals.join_next().await.is_some() {}
+    }
+
+    /// Returns how many tenants there are.
+    async fn count_workflows(&self) -> Result<usize, StoreError> {
+        let (tenants, mut workflows, mut is_complete) = (self.tenants().await?, 0, true);
+        for tenant in &tenants {
+            match self.sweep_tenant(tenant).await {
+                Ok(count) => workflows += count,
+                Err(_) => is_complete = false,
+            }
+        }
+        let least = if is_complete { 0 } else { self.workflows() };
+        self.workflows.store(workflows.max(least), Ordering::Relaxed);
+        Ok(tenants.len())
+    }
+}
+
+/// Each `round` returns how long to wait before the next.
+fn repeat<F>(name: &'static str, store: &Arc<Redis>, round: fn(Arc<Redis>) -> F) -> Task
+where
+    F: Future<Output = Duration> + Send + 'static,
+{
+    let store = Arc::downgrade(store);
+    Task::new(name, move || {
+        let store = store.clone();
+        async move {
+            while let Some(store) = store.upgrade() {
+                tokio::time::sleep(round(store).await).await;
+            }
+        }
+    })
+}
