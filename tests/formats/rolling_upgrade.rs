@@ -12,7 +12,7 @@ use crate::redis::Redis;
 use crate::wait::eventually;
 
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn racing_calls_and_grants_get_exactly_the_ceiling() {
     let pair = Pair::start().await;
     let parent = pair.mint(json!({"sub": "run", "max_iterations": 30})).await;
@@ -34,7 +34,7 @@ async fn racing_calls_and_grants_get_exactly_the_ceiling() {
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn a_tenants_ceiling_holds_across_builds() {
     let pair = Pair::start().await;
     let envelope = pair.mint(json!({"sub": "run", "tenant": "acme", "max_iterations": 99})).await;
@@ -47,7 +47,7 @@ async fn a_tenants_ceiling_holds_across_builds() {
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn a_kill_through_either_build_ends_calls_on_both() {
     let pair = Pair::start().await;
     let _paused = pair.provider.pause().await;
@@ -67,7 +67,7 @@ async fn a_kill_through_either_build_ends_calls_on_both() {
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn a_keyed_call_executes_once_whichever_build_takes_it() {
     let pair = Pair::start().await;
     let envelope = pair.mint(json!({"sub": "run"})).await;
@@ -96,7 +96,7 @@ async fn a_keyed_call_executes_once_whichever_build_takes_it() {
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn either_build_approves_a_call_that_waits_on_the_other() {
     let pair = Pair::start().await;
     let envelope = pair.mint(json!({"sub": "run", "max_iterations": 0, "on_exhausted": "ask"}));
@@ -118,7 +118,7 @@ async fn either_build_approves_a_call_that_waits_on_the_other() {
 }
 
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn the_calls_of_a_released_node_that_is_shut_down_are_all_charged() {
     let mut pair = Pair::start().await;
     let envelope = pair.mint(json!({"sub": "run", "max_iterations": 99})).await;
@@ -136,7 +136,7 @@ async fn the_calls_of_a_released_node_that_is_shut_down_are_all_charged() {
 
 /// Each build stands here for the older one, when a later build has added a field.
 #[tokio::test]
-#[ignore = "needs redis-server and needs the released binary"]
+#[ignore = "needs redis-server and the released binary"]
 async fn an_added_account_field_survives_the_writes_of_both_builds() {
     let pair = Pair::start().await;
     let envelope = pair.mint(json!({"sub": "run", "max_iterations": 0})).await;
