@@ -20,7 +20,7 @@ security:
 tags:
   - { name: health, description: Probes and metrics. They need no token. }
   - { name: workflows, description: "Minting, watching, killing and granting." }
-  - { name: tickets, description: Matters that wait for a person. }
+  - { name: tickets, description: Incidents that wait for a person to decide. }
   - { name: upstreams, description: "Providers and services, with their breakers." }
   - { name: agents, description: What the holder of an envelope may ask on the agents' port. }
 
@@ -615,7 +615,7 @@ components:
           description: The workflow that an approval's grant goes to.
         reason: { type: string }
         limit: { type: [string, "null"], description: The claim or setting that tripped. }
-        upstream: { type: [string, "null"], description: Set if the matter is an upstream's. }
+        upstream: { type: [string, "null"], description: Set if the incident is about an upstream. }
         priority: { type: string, enum: [low, medium, high, critical] }
         impact: { oneOf: [{ $ref: "#/components/schemas/Impact" }, { type: "null" }] }
         state: { $ref: "#/components/schemas/TicketState" }

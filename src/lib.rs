@@ -12,7 +12,6 @@ mod dialect;
 mod envelope;
 mod error;
 mod gateway;
-mod hex;
 mod idempotency;
 mod policy;
 #[cfg(test)]
@@ -31,4 +30,5 @@ mod transport;
 mod upstream;
 mod wire;
 
+pub(crate) use ::hex;
 pub use cli::main;

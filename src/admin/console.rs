@@ -7,14 +7,14 @@ use crate::transport::respond::{self, Response};
 pub(super) fn file(path: &str) -> Option<Response> {
     let (kind, text) = match path {
         "/" => ("text/html; charset=utf-8", include_str!("console/index.html")),
-        _ => part(path.strip_prefix("/console/")?)?,
+        _ => asset(path.strip_prefix("/console/")?)?,
     };
     let mut response = respond::typed(StatusCode::OK, kind, text);
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
-        // After an upgrade, old and new modules must not meet.
+        // After an upgrade, a page must not mix cached modules with new ones.
         (header::CACHE_CONTROL, "no-store"),
     ] {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -23,7 +23,7 @@ pub(super) fn file(path: &str) -> Option<Response> {
 }
 
 /// A file's media type and its text.
-fn part(name: &str) -> Option<(&'static str, &'static str)> {
+fn asset(name: &str) -> Option<(&'static str, &'static str)> {
     macro_rules! embed {
         ($($kind:literal: $($file:literal)+;)+) => {
             match name {

@@ -1,11 +1,11 @@
-//! What needs no token: probes and metrics.
+//! The readiness probe and the metrics, which need no token.
 
 use crate::config::OnOutage;
 use crate::gateway::{Gateway, Phase};
 use crate::resilience::breaker::State;
 use crate::runtime::clock;
 
-pub(super) fn unready(gateway: &Gateway) -> Option<&'static str> {
+pub(super) fn why_not_ready(gateway: &Gateway) -> Option<&'static str> {
     if *gateway.phase.borrow() != Phase::Serving {
         return Some("draining\n");
     }
@@ -16,14 +16,18 @@ pub(super) fn unready(gateway: &Gateway) -> Option<&'static str> {
 
 pub(super) fn metrics(gateway: &Gateway) -> String {
     let (snapshot, now) = (gateway.snapshot(), clock::now());
-    // Held until the end, so that two scrapes do not see each other's half-set readings.
-    let readings = gateway.metrics.readings.lock();
-    for family in [&readings.breaker_state, &readings.attempts_in_flight, &readings.config_info] {
+    // Held until the end, so that two scrapes do not see each other's partly set values.
+    let state_metrics = gateway.metrics.state_metrics.lock();
+    for family in [
+        &state_metrics.breaker_state,
+        &state_metrics.attempts_in_flight,
+        &state_metrics.config_info,
+    ] {
         family.reset();
     }
     for upstream in snapshot.destinations() {
         let settings = &upstream.settings;
-        readings
+        state_metrics
             .attempts_in_flight
             .with_label_values(&[&settings.name])
             .set(upstream.limiter.in_flight().into());
@@ -33,15 +37,20 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
                 State::Open { .. } => 1,
                 State::HalfOpen { .. } => 2,
             };
-            readings.breaker_state.with_label_values(&[&settings.name, &circuit.model]).set(state);
+            state_metrics
+                .breaker_state
+                .with_label_values(&[&settings.name, &circuit.model])
+                .set(state);
         }
     }
-    readings.config_info.with_label_values(&[&snapshot.config.hash]).set(1);
-    readings.buffered_bytes.set(gateway.memory.held() as i64);
-    readings.workflows.set(gateway.store.workflows() as i64);
-    readings.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);
-    readings.store_up.set(gateway.store.is_available().into());
+    state_metrics.config_info.with_label_values(&[&snapshot.config.hash]).set(1);
+    state_metrics.buffered_bytes.set(gateway.memory.held() as i64);
+    state_metrics.workflows.set(gateway.store.workflows() as i64);
+    state_metrics.unsettled.set(gateway.store.peers().map_or(0, |peers| peers.unsettled()) as i64);
+    state_metrics.store_up.set(gateway.store.is_available().into());
     let dropped = gateway.store.peers().map_or(0, |peers| peers.dropped_settlements());
-    readings.dropped_settlements.inc_by(dropped.saturating_sub(readings.dropped_settlements.get()));
+    state_metrics
+        .dropped_settlements
+        .inc_by(dropped.saturating_sub(state_metrics.dropped_settlements.get()));
     gateway.metrics.render()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::page::{Query, USUAL_PAGE};
+use super::page::{DEFAULT_LIMIT, Query};
 use super::workflows;
 use crate::budget::{AccountId, Usd};
 use crate::error::Refusal;
@@ -23,10 +23,10 @@ pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refu
         let Some(accounts) = workflows::accounts(gateway, id).await? else { continue };
         let mut status = gateway.status(id, &accounts).await?;
         if let [root] = &accounts[..] {
-            status["descendants"] = root.descendants.into();
+            status.descendants = Some(root.descendants);
         }
         items.push(status);
-        // The embedded store never makes this wait, and calls may share its thread.
+        // The embedded store never yields, and this thread may also be serving calls.
         tokio::task::yield_now().await;
     }
     let next_cursor = positions.last().filter(|_| has_more).map(|last| cursor(order, last));
@@ -51,7 +51,7 @@ fn read(query: &Query) -> Result<Listing, Refusal> {
         search: query.get("search").map(Into::into),
         order,
         after: query.cursor(|cursor| position(order, cursor))?,
-        limit: query.limit(USUAL_PAGE)?,
+        limit: query.limit(DEFAULT_LIMIT)?,
     })
 }
 

@@ -31,7 +31,7 @@ pub async fn handle(gateway: Arc<Gateway>, request: Request<Incoming>) -> Respon
     let mut body = RequestBody::new(body);
     match (&head.method, head.uri.path()) {
         (&Method::GET | &Method::HEAD, "/healthz") => respond::typed(StatusCode::OK, TEXT, "ok\n"),
-        (&Method::GET | &Method::HEAD, "/readyz") => match health::unready(&gateway) {
+        (&Method::GET | &Method::HEAD, "/readyz") => match health::why_not_ready(&gateway) {
             None => respond::typed(StatusCode::OK, TEXT, "ready\n"),
             Some(why) => respond::typed(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
         },
@@ -63,8 +63,8 @@ async fn api(
 
     let slow_client = gateway.snapshot().config.limits.slow_client;
     let query = Query::parse(head.uri.query().unwrap_or_default());
-    // No name holds a slash, so an escaped one is as good as any. A browser has no other way to name
-    // a workflow that is called `..`.
+    // No name holds a slash, so an escaped slash is a separator too. A browser has no other way
+    // to name a workflow that is called `..`.
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     let segments: Vec<_> = path.trim_end_matches('/').split('/').collect();
     match (head.method.as_str(), &segments[..]) {
@@ -75,7 +75,7 @@ async fn api(
         ("POST", ["tickets", id, "approve"]) => {
             let grant =
                 workflows::read_grant(&body.read_object(&gateway.memory, slow_client).await?)?;
-            to_its_end(tickets::decide(
+            run_uncancelled(tickets::decide(
                 Arc::clone(gateway),
                 (*id).into(),
                 Resolution::Approve(grant),
@@ -83,7 +83,8 @@ async fn api(
             .await
         }
         ("POST", ["tickets", id, "deny"]) => {
-            to_its_end(tickets::decide(Arc::clone(gateway), (*id).into(), Resolution::Deny)).await
+            run_uncancelled(tickets::decide(Arc::clone(gateway), (*id).into(), Resolution::Deny))
+                .await
         }
         ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
         ("GET", ["workflows"]) => listing::list(gateway, &query).await,
@@ -92,12 +93,14 @@ async fn api(
             match (method, action) {
                 ("GET", []) => workflows::status(gateway, &id).await,
                 ("GET", ["decisions"]) => workflows::decisions(gateway, &id, &query).await,
-                ("POST", ["kill"]) => to_its_end(workflows::kill(Arc::clone(gateway), id)).await,
+                ("POST", ["kill"]) => {
+                    run_uncancelled(workflows::kill(Arc::clone(gateway), id)).await
+                }
                 ("POST", ["grant"]) => {
                     let grant = workflows::read_grant(
                         &body.read_object(&gateway.memory, slow_client).await?,
                     )?;
-                    to_its_end(workflows::grant(Arc::clone(gateway), id, grant)).await
+                    run_uncancelled(workflows::grant(Arc::clone(gateway), id, grant)).await
                 }
                 _ => Err(no_route()),
             }
@@ -106,11 +109,11 @@ async fn api(
     }
 }
 
-/// An operator's act takes several steps, and must not stop between them because its client has left.
-async fn to_its_end(
-    act: impl Future<Output = Result<Value, Refusal>> + Send + 'static,
+/// Runs a change in its own task, so that a client that disconnects cannot stop it between steps.
+async fn run_uncancelled(
+    change: impl Future<Output = Result<Value, Refusal>> + Send + 'static,
 ) -> Result<Value, Refusal> {
-    tokio::spawn(act).await.unwrap_or_else(|_| {
+    tokio::spawn(change).await.unwrap_or_else(|_| {
         Err(Refusal::new(
             Reason::Overloaded,
             "The request was cut short. Check whether it took effect.",

@@ -8,13 +8,10 @@ pub(super) struct Query(Vec<(String, String)>);
 
 impl Query {
     pub fn parse(query: &str) -> Self {
-        let decode =
-            |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-        Self(pairs.map(|(key, value)| (decode(key), decode(value))).collect())
+        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
     }
 
-    /// An empty value is as good as none.
+    /// An empty value counts as absent.
     pub fn get(&self, key: &str) -> Option<&str> {
         let (_, value) = self.0.iter().find(|(own, value)| own == key && !value.is_empty())?;
         Some(value)
@@ -28,12 +25,12 @@ impl Query {
     pub fn limit(&self, default: usize) -> Result<usize, Refusal> {
         match self.get("limit").map(str::parse::<usize>) {
             None => Ok(default),
-            Some(Ok(limit @ 1..)) => Ok(limit.min(LARGEST_PAGE)),
+            Some(Ok(limit @ 1..)) => Ok(limit.min(MAX_LIMIT)),
             Some(_) => Err(Refusal::invalid("`limit` must be a whole number, 1 or more.")),
         }
     }
 
-    /// The place after which the page starts, as `read` makes it out.
+    /// The position after which the page starts, parsed by `read`.
     pub fn cursor<'a, T>(
         &'a self,
         read: impl FnOnce(&'a str) -> Option<T>,
@@ -43,22 +40,20 @@ impl Query {
     }
 }
 
-/// `items` start after the cursor. If there are more than `limit`, another page follows.
-pub(super) fn page(
+/// One page of a list. `items` start after the cursor, and each is written as `show` gives it. If
+/// there are more than `limit`, the page has a `next_cursor`.
+pub(super) fn page<T>(
     name: &str,
-    mut items: Vec<Value>,
+    items: impl IntoIterator<Item = T>,
     limit: usize,
-    cursor: impl FnOnce(&Value) -> String,
+    cursor: impl FnOnce(&T) -> String,
+    show: impl FnMut(T) -> Value,
 ) -> Value {
-    let has_more = items.len() > limit;
-    items.truncate(limit);
-    let next_cursor = items.last().filter(|_| has_more).map(cursor);
-    json!({ name: items, "next_cursor": next_cursor })
+    let mut rest = items.into_iter();
+    let items: Vec<_> = rest.by_ref().take(limit).collect();
+    let next_cursor = rest.next().and(items.last()).map(cursor);
+    json!({ name: Value::from_iter(items.into_iter().map(show)), "next_cursor": next_cursor })
 }
 
-pub(super) fn text<'a>(item: &'a Value, key: &str) -> &'a str {
-    item[key].as_str().unwrap_or_default()
-}
-
-pub(super) const USUAL_PAGE: usize = 100;
-pub(super) const LARGEST_PAGE: usize = 1000;
+pub(super) const DEFAULT_LIMIT: usize = 100;
+pub(super) const MAX_LIMIT: usize = 1000;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::page::{Query, USUAL_PAGE, page};
+use super::page::{DEFAULT_LIMIT, Query, page};
 use super::workflows;
 use crate::budget::AccountId;
 use crate::error::Refusal;
@@ -14,7 +14,7 @@ use crate::telemetry::{Decision, Details};
 use crate::tickets::{Resolution, State, Ticket};
 
 pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
-    let (limit, now) = (query.limit(USUAL_PAGE)?, clock::wall());
+    let (limit, now) = (query.limit(DEFAULT_LIMIT)?, clock::wall());
     let after = query.cursor(|cursor| cursor.contains('.').then_some(cursor))?;
     let state = match query.get("state") {
         None => None,
@@ -31,10 +31,9 @@ pub(super) async fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refu
             && (workflow.is_none() || account.map(AccountId::workflow) == workflow)
     };
     let tickets = gateway.tickets().list().await?;
-    let start = tickets.partition_point(|ticket| Some(ticket.rank().as_str()) <= after);
-    let wanted: Vec<_> = tickets[start..].iter().filter(is_wanted).take(limit + 1).collect();
-    let items = wanted.iter().map(|ticket| ticket.describe(now)).collect();
-    Ok(page("tickets", items, limit, |_| wanted[limit - 1].rank()))
+    let start = tickets.partition_point(|ticket| Some(ticket.sort_key().as_str()) <= after);
+    let wanted = tickets[start..].iter().filter(is_wanted);
+    Ok(page("tickets", wanted, limit, |last| last.sort_key(), |ticket| ticket.describe(now)))
 }
 
 pub(super) async fn decide(

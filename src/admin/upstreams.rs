@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::page::{Query, USUAL_PAGE, page, text};
+use super::page::{DEFAULT_LIMIT, Query, page};
 use crate::error::Refusal;
 use crate::gateway::Gateway;
 use crate::resilience::Readiness;
@@ -13,20 +13,19 @@ use crate::runtime::clock;
 use crate::upstream::{Traffic, Upstream};
 
 pub(super) fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
-    let (snapshot, limit) = (gateway.snapshot(), query.limit(USUAL_PAGE)?);
+    let (snapshot, limit) = (gateway.snapshot(), query.limit(DEFAULT_LIMIT)?);
     let (after, window) = (query.cursor(Some)?, window(query)?);
     let mut all: Vec<_> = snapshot.destinations().collect();
     all.retain(|it| Some(it.settings.name.as_str()) > after);
     all.sort_by_key(|it| &it.settings.name);
-    let items = all.into_iter().map(|upstream| describe(upstream, window));
-    Ok(page("upstreams", items.take(limit + 1).collect(), limit, |last| text(last, "name").into()))
+    Ok(page("upstreams", all, limit, |last| last.settings.name.clone(), |it| describe(it, window)))
 }
 
 fn window(query: &Query) -> Result<Option<Duration>, Refusal> {
-    let most = Traffic::SPAN.as_secs();
+    let max = Traffic::SPAN.as_secs();
     let read = |text: &str| {
-        let seconds = text.parse().ok().filter(|seconds| (1..=most).contains(seconds));
-        let wrong = || Refusal::invalid(format!("`window` must be from 1 to {most} seconds."));
+        let seconds = text.parse().ok().filter(|seconds| (1..=max).contains(seconds));
+        let wrong = || Refusal::invalid(format!("`window` must be from 1 to {max} seconds."));
         seconds.map(Duration::from_secs).ok_or_else(wrong)
     };
     query.get("window").map(read).transpose()
@@ -37,11 +36,11 @@ fn describe(upstream: &Upstream, window: Option<Duration>) -> Value {
     let breakers = upstream.circuits.all().into_iter().map(|circuit| {
         let (policy, now) = (&settings.breaker, clock::now());
         let state = circuit.state(policy, now);
-        let is_taken = matches!(circuit.readiness(policy, now), Readiness::Open { .. });
+        let is_probe_taken = matches!(circuit.readiness(policy, now), Readiness::Open { .. });
         json!({
             "model": circuit.model,
             "state": state.as_str(),
-            "probing": matches!(state, State::HalfOpen { .. }) && is_taken,
+            "probing": matches!(state, State::HalfOpen { .. }) && is_probe_taken,
             "paused_until": circuit.pause_left(now).map(|left| clock::wall().plus(left).to_string()),
         })
     });

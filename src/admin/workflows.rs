@@ -1,10 +1,11 @@
-//! Minting, showing, killing and granting.
+//! The routes that mint an envelope, and that show, kill or grant more to one workflow.
 
+use std::convert::identity;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::page::{LARGEST_PAGE, Query, page};
+use super::page::{MAX_LIMIT, Query, page};
 use crate::budget::{Account, AccountId, Grant};
 use crate::envelope::{self, Invalid, is_name};
 use crate::error::{Reason, Refusal};
@@ -31,7 +32,7 @@ pub(super) async fn mint(gateway: &Gateway, claims: &Map<String, Value>) -> Resu
 
 pub(super) async fn status(gateway: &Gateway, id: &AccountId) -> Result<Value, Refusal> {
     let accounts = accounts(gateway, id).await?.ok_or_else(|| unknown(id))?;
-    Ok(gateway.status(id, &accounts).await?)
+    Ok(json!(gateway.status(id, &accounts).await?))
 }
 
 pub(super) async fn decisions(
@@ -40,19 +41,19 @@ pub(super) async fn decisions(
     query: &Query,
 ) -> Result<Value, Refusal> {
     let (limit, after) =
-        (query.limit(LARGEST_PAGE)?, query.cursor(|cursor| cursor.parse::<u64>().ok())?);
+        (query.limit(MAX_LIMIT)?, query.cursor(|cursor| cursor.parse::<u64>().ok())?);
     let mut records = gateway.store.decisions(id).await?;
     if records.is_empty() {
         status(gateway, id).await?;
     }
     records.retain(|record| record["seq"].as_u64() > after);
-    Ok(page("decisions", records, limit, |last| last["seq"].to_string()))
+    Ok(page("decisions", records, limit, |last| last["seq"].to_string(), identity))
 }
 
 pub(super) async fn kill(gateway: Arc<Gateway>, id: AccountId) -> Result<Value, Refusal> {
     if gateway.store.kill(&id).await? {
         record(&gateway, &id, Decision::Killed, Details::default()).await;
-        let _ = gateway.tickets().follow(&id, Resolution::Deny).await;
+        let _ = gateway.tickets().resolve_for_workflow(&id, Resolution::Deny).await;
     }
     status(&gateway, &id).await
 }
@@ -65,7 +66,7 @@ pub(super) async fn grant(
     if gateway.store.grant(&id, grant).await? {
         let details = Details { grant: Some(grant), ..Details::default() };
         record(&gateway, &id, Decision::Granted, details).await;
-        let _ = gateway.tickets().follow(&id, Resolution::Approve(grant)).await;
+        let _ = gateway.tickets().resolve_for_workflow(&id, Resolution::Approve(grant)).await;
     }
     status(&gateway, &id).await
 }
@@ -75,7 +76,7 @@ pub(super) fn read_grant(body: &Map<String, Value>) -> Result<Grant, Refusal> {
         .map_err(|cause| Refusal::invalid(format!("The grant is not valid: {cause}.")))
 }
 
-/// An operator's act outlives a crash, so its record must too.
+/// A grant or a kill survives a crash, so its decision record must be saved too.
 pub(super) async fn record(
     gateway: &Gateway,
     id: &AccountId,
@@ -83,11 +84,11 @@ pub(super) async fn record(
     details: Details<'_>,
 ) {
     gateway.record((Some(id), RequestId::random()), decision, DecisionReason::Operator, details);
-    // The act stands either way. An error here would invite a second grant.
+    // The change has been made. Reporting an error here could lead to a second grant.
     let _ = gateway.store.save_decisions(id).await;
 }
 
-/// From the root of a workflow's tree down to its own, if there is such a workflow.
+/// The accounts from the root of a workflow's tree down to its own, if the workflow exists.
 pub(super) async fn accounts(
     gateway: &Gateway,
     id: &AccountId,

@@ -15,13 +15,13 @@ impl ConfigFile<'_> {
         self.named.unwrap_or(Path::new("gateway.toml"))
     }
 
-    /// A file that was asked for by name is never replaced: its absence is a mistake.
+    /// A file that was asked for by name is never replaced: its absence is an error.
     pub fn is_absent(&self) -> bool {
         let not_found = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
         self.named.is_none() && self.path().symlink_metadata().is_err_and(not_found)
     }
 
-    /// For commands that may begin a gateway's state.
+    /// For commands that may create a gateway's state folder.
     pub fn load_or_built_in(&self) -> Result<Config, ConfigError> {
         if !self.is_absent() {
             return Config::load(self.path());

@@ -30,15 +30,15 @@ pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
     let token = text.trim().trim_start_matches("Bearer ");
     let parts = Parts::decode(token).context("this is not an envelope")?;
 
-    let verdict = verify(file, token);
+    let verified = verify(file, token);
     let mut report =
-        json!({ "valid": verdict.is_ok(), "header": parts.header, "claims": parts.claims });
-    match &verdict {
+        json!({ "valid": verified.is_ok(), "header": parts.header, "claims": parts.claims });
+    match &verified {
         Ok(expires) => report["expires"] = expires.to_string().into(),
         Err(problem) => report["problem"] = format!("{problem:#}").into(),
     }
     super::print(format_args!("{report:#}"))?;
-    Ok(if verdict.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if verified.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn verify(file: &ConfigFile, token: &str) -> anyhow::Result<Timestamp> {

@@ -22,7 +22,7 @@ pub struct Args {
     tenant: Option<String>,
     /// How long the workflow may run
     #[arg(long, default_value = "1h", value_parser = ttl)]
-    ttl: Duration,
+    pub ttl: Duration,
     /// Model calls allowed
     #[arg(long, value_name = "N")]
     max_iterations: Option<u64>,

@@ -10,15 +10,18 @@ mod inspect;
 mod keygen;
 mod mint;
 mod run;
-mod scratch;
 mod serve;
 mod simulate;
 
+use std::fs::Permissions;
 use std::io::{self, Write as _};
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context as _;
 use clap::{Parser, Subcommand};
+use tempfile::TempDir;
 
 use self::config_file::ConfigFile;
 use crate::config::{Config, ConfigError};
@@ -46,7 +49,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
     };
     result.unwrap_or_else(|error| {
-        // A config error starts with its place, which is the form that editors jump to.
+        // A config error starts with its file and line, which is the form that editors jump to.
         let prefix = if error.is::<ConfigError>() { "" } else { "error: " };
         let _ = writeln!(io::stderr(), "{prefix}{error:#}");
         ExitCode::FAILURE
@@ -110,6 +113,15 @@ enum Command {
 /// The keys that a server with this config would use.
 fn keyring(config: &Config) -> anyhow::Result<Keyring> {
     gateway::keyring(config, || StateFolder::open(&config.server.state_dir))
+}
+
+/// A folder that only this user can open. It is removed on drop.
+fn temporary_folder(command: &str) -> anyhow::Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix(&format!("fuseline-{command}-"))
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+        .context("cannot create a temporary folder")
 }
 
 /// Prints a line. Unlike `println!`, it does not panic when the reader of a pipe has gone.

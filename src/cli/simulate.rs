@@ -18,7 +18,7 @@ pub(crate) struct Args {
 
 /// Serves until the process is signalled. There is nothing to save, so signals keep their default.
 pub(crate) fn run(Args { listen, script }: Args) -> anyhow::Result<ExitCode> {
-    script.check().map_err(|mistake| anyhow!(mistake))?;
+    script.check().map_err(|error| anyhow!(error))?;
     tokio::runtime::Runtime::new()?.block_on(async {
         let address = Simulator::new(script)
             .listen(listen)

@@ -1,4 +1,4 @@
-//! Config errors. They point at a place, and never quote a value that could be a secret.
+//! Config errors. They give a line and a column, and never quote a value that could be a secret.
 
 use std::fmt;
 use std::ops::Range;
@@ -10,31 +10,31 @@ use toml::Spanned;
 pub struct ConfigError {
     path: PathBuf,
     /// Line and column, from one.
-    place: Option<(usize, usize)>,
+    position: Option<(usize, usize)>,
     cause: String,
 }
 
 impl ConfigError {
     pub(super) fn new(path: &Path, text: &str, problem: Problem) -> Self {
-        let place = problem.offset.and_then(|offset| text.get(..offset)).map(|before| {
+        let position = problem.offset.and_then(|offset| text.get(..offset)).map(|before| {
             let line = before.rsplit('\n').next().unwrap_or_default();
             (before.matches('\n').count() + 1, line.chars().count() + 1)
         });
-        Self { path: path.to_owned(), place, cause: problem.cause }
+        Self { path: path.to_owned(), position, cause: problem.cause }
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path.display())?;
-        if let Some((line, column)) = self.place {
+        if let Some((line, column)) = self.position {
             write!(f, ":{line}:{column}")?;
         }
         write!(f, ": {}", self.cause)
     }
 }
 
-/// An error whose place is still a byte offset.
+/// An error whose position is still a byte offset.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub(super) struct Problem {

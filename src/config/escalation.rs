@@ -8,20 +8,20 @@ use toml::Spanned;
 
 use super::error::Problem;
 use super::sources::{Lookup, Sources};
-use super::units::Wait;
+use super::units::PositiveDuration;
 use super::upstream::BaseUrl;
 use super::{Address, Secret, tls};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Webhook {
-    /// Its place in the file, from one. The URL is a secret, so logs go by this.
+    /// Its position in the file, from one. The URL is a secret, so logs name a webhook by this.
     pub number: usize,
     pub address: Address,
     /// The URL's path and query.
     pub target: Secret,
     pub format: WebhookFormat,
     pub min_priority: Priority,
-    /// What signs a JSON body, or PagerDuty's routing key.
+    /// The key that signs a JSON body, or PagerDuty's routing key.
     pub secret: Option<Secret>,
 }
 
@@ -44,11 +44,19 @@ pub enum Priority {
     Critical,
 }
 
+impl Priority {
+    pub const ALL: [Self; 4] = [Self::Low, Self::Medium, Self::High, Self::Critical];
+
+    pub fn as_str(self) -> &'static str {
+        ["low", "medium", "high", "critical"][self as usize]
+    }
+}
+
 /// How long a ticket may stay open, indexed by [`Priority`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Due(pub [Duration; 4]);
+pub struct DueTimes(pub [Duration; 4]);
 
-impl Default for Due {
+impl Default for DueTimes {
     fn default() -> Self {
         Self([24 * 60, 4 * 60, 30, 5].map(Duration::from_mins))
     }
@@ -76,22 +84,22 @@ struct WebhookTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct DueTable {
-    low: Option<Wait>,
-    medium: Option<Wait>,
-    high: Option<Wait>,
-    critical: Option<Wait>,
+    low: Option<PositiveDuration>,
+    medium: Option<PositiveDuration>,
+    high: Option<PositiveDuration>,
+    critical: Option<PositiveDuration>,
 }
 
 impl EscalationTable {
-    pub fn due(&self) -> Due {
+    pub fn due(&self) -> DueTimes {
         let DueTable { low, medium, high, critical } = self.due;
-        let (given, usual) = ([low, medium, high, critical], Due::default());
-        Due(std::array::from_fn(|priority| {
-            given[priority].map_or(usual.0[priority], |wait| wait.0)
+        let (given, defaults) = ([low, medium, high, critical], DueTimes::default());
+        DueTimes(std::array::from_fn(|priority| {
+            given[priority].map_or(defaults.0[priority], |it| it.0)
         }))
     }
 
-    /// One whose variables are unset is left out, with a warning.
+    /// A webhook whose variables are unset is left out, with a warning.
     pub fn webhooks(
         &self,
         sources: &mut Sources,

@@ -13,7 +13,7 @@ use super::preset::{Provider, QuirksTable};
 use super::service::ServiceTable;
 use super::telemetry::TelemetryTable;
 use super::tenant::Tenant;
-use super::units::{self, Listen, Share, Size, Span, Wait};
+use super::units::{self, DurationValue, Listen, PositiveDuration, Ratio, Size};
 use super::{Auth, Timeouts, prices};
 use crate::dialect::Api;
 use crate::dialect::estimate::Estimate;
@@ -66,8 +66,8 @@ pub(super) struct ServerTable {
     pub listen: Option<Listen>,
     pub admin_listen: Option<Listen>,
     pub state_dir: Option<PathBuf>,
-    pub drain: Option<Span>,
-    pub drain_notice: Option<Span>,
+    pub drain: Option<DurationValue>,
+    pub drain_notice: Option<DurationValue>,
     pub workers: Option<std::num::NonZeroU16>,
     pub tls: Option<TlsTable>,
 }
@@ -93,8 +93,8 @@ pub struct Limits {
     #[serde(deserialize_with = "units::size")]
     pub buffered_total: usize,
     pub connections: NonZeroUsize,
-    /// How long a client may neither send nor read while it is its turn.
-    #[serde(deserialize_with = "units::wait")]
+    /// How long the gateway waits for a client that has stopped sending or reading.
+    #[serde(deserialize_with = "units::positive_duration")]
     pub slow_client: Duration,
 }
 
@@ -111,7 +111,7 @@ impl Default for Limits {
     }
 }
 
-/// A table whose keys are all optional, and that is laid over the values in force.
+/// Declares a table whose keys are all optional. A key that is set overrides the inherited value.
 macro_rules! overlay {
     ($table:ident for $settings:ty { $($key:ident: $written:ty => $read:expr,)* }) => {
         #[derive(Default, Deserialize)]
@@ -119,7 +119,7 @@ macro_rules! overlay {
         pub(super) struct $table { $($key: Option<$written>,)* }
 
         impl $table {
-            pub fn over(&self, mut settings: $settings) -> $settings {
+            pub fn apply_to(&self, mut settings: $settings) -> $settings {
                 $(settings.$key = self.$key.map_or(settings.$key, $read);)*
                 settings
             }
@@ -129,30 +129,30 @@ macro_rules! overlay {
 
 overlay!(BreakerTable for breaker::Policy {
     failures: NonZeroU32 => NonZeroU32::get,
-    failure_ratio: Share => |share| share.0,
+    failure_ratio: Ratio => |ratio| ratio.0,
     min_calls: u32 => |calls| calls,
-    window: Wait => |wait| wait.0,
-    cooldown: Wait => |wait| wait.0,
+    window: PositiveDuration => |it| it.0,
+    cooldown: PositiveDuration => |it| it.0,
 });
 
 overlay!(TimeoutsTable for Timeouts {
-    connect: Wait => |wait| wait.0,
-    headers: Wait => |wait| wait.0,
-    first_content: Wait => |wait| wait.0,
-    idle: Wait => |wait| wait.0,
-    unstreamed: Wait => |wait| wait.0,
-    total: Wait => |wait| wait.0,
-    heartbeat: Wait => |wait| wait.0,
-    connection_idle: Span => |span| span.0,
-    connection_age: Span => |span| span.0,
+    connect: PositiveDuration => |it| it.0,
+    headers: PositiveDuration => |it| it.0,
+    first_content: PositiveDuration => |it| it.0,
+    idle: PositiveDuration => |it| it.0,
+    unstreamed: PositiveDuration => |it| it.0,
+    total: PositiveDuration => |it| it.0,
+    heartbeat: PositiveDuration => |it| it.0,
+    connection_idle: DurationValue => |it| it.0,
+    connection_age: DurationValue => |it| it.0,
 });
 
 overlay!(RetryTable for RetryPolicy {
     retries: u8 => u32::from,
     before_fallback: u8 => u32::from,
-    base_delay: Span => |span| span.0,
-    max_delay: Span => |span| span.0,
-    budget: Share => |share| share.0,
+    base_delay: DurationValue => |it| it.0,
+    max_delay: DurationValue => |it| it.0,
+    budget: Ratio => |ratio| ratio.0,
 });
 
 #[derive(Default, Deserialize)]
@@ -232,9 +232,9 @@ pub(super) struct StoreTable {
     pub redis_url_env: Option<Spanned<String>>,
     pub redis_url_file: Option<Spanned<PathBuf>>,
     pub ca_file: Option<Spanned<PathBuf>>,
-    pub lease: Option<Wait>,
+    pub lease: Option<PositiveDuration>,
     pub on_outage: OnOutage,
-    pub retention: Option<Span>,
+    pub retention: Option<DurationValue>,
     pub max_workflows: Option<NonZeroUsize>,
     pub decision_log: Option<Size>,
     pub replies: Option<Size>,

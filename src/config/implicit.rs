@@ -1,5 +1,5 @@
-//! The config that stands in for a missing file: an upstream for each provider whose key is in the
-//! environment, at the address that the provider's own SDK would use.
+//! The config that `fuseline run` uses when there is no file: an upstream for each provider whose
+//! key is in the environment, at the address that the provider's own SDK would use.
 
 use std::path::Path;
 

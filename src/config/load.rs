@@ -70,8 +70,8 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         }
     }
 
-    let breaker = file.breaker.over(breaker::Policy::default());
-    let timeouts = file.timeouts.over(Timeouts::default());
+    let breaker = file.breaker.apply_to(breaker::Policy::default());
+    let timeouts = file.timeouts.apply_to(Timeouts::default());
     let upstreams = file.upstreams.iter();
     let upstreams = upstreams
         .map(|(name, table)| Upstream::resolve(name, table, (breaker, timeouts), sources))
@@ -116,7 +116,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         tls: file.server.tls.as_ref().map(|table| tls::listener(table, sources)).transpose()?,
         limits: file.limits,
         breaker,
-        retry: file.retry.over(RetryPolicy::default()),
+        retry: file.retry.apply_to(RetryPolicy::default()),
         envelope: EnvelopePolicy {
             required: envelope.required.unwrap_or(true),
             observes: envelope.mode == Mode::Observe,
@@ -150,7 +150,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         hash: sources::hash(text),
     };
     config.secrets = sources.take_secrets();
-    config.warnings.extend(doubts(&config));
+    config.warnings.extend(setting_warnings(&config));
     Ok(config)
 }
 
@@ -161,23 +161,24 @@ fn server(table: &ServerTable, sources: &Sources) -> Server {
         admin_listen: table.admin_listen.map_or(loopback(8801), |listen| listen.0),
         state_dir: sources.resolve(table.state_dir.as_deref().unwrap_or("fuseline-state".as_ref())),
         workers: table.workers.map(|workers| workers.get().into()),
-        drain: table.drain.map_or(Duration::from_secs(30), |span| span.0),
-        drain_notice: table.drain_notice.map_or(Duration::from_millis(500), |span| span.0),
+        drain: table.drain.map_or(Duration::from_secs(30), |it| it.0),
+        drain_notice: table.drain_notice.map_or(Duration::from_millis(500), |it| it.0),
     }
 }
 
 fn store_policy(table: &StoreTable) -> StorePolicy {
-    let usual = StorePolicy::default();
+    let defaults = StorePolicy::default();
     StorePolicy {
-        retention: table.retention.map_or(usual.retention, |span| span.0),
-        lease: table.lease.map_or(usual.lease, |wait| wait.0.max(SHORTEST_LEASE)),
-        max_workflows: table.max_workflows.map_or(usual.max_workflows, Into::into),
-        decision_log: table.decision_log.map_or(usual.decision_log, |size| size.0),
-        replies: table.replies.map_or(usual.replies, |size| size.0),
+        retention: table.retention.map_or(defaults.retention, |it| it.0),
+        lease: table.lease.map_or(defaults.lease, |it| it.0.max(MIN_LEASE)),
+        max_workflows: table.max_workflows.map_or(defaults.max_workflows, Into::into),
+        decision_log: table.decision_log.map_or(defaults.decision_log, |size| size.0),
+        replies: table.replies.map_or(defaults.replies, |size| size.0),
     }
 }
 
-/// An unset variable is an error here: a node that quietly counted alone would multiply every ceiling.
+/// An unset variable is an error here. If each node fell back to its own store, each would allow
+/// the whole budget.
 fn redis(file: &File, sources: &mut Sources) -> Result<Option<RedisTarget>, Problem> {
     let StoreTable { redis_url_env, redis_url_file, ca_file, .. } = &file.store;
     let span =
@@ -263,8 +264,8 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<SigningKey, Problem> {
             SigningKey::hs256(id, secret.expose().as_bytes())
         }
         (Algorithm::Hs256, Lookup::Unset(why)) => {
-            let place = table.secret_env.as_ref().map_or(table.alg.span(), Spanned::span);
-            return Err(Problem::within(place, format!("this key has no secret: {why}")));
+            let span = table.secret_env.as_ref().map_or(table.alg.span(), Spanned::span);
+            return Err(Problem::within(span, format!("this key has no secret: {why}")));
         }
         (Algorithm::Hs256, Lookup::NotConfigured) => {
             return Err(wrong(&"an HS256 key needs `secret_env` or `secret_file`"));
@@ -284,7 +285,7 @@ fn key(table: &KeyTable, sources: &mut Sources) -> Result<SigningKey, Problem> {
 }
 
 /// The warnings that follow from the settings alone.
-pub fn doubts(config: &Config) -> Vec<String> {
+pub fn setting_warnings(config: &Config) -> Vec<String> {
     let disabled = config.destinations().filter_map(|upstream| {
         Some(format!("upstream `{}` is disabled: {}", upstream.name, upstream.disabled.as_ref()?))
     });
@@ -300,5 +301,5 @@ pub fn doubts(config: &Config) -> Vec<String> {
     warnings
 }
 
-/// A node shows that it is alive ten times a second.
-const SHORTEST_LEASE: Duration = Duration::from_millis(500);
+/// A node sends ten heartbeats a second, so a lease must cover several of them.
+const MIN_LEASE: Duration = Duration::from_millis(500);

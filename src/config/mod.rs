@@ -25,9 +25,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::error::ConfigError;
-pub use self::escalation::{Due, Priority, Webhook, WebhookFormat};
+pub use self::escalation::{DueTimes, Priority, Webhook, WebhookFormat};
 pub use self::file::{Limits, OnOutage};
-pub use self::load::doubts;
+pub use self::load::setting_warnings;
 pub use self::prices::Prices;
 pub use self::redis_url::{RedisLayout, RedisTarget};
 pub use self::secret::{Secret, Secrets};
@@ -62,7 +62,7 @@ pub struct Config {
     pub routes: Routes,
     pub services: Vec<Service>,
     pub webhooks: Vec<Webhook>,
-    pub due: Due,
+    pub due: DueTimes,
     pub prices: Prices,
     pub store: StorePolicy,
     /// `None` for the embedded store.
@@ -71,7 +71,7 @@ pub struct Config {
     /// `None` while tracing is off.
     pub traces: Option<Traces>,
     pub secrets: Secrets,
-    /// Things that work, but probably not as meant.
+    /// Settings that are valid but probably not intended.
     pub warnings: Vec<String>,
     pub fingerprint: Fingerprint,
     pub hash: String,
@@ -107,7 +107,7 @@ pub struct EnvelopePolicy {
     pub required: bool,
     /// Whether limits are only recorded.
     pub observes: bool,
-    /// For envelopes with no ceiling at all.
+    /// The default for envelopes that have no ceiling at all.
     pub max_iterations: u64,
     pub max_failures: u64,
     pub default_output_cap: u64,

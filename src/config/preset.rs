@@ -1,4 +1,4 @@
-//! Presets: what `presets.toml` says of each provider, with a config's own keys laid over it.
+//! Presets: what `presets.toml` says of each provider, which a config's own keys override.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -68,7 +68,7 @@ impl Preset {
         &PRESETS[provider.map_or(ANY, |provider| provider.0)]
     }
 
-    /// Where the key goes if not where the API usually has it, and every other quirk.
+    /// Returns the header for the key, if it is not the API's usual one, and the other quirks.
     pub fn quirks(&self, own: &QuirksTable) -> (Option<KeyHeader>, Quirks) {
         let layers = [own, &self.quirks, &PRESETS[ANY].quirks];
         macro_rules! first {
@@ -117,5 +117,5 @@ impl<'de> Deserialize<'de> for Provider {
 static PRESETS: LazyLock<BTreeMap<String, Preset>> =
     LazyLock::new(|| toml::from_str(include_str!("presets.toml")).expect("the presets are valid"));
 
-/// The table that lies under every preset.
+/// The table of defaults for every preset.
 const ANY: &str = "any";

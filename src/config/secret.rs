@@ -35,9 +35,10 @@ impl Secrets {
     /// Whether an environment variable would give a secret away.
     pub fn are_in(&self, name: &str, value: &str) -> bool {
         // A local server's key may be a plain word, which is found inside values by chance.
-        const UNMISTAKABLE: usize = 16;
+        const MIN_DISTINCTIVE_LENGTH: usize = 16;
         let shows = |Secret(secret): &Secret| {
-            value.trim() == secret || (secret.len() >= UNMISTAKABLE && value.contains(secret))
+            value.trim() == secret
+                || (secret.len() >= MIN_DISTINCTIVE_LENGTH && value.contains(secret))
         };
         self.variables.iter().any(|variable| variable == name)
             || Provider::key_variables().any(|variable| variable == name)

@@ -21,14 +21,14 @@ use crate::wire::glob::Glob;
 #[derive(Debug)]
 pub struct Service {
     pub name: String,
-    /// How it is reached. Its name there is `services/NAME`.
+    /// Its connection settings, under the name `services/NAME`.
     pub upstream: Arc<Upstream>,
-    /// The path of a request that names none below the service, as the base URL has it.
+    /// The base URL's path as it was written. It is used when a request adds no path of its own.
     pub own_path: String,
     pub kind: ServiceKind,
     /// The header that its key goes in, if not `Authorization`.
     pub key_header: Option<http::HeaderName>,
-    /// Calls that change nothing although their method says otherwise. For MCP, tools, with no method.
+    /// Calls that are read-only despite their method. For MCP, these are tools and have no method.
     read_only: Vec<(Option<Method>, Glob)>,
     pub needs: Vec<String>,
     /// Whether another service needs this one, so that its failures must be remembered.
@@ -101,9 +101,9 @@ impl Service {
         if !is_name(name.get_ref()) {
             return Err(Problem::at(name, "a service's name must be letters, digits or ._:@-"));
         }
-        let reach = UpstreamTable {
+        let upstream_table = UpstreamTable {
             base_url: Some(table.base_url.clone()),
-            // An upstream must speak something. Nothing here asks what.
+            // An upstream must have an API. This one is only a placeholder, and is removed below.
             apis: Some(vec![Api::Chat]),
             api_key_env: table.api_key_env.clone(),
             api_key_file: table.api_key_file.clone(),
@@ -111,8 +111,8 @@ impl Service {
             headers: table.headers.clone(),
             ..UpstreamTable::default()
         };
-        let settings = (table.breaker.over(defaults.0), table.timeouts.over(defaults.1));
-        let upstream = Upstream::resolve(name, &reach, settings, sources)?;
+        let settings = (table.breaker.apply_to(defaults.0), table.timeouts.apply_to(defaults.1));
+        let upstream = Upstream::resolve(name, &upstream_table, settings, sources)?;
         let header = |name: &Spanned<String>| {
             name.get_ref()
                 .trim()

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
+use encoding_rs::{Encoding, UTF_8};
 use toml::Spanned;
 
 use super::error::Problem;
 use super::{Secret, Secrets};
-use crate::hex;
 
 pub(super) struct Sources {
     folder: PathBuf,
@@ -17,15 +17,15 @@ pub(super) struct Sources {
     secrets: Secrets,
 }
 
-/// Identifies the contents of the files that a config was read from. Some of those hold secrets, of
-/// which it would confirm a guess, so it is never shown.
+/// Identifies the contents of the files that a config was read from. It is never shown, because
+/// it could confirm a guess at a secret in one of them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Fingerprint {
     paths: Vec<PathBuf>,
     digest: Vec<u8>,
 }
 
-/// The outcome of looking up a `*_env` key and its `*_file` twin.
+/// The outcome of looking up a `*_env` key and the matching `*_file` key.
 pub(super) enum Lookup {
     NotConfigured,
     /// The variable is unset or empty. The text says so, naming it if that is safe.
@@ -51,7 +51,7 @@ impl Sources {
     pub fn read(&mut self, path: &Path) -> Result<String, String> {
         let bytes = fs::read(path);
         self.paths.push(path.to_owned());
-        absorb(&mut self.digest, bytes.as_deref().ok());
+        add_to_digest(&mut self.digest, bytes.as_deref().ok());
         clean_text(&bytes.map_err(|error| error.to_string())?).map_err(String::from)
     }
 
@@ -90,7 +90,7 @@ impl Sources {
     pub fn variable(&mut self, name: &str) -> Lookup {
         self.secrets.variables.push(name.to_owned());
         match env::var(name).unwrap_or_default().trim() {
-            // Some providers' keys would pass for a name, but none is in one case alone.
+            // Some providers' keys look like a variable's name, but all have lower-case letters.
             "" if name.len() <= 64 && !name.contains(char::is_lowercase) => {
                 Lookup::Unset(format!("{name} is not set"))
             }
@@ -122,35 +122,50 @@ impl Fingerprint {
     pub fn refreshed(&self) -> Self {
         let mut digest = Context::new(&SHA256);
         for path in &self.paths {
-            absorb(&mut digest, fs::read(path).as_deref().ok());
+            add_to_digest(&mut digest, fs::read(path).as_deref().ok());
         }
         Self { paths: self.paths.clone(), digest: digest.finish().as_ref().into() }
     }
 }
 
-/// A short name for a config's own text, by which nodes can be seen to agree.
+/// A short hash of a config's own text, which shows whether nodes have the same config.
 pub(super) fn hash(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..6])
 }
 
-/// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ending.
+/// Decodes text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ending.
 pub fn clean_text(bytes: &[u8]) -> Result<String, &'static str> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    Ok(text.ok_or("it is not UTF-8 text")?.replace("\r\n", "\n").replace('\r', "\n"))
+    // A tool that knows no UTF-16 may have appended a one-byte newline.
+    let is_utf16 = Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8);
+    match UTF_8.decode(if is_utf16 { &bytes[..bytes.len() & !1] } else { bytes }) {
+        (text, _, false) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        (_, _, true) => Err("it is not UTF-8 text"),
+    }
 }
 
 fn is_variable_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-fn absorb(digest: &mut Context, contents: Option<&[u8]>) {
+fn add_to_digest(digest: &mut Context, contents: Option<&[u8]>) {
     digest.update(&contents.map_or(u64::MAX, |bytes| bytes.len() as u64).to_le_bytes());
     digest.update(contents.unwrap_or_default());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_decoded_by_its_byte_order_mark_and_damaged_text_is_refused() {
+        for bytes in [
+            &b"\xef\xbb\xbf\xc3\xa9\r\n"[..],
+            b"\xfe\xff\0\xe9\0\r",
+            b"\xff\xfe\xe9\0\n\0",
+            b"\xff\xfe\xe9\0\n\0\n",
+        ] {
+            assert_eq!(clean_text(bytes).as_deref(), Ok("é\n"), "{bytes:?}");
+        }
+        assert!(clean_text(b"\xe9\n").is_err() && clean_text(b"\xff\xfe\0\xd8a\0").is_err());
+    }
 }

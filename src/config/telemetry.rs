@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::error::Problem;
 use super::file::Named;
 use super::sources::{Lookup, Sources};
-use super::units::Share;
+use super::units::Ratio;
 use super::upstream::{self, BaseUrl};
 use super::{Address, tls};
 
@@ -34,7 +34,7 @@ pub(super) struct TelemetryTable {
     headers_file: Option<Spanned<PathBuf>>,
     ca_file: Option<Spanned<PathBuf>>,
     service_name: Option<String>,
-    sample_ratio: Option<Share>,
+    sample_ratio: Option<Ratio>,
 }
 
 impl TelemetryTable {
@@ -72,21 +72,21 @@ impl TelemetryTable {
             target: format!("{base}{PATH}{query}").parse().map_err(|_| wrong())?,
             headers,
             service_name: self.service_name.clone().unwrap_or_else(|| "fuseline".into()),
-            sample_ratio: self.sample_ratio.map_or(1.0, |share| share.0),
+            sample_ratio: self.sample_ratio.map_or(1.0, |ratio| ratio.0),
         }))
     }
 
     /// `list` has the form of OpenTelemetry's `OTEL_EXPORTER_OTLP_HEADERS`.
     fn secret_headers(&self, list: &str) -> Result<HeaderMap, Problem> {
         let (variable, file) = (self.headers_env.as_ref(), self.headers_file.as_ref());
-        let place = variable.map(Spanned::span).or(file.map(Spanned::span)).unwrap_or_default();
+        let span = variable.map(Spanned::span).or(file.map(Spanned::span)).unwrap_or_default();
         let pairs = list.split([',', '\n']).filter(|pair| !pair.trim().is_empty()).map(|pair| {
             let (name, value) = pair.split_once('=')?;
             let value = percent_decode_str(value).decode_utf8().ok()?.into_owned();
-            Some((Spanned::new(place.clone(), name.trim().to_owned()), value))
+            Some((Spanned::new(span.clone(), name.trim().to_owned()), value))
         });
         let pairs = pairs.collect::<Option<_>>().ok_or_else(|| {
-            Problem::within(place.clone(), "the headers must be written name=value,name=value")
+            Problem::within(span.clone(), "the headers must be written name=value,name=value")
         })?;
         upstream::headers(&pairs)
     }

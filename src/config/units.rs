@@ -8,15 +8,15 @@ use serde::{Deserialize, Deserializer};
 
 /// A length of time, zero or more.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span(pub Duration);
+pub(super) struct DurationValue(pub Duration);
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for DurationValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // The bound keeps every sum of an instant and a span from overflowing.
+        // The bound keeps every sum of an instant and a duration from overflowing.
         const TEN_YEARS: Duration = Duration::from_hours(24 * 3653);
         let text = String::deserialize(deserializer).ok();
         text.and_then(|text| humantime::parse_duration(text.trim()).ok())
-            .filter(|span| *span <= TEN_YEARS)
+            .filter(|duration| *duration <= TEN_YEARS)
             .map(Self)
             .ok_or_else(|| D::Error::custom("expected a duration in quotes, such as '30s' or '5m'"))
     }
@@ -24,27 +24,27 @@ impl<'de> Deserialize<'de> for Span {
 
 /// A length of time above zero.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Wait(pub Duration);
+pub(super) struct PositiveDuration(pub Duration);
 
-impl<'de> Deserialize<'de> for Wait {
+impl<'de> Deserialize<'de> for PositiveDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Span::deserialize(deserializer)? {
-            Span(span) if span < Duration::from_millis(1) => {
+        match DurationValue::deserialize(deserializer)? {
+            DurationValue(duration) if duration < Duration::from_millis(1) => {
                 Err(D::Error::custom("expected a duration of 1ms or more"))
             }
-            Span(span) => Ok(Self(span)),
+            DurationValue(duration) => Ok(Self(duration)),
         }
     }
 }
 
 /// A number from zero to one.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Share(pub f64);
+pub(super) struct Ratio(pub f64);
 
-impl<'de> Deserialize<'de> for Share {
+impl<'de> Deserialize<'de> for Ratio {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Some(f64::deserialize(deserializer)?)
-            .filter(|share| (0.0..=1.0).contains(share))
+            .filter(|ratio| (0.0..=1.0).contains(ratio))
             .map(Self)
             .ok_or_else(|| D::Error::custom("expected a number from 0 to 1"))
     }
@@ -64,8 +64,10 @@ impl<'de> Deserialize<'de> for Listen {
     }
 }
 
-pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    Wait::deserialize(deserializer).map(|wait| wait.0)
+pub(super) fn positive_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Duration, D::Error> {
+    PositiveDuration::deserialize(deserializer).map(|it| it.0)
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

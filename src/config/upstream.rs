@@ -29,9 +29,9 @@ pub struct Upstream {
     pub apis: Vec<Api>,
     pub auth: Auth,
     pub key: Option<Secret>,
-    /// Where the key goes, if not where the API usually has it.
+    /// The header for the key, if it is not the API's usual one.
     pub auth_header: Option<KeyHeader>,
-    /// Why no call may go to it, if none may.
+    /// The reason why it is disabled, if it is.
     pub disabled: Option<String>,
     pub headers: HeaderMap,
     pub capacity: Capacity,
@@ -40,7 +40,7 @@ pub struct Upstream {
     pub quirks: Quirks,
 }
 
-/// Whom a connection is made to. While it stays the same, so does the pool.
+/// Where connections go. A reload keeps the connection pool if this has not changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     Network { origin: Uri, extra_roots: Vec<CertificateDer<'static>> },
@@ -144,8 +144,8 @@ impl Upstream {
                 rpm: table.rpm,
                 tpm: table.tpm,
             },
-            breaker: table.breaker.over(breaker),
-            timeouts: table.timeouts.over(timeouts),
+            breaker: table.breaker.apply_to(breaker),
+            timeouts: table.timeouts.apply_to(timeouts),
             auth_header,
             quirks,
         })
@@ -176,7 +176,7 @@ impl KeyHeader {
 
 pub(super) struct BaseUrl {
     pub origin: Uri,
-    /// Without a trailing slash, and as it was written.
+    /// The same as `written_path`, without a trailing slash.
     path: String,
     pub written_path: String,
     pub query: Option<String>,
@@ -205,7 +205,7 @@ impl BaseUrl {
     }
 }
 
-/// The key, or the reason why there is none although there should be.
+/// Returns the key, or the reason why a configured key is missing.
 fn usable(lookup: Lookup) -> (Option<Secret>, Option<String>) {
     match lookup {
         Lookup::NotConfigured => (None, None),
@@ -215,7 +215,7 @@ fn usable(lookup: Lookup) -> (Option<Secret>, Option<String>) {
 }
 
 pub(super) fn headers(table: &Named<String>) -> Result<HeaderMap, Problem> {
-    const OURS: [HeaderName; 4] = [
+    const RESERVED: [HeaderName; 4] = [
         header::CONTENT_LENGTH,
         header::TRANSFER_ENCODING,
         header::CONNECTION,
@@ -225,7 +225,7 @@ pub(super) fn headers(table: &Named<String>) -> Result<HeaderMap, Problem> {
     for (key, value) in table {
         let name = HeaderName::try_from(key.get_ref())
             .map_err(|_| Problem::at(key, "this is not a valid header name"))?;
-        if OURS.contains(&name) {
+        if RESERVED.contains(&name) {
             return Err(Problem::at(key, format!("the gateway sets `{name}` itself")));
         }
         let mut value = HeaderValue::from_str(value.trim())

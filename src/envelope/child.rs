@@ -23,7 +23,10 @@ impl Parent<'_> {
         name: &str,
     ) -> Result<Map<String, Value>, Invalid> {
         let (fields, id) = (Fields(asked), &self.claims.own.id);
-        fields.only(&[&["sub", "tenant", "iat", "nbf"][..], &CEILINGS, TERMS, RULES].concat())?;
+        fields.only(
+            &[&["sub", "tenant", "iat", "nbf"][..], &CEILINGS, ACCOUNT_CLAIMS, STATELESS_CLAIMS]
+                .concat(),
+        )?;
         if self.claims.ancestors.len() >= MAX_DEPTH {
             return Err(Invalid::new(format!("children can be at most {MAX_DEPTH} deep")));
         }
@@ -33,8 +36,8 @@ impl Parent<'_> {
 
         let earlier = self.signed.get("ancestors").and_then(Value::as_array);
         let mut ancestors = earlier.cloned().unwrap_or_default();
-        ancestors.push(self.inherited(&[&CEILINGS, TERMS]).into());
-        let mut child = self.inherited(&[&CEILINGS, TERMS, RULES]);
+        ancestors.push(self.inherited(&[&CEILINGS, ACCOUNT_CLAIMS]).into());
+        let mut child = self.inherited(&[&CEILINGS, ACCOUNT_CLAIMS, STATELESS_CLAIMS]);
         child.extend(asked.clone());
         let name = fields.name("sub")?.unwrap_or(name);
         child.insert("sub".into(), format!("{}~{name}", id.workflow()).into());
@@ -87,7 +90,7 @@ fn covers(parent: Option<&[Glob]>, child: Option<&[Glob]>) -> bool {
     child.iter().all(|pattern| parent.iter().any(|glob| glob.matches(pattern.as_str())))
 }
 
-/// With the ceilings, what is enforced by each ancestor's own counters.
-const TERMS: &[&str] = &["exp", "read_only_from", "final_answer"];
-/// What needs no counter, so that the child's own copy is enough.
-const RULES: &[&str] = &["models", "tools", "fallback", "on_exhausted", "impact"];
+/// Like the ceilings, these claims are enforced against each ancestor's own account.
+const ACCOUNT_CLAIMS: &[&str] = &["exp", "read_only_from", "final_answer"];
+/// These claims need no account, so the child's own copy of them is enough.
+const STATELESS_CLAIMS: &[&str] = &["models", "tools", "fallback", "on_exhausted", "impact"];

@@ -1,4 +1,4 @@
-//! What an envelope says. Every error names the claim at fault.
+//! An envelope's claims. Every parsing error names the claim at fault.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// `bound_tenant` is the only tenant that the signing key may speak for.
+    /// `bound_tenant` is the only tenant that the signing key may sign for.
     pub(super) fn parse(
         claims: &Map<String, Value>,
         bound_tenant: Option<&str>,
@@ -45,7 +45,7 @@ impl Claims {
             value.as_str().filter(is_named).filter(|id| id.matches('~').count() == ancestors.len())
         })?;
         let id = AccountId::new(tenant, workflow.ok_or_else(|| missing("sub"))?);
-        let ancestors = ancestors.iter().zip(id.lineage()).map(|(terms, id)| terms.link(id));
+        let ancestors = ancestors.iter().zip(id.lineage()).map(|(fields, id)| fields.link(id));
         Ok(Self {
             ancestors: ancestors.collect::<Result<_, _>>()?,
             own: fields.link(id)?,
@@ -80,8 +80,8 @@ pub fn is_name(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:@-".contains(&byte))
 }
 
-/// Typed access to a JSON object. A `null` is a wrong type, not an absence: it is what a bug in the
-/// minting code yields, and reading it as "no ceiling" would be the costly guess.
+/// Typed access to a JSON object. A `null` is an error and does not count as absent. It usually
+/// comes from a bug in the minting code, and reading it as "no limit" could be expensive.
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub &'a Map<String, Value>);
 
@@ -102,7 +102,7 @@ impl<'a> Fields<'a> {
     fn ancestors(self) -> Result<Vec<Self>, Invalid> {
         let list = self.read("ancestors", "a list of at most 8 objects", |value| {
             let list = value.as_array().filter(|list| list.len() <= MAX_DEPTH)?;
-            list.iter().map(|terms| terms.as_object().map(Self)).collect()
+            list.iter().map(|fields| fields.as_object().map(Self)).collect()
         })?;
         Ok(list.unwrap_or_default())
     }
@@ -141,7 +141,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// RFC 7519 allows fractions of a second. Milliseconds, a common slip, are out of range.
+    /// RFC 7519 allows fractions of a second. Milliseconds, a common mistake, are out of range.
     pub fn time(self, key: &str) -> Result<Option<Timestamp>, Invalid> {
         self.read(key, "a time in seconds since 1970", |value| {
             let seconds =

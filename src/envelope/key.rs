@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Invalid;
-use crate::hex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 pub enum Algorithm {
@@ -120,7 +119,7 @@ impl SigningKey {
 pub fn generate_secret() -> String {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    hex::encode(&bytes)
+    hex::encode(bytes)
 }
 
 /// A new private key and its public key, both as PEM.

@@ -1,4 +1,4 @@
-//! Envelopes: signed claims that name a workflow and bound it. No I/O and no clock.
+//! Envelopes: signed claims that name a workflow and set its limits. No I/O and no clock.
 
 mod child;
 mod claims;
@@ -14,7 +14,7 @@ pub use self::child::Parent;
 pub use self::claims::{Claims, DEFAULT_TENANT, is_name, parse_grant};
 pub use self::key::{Algorithm, SigningKey, generate_ed25519, generate_secret};
 
-/// The keys that envelopes are checked against, and the envelopes that have passed.
+/// The keys that envelopes are checked against, and a cache of verified envelopes.
 ///
 /// A reload builds a new keyring, so removing a key takes effect at once.
 pub struct Keyring {
@@ -34,7 +34,7 @@ impl Keyring {
         Self { keys, verified }
     }
 
-    /// Checks the signature and the form of the claims. Times are for the caller to check.
+    /// Checks the signature and the form of the claims. The caller must check `exp` and `nbf`.
     pub fn verify(&self, token: &str) -> Result<Arc<Claims>, Invalid> {
         if let Some(claims) = self.verified.get(token) {
             return Ok(claims);
@@ -54,11 +54,16 @@ impl Keyring {
     /// Signs with the first key that can sign for the claims' tenant.
     pub fn mint(&self, claims: &Map<String, Value>) -> Result<String, Invalid> {
         let tenant = claims.get("tenant").and_then(Value::as_str);
-        let serves =
+        let can_sign_for_tenant =
             |key: &&SigningKey| key.tenant().zip(tenant).is_none_or(|(own, asked)| own == asked);
-        let key = self.keys.iter().filter(serves).find(|key| key.can_sign()).ok_or_else(|| {
-            Invalid::new("no key can sign for this tenant; configure a secret or a private key")
-        })?;
+        let key = self
+            .keys
+            .iter()
+            .filter(can_sign_for_tenant)
+            .find(|key| key.can_sign())
+            .ok_or_else(|| {
+                Invalid::new("no key can sign for this tenant; configure a secret or a private key")
+            })?;
         Claims::parse(claims, key.tenant())?;
         let token = key.sign(claims)?;
         if token.len() > MAX_TOKEN_LENGTH {
@@ -87,7 +92,7 @@ impl Keyring {
     }
 }
 
-/// A token taken apart, and not yet trusted.
+/// A decoded token whose signature has not been checked.
 pub struct Parts<'a> {
     pub header: Map<String, Value>,
     pub claims: Map<String, Value>,

@@ -7,12 +7,14 @@ mod tasks;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use serde_json::Value;
 use tokio::sync::watch;
 
 pub use self::snapshot::{RouteId, Snapshot, keyring};
+use self::status::State;
+pub use self::status::WorkflowStatus;
 use crate::budget::{Account, AccountId};
 use crate::config::Config;
+use crate::envelope::Claims;
 use crate::idempotency::Executions;
 use crate::runtime::clock;
 use crate::runtime::memory::MemoryBudget;
@@ -21,12 +23,13 @@ use crate::store::{OnDamage, Store, StoreError};
 use crate::telemetry::{
     Decision, DecisionReason, Details, Exporter, Metrics, Record, RequestId, log,
 };
-use crate::tickets::TicketService;
+use crate::tickets::{TicketService, WebhookWorkers};
 use crate::transport::LocalServer;
 
 pub struct Gateway {
     snapshot: ArcSwap<Snapshot>,
     simulator: LocalServer,
+    webhooks: Arc<WebhookWorkers>,
     pub store: Arc<Store>,
     pub metrics: Metrics,
     pub exporter: Exporter,
@@ -60,14 +63,16 @@ impl Gateway {
                 Store::embedded(&folder, config.store, on_damage)?
             }
         });
+        let webhooks = Arc::new(WebhookWorkers::new(metrics.webhooks.clone()));
         Ok(Arc::new(Self {
-            exporter: Exporter::start(config.traces.as_ref(), &metrics),
+            exporter: Exporter::new(config.traces.as_ref(), &metrics),
             snapshot: ArcSwap::from_pointee(Snapshot::new(
-                config, None, &store, &metrics, &simulator,
+                config, None, &store, &metrics, &simulator, &webhooks,
             )?),
             executions: Executions::new(Arc::clone(&store), Arc::clone(&memory)),
             phase: watch::Sender::new(Phase::Serving),
             simulator,
+            webhooks,
             store,
             memory,
             metrics,
@@ -103,27 +108,42 @@ impl Gateway {
     }
 
     /// `accounts` run from the root of the workflow's tree down to its own.
-    pub async fn status(&self, id: &AccountId, accounts: &[Account]) -> Result<Value, StoreError> {
-        let mut status =
-            status::describe(id, accounts, self.snapshot().config.envelope.observes, clock::wall());
-        let stop = &status["stopped_by"];
-        if let Some(reason) = stop["reason"].as_str() {
-            let owner = stop["workflow"]
-                .as_str()
-                .map_or(id.clone(), |owner| AccountId::new(id.tenant(), owner));
-            if let Some(ticket) = self.tickets().open_ticket(&owner, reason).await? {
-                status["state"] =
-                    if ticket.holds(clock::wall()) { "waiting" } else { "stopped" }.into();
-                status["ticket"] = ticket.id.into();
-            }
+    pub async fn status(
+        &self,
+        id: &AccountId,
+        accounts: &[Account],
+    ) -> Result<WorkflowStatus, StoreError> {
+        let observes = self.snapshot().config.envelope.observes;
+        let mut status = WorkflowStatus::new(id, accounts, observes, clock::wall());
+        let Some(stop) = &status.stopped_by else { return Ok(status) };
+        let owner = AccountId::new(id.tenant(), stop.workflow.as_deref().unwrap_or(id.workflow()));
+        if let Some(ticket) = self.tickets().open_ticket(&owner, stop.reason.as_str()).await? {
+            status.state =
+                if ticket.holds(clock::wall()) { State::Waiting } else { State::Stopped };
+            status.ticket = Some(ticket.id);
         }
         Ok(status)
+    }
+
+    /// The status of an envelope's workflow, under the limits in that envelope. The workflow need
+    /// not have made a call yet.
+    pub async fn envelope_status(&self, claims: &Claims) -> Result<WorkflowStatus, StoreError> {
+        let chain = self.snapshot().config.chain(claims, clock::wall());
+        let links = chain.iter().filter(|link| !link.id.is_tenants());
+        let stored = self.store.lineage(&claims.own.id).await?;
+        let accounts = links.zip(stored).map(|(link, account)| Account {
+            limits: link.limits,
+            expires: link.expires,
+            ..account.unwrap_or_default()
+        });
+        self.status(&claims.own.id, &Vec::from_iter(accounts)).await
     }
 
     /// Puts `config` in force for new requests. On an error nothing changes.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
         let old = self.snapshot();
-        let new = Snapshot::new(config, Some(&old), &self.store, &self.metrics, &self.simulator)?;
+        let Self { store, metrics, simulator, webhooks, .. } = self;
+        let new = Snapshot::new(config, Some(&old), store, metrics, simulator, webhooks)?;
         for route in old.config.routes.iter() {
             if !new.config.routes.iter().any(|kept| kept.pattern == route.pattern) {
                 self.metrics.forget_route(route.pattern.as_str());

@@ -11,7 +11,7 @@ use crate::envelope::{Keyring, SigningKey};
 use crate::store::Store;
 use crate::store::folder::StateFolder;
 use crate::telemetry::{Metrics, RouteMetrics};
-use crate::tickets::{TicketService, Webhook};
+use crate::tickets::{TicketService, WebhookWorkers};
 use crate::transport::LocalServer;
 use crate::upstream::Upstream;
 
@@ -23,7 +23,7 @@ pub struct Snapshot {
     pub upstreams: Vec<Arc<Upstream>>,
     /// In the order of `config.services`.
     pub services: Vec<Arc<Upstream>>,
-    /// Each upstream's models, by its index, with the time at which they are to be asked for again.
+    /// Each upstream's models, by its index, with the time at which the list expires.
     pub model_lists: Mutex<BTreeMap<usize, (Instant, Vec<String>)>>,
     pub(super) tickets: Arc<TicketService>,
     model_metrics: Vec<RouteMetrics>,
@@ -49,6 +49,7 @@ impl Snapshot {
         store: &Arc<Store>,
         metrics: &Metrics,
         simulator: &LocalServer,
+        webhooks: &WebhookWorkers,
     ) -> anyhow::Result<Self> {
         // With Redis and configured secrets, the folder is never touched.
         let folder = || StateFolder::open(&config.server.state_dir);
@@ -59,7 +60,7 @@ impl Snapshot {
         let webhook = |settings: &config::Webhook| {
             let mut running = earlier.iter().flat_map(|snapshot| &snapshot.tickets.webhooks);
             let kept = running.find(|webhook| webhook.settings == *settings).cloned();
-            kept.unwrap_or_else(|| Webhook::start(settings.clone(), metrics.webhooks.clone()))
+            kept.unwrap_or_else(|| webhooks.add(settings))
         };
         let (routes, services) = (&config.routes, &config.services);
         Ok(Self {

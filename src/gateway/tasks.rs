@@ -1,4 +1,4 @@
-//! The periodic work that keeps the gateway's state up to date.
+//! The background tasks that the server runs for a gateway.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,9 @@ impl Gateway {
         tasks.push(repeat("sweep", self, sweep));
         tasks.push(repeat("traffic_history", self, record_traffic));
         tasks.push(repeat("ticket_reminders", self, remind));
+        tasks.push(self.exporter.task());
+        let webhooks = Arc::clone(&self.webhooks);
+        tasks.push(Task::new("webhook_delivery", move || Arc::clone(&webhooks).run()));
         if self.store.peers().is_some() {
             tasks.push(repeat("cluster_sync", self, |gateway| async move {
                 gateway.sync_cluster().await;
@@ -61,7 +64,7 @@ async fn record_traffic(gateway: Arc<Gateway>) -> Duration {
 }
 
 async fn remind(gateway: Arc<Gateway>) -> Duration {
-    let seen = gateway.tickets().remind().await.unwrap_or(0);
+    let seen = gateway.tickets().send_reminders().await.unwrap_or(0);
     // Each round reads every ticket, so with many of them it comes less often.
     Duration::from_millis(1000 + 3 * seen as u64)
 }

@@ -1,7 +1,7 @@
 //! A hash of a tool's arguments or result that leaves out what changes on every call anyway.
 //!
-//! Less is left out of arguments than of results. An id in a result is usually a receipt, while an
-//! id in the arguments says which thing is being worked on.
+//! Less is left out of arguments than of results. An id in a result is usually newly generated,
+//! but an id in the arguments says which thing is being worked on.
 
 use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 
@@ -32,7 +32,7 @@ fn hash(value: Value<'_>, part: Part, texts: u8) -> u64 {
             let is_date = || is_date_key(&key) && str::from_utf8(member.raw()).is_ok_and(is_epoch);
             if is_countdown(&key) {
                 member.raw().hash(&mut hasher);
-            } else if is_incidental_key(&key, part) || part == Part::Result && is_date() {
+            } else if is_volatile_key(&key, part) || part == Part::Result && is_date() {
                 return None;
             } else {
                 hash(member, part, texts).hash(&mut hasher);
@@ -76,7 +76,7 @@ fn hash_text(text: &str, part: Part, hasher: &mut DefaultHasher) {
     } else if text.len() <= 2 * EDGE_BYTES {
         return hash_words(text, hasher);
     }
-    // The cuts go by words, so that a receipt of another length does not move them.
+    // The cuts go by words, so that a generated id of another length does not move them.
     let is_break = |at: &usize| matches!(text.as_bytes()[*at], b' ' | b',' | b'\n');
     let head = |words| (0..EDGE_BYTES).filter(is_break).take(words).last().unwrap_or(0);
     let tail = |words| {
@@ -85,7 +85,7 @@ fn hash_text(text: &str, part: Part, hasher: &mut DefaultHasher) {
     };
     hash_words(&text[..head(EDGE_WORDS)], hasher);
     hash_words(&text[tail(EDGE_WORDS)..], hasher);
-    // A cut may part a value from the word that shows it to be progress, so the pieces overlap.
+    // A cut may separate a value from the word that shows it to be progress, so the pieces overlap.
     text[head(EDGE_WORDS - 4)..tail(EDGE_WORDS - 4)].hash(hasher);
 }
 
@@ -97,7 +97,7 @@ fn hash_words(text: &str, hasher: &mut DefaultHasher) {
         let (gap, rest) = (&piece[word.len()..], &text[end + word.len()..]);
         end += piece.len();
         if !word.is_empty() {
-            if !context.is_incidental(word, rest) {
+            if !context.is_volatile(word, rest) {
                 word.hash(hasher);
             }
             let is_label = rest.trim_start_matches(['"', '\'', '\\']).starts_with([':', '=']);
@@ -120,9 +120,9 @@ struct Context<'a> {
 
 impl Context<'_> {
     /// `rest` is the text after `word`.
-    fn is_incidental(&self, word: &str, rest: &str) -> bool {
+    fn is_volatile(&self, word: &str, rest: &str) -> bool {
         let last = self.before[1];
-        let is_noise = self.is_labelled && is_incidental_key(last, Part::Result)
+        let is_noise = self.is_labelled && is_volatile_key(last, Part::Result)
             || last == "in" && is_measured_time(word)
             || is_epoch(word) && (!self.is_labelled || is_date_key(last))
             || is_clock_or_token(word) && !is_file_name(word);
@@ -132,35 +132,35 @@ impl Context<'_> {
     }
 }
 
-fn is_incidental_key(key: &str, part: Part) -> bool {
-    let plain = plain(key);
+fn is_volatile_key(key: &str, part: Part) -> bool {
+    let normalised = normalised(key);
     // `start_timestamp` says which records are wanted.
-    let is_stamp = STAMP_ENDINGS
+    let has_per_call_suffix = PER_CALL_SUFFIXES
         .iter()
-        .any(|end| plain.strip_suffix(end).is_some_and(|stem| !RANGE_BOUNDS.contains(&stem)));
-    is_stamp
-        || PER_CALL_KEYS.contains(&&*plain)
+        .any(|end| normalised.strip_suffix(end).is_some_and(|stem| !RANGE_BOUNDS.contains(&stem)));
+    has_per_call_suffix
+        || PER_CALL_KEYS.contains(&&*normalised)
         || part == Part::Result
-            && (RECEIPT_KEYS.contains(&&*plain)
-                || RECEIPT_ENDINGS.iter().any(|end| key.ends_with(end)))
+            && (GENERATED_KEYS.contains(&&*normalised)
+                || GENERATED_SUFFIXES.iter().any(|end| key.ends_with(end)))
 }
 
 /// A key that may hold either a date or a count.
 fn is_date_key(key: &str) -> bool {
-    matches!(&*plain(key), "at" | "date" | "epoch" | "created" | "updated" | "modified")
+    matches!(&*normalised(key), "at" | "date" | "epoch" | "created" | "updated" | "modified")
 }
 
 /// The time that is left is progress, unlike the time that has passed.
 fn is_countdown(key: &str) -> bool {
-    let plain = plain(key);
-    plain.contains("remaining")
-        || plain.contains("left")
+    let normalised = normalised(key);
+    normalised.contains("remaining")
+        || normalised.contains("left")
         || key.split(['_', '-']).any(|word| word.eq_ignore_ascii_case("eta"))
         || key.strip_prefix("eta").is_some_and(|rest| rest.starts_with(char::is_uppercase))
 }
 
 /// In lower case and without separators.
-fn plain(key: &str) -> String {
+fn normalised(key: &str) -> String {
     key.chars().filter(|it| it.is_alphanumeric()).map(|it| it.to_ascii_lowercase()).collect()
 }
 
@@ -213,7 +213,7 @@ const MAX_NESTED_TEXTS: u8 = 2;
 const EDGE_BYTES: usize = 8 << 10;
 const EDGE_WORDS: usize = 128;
 
-const STAMP_ENDINGS: &[&str] = &["nonce", "timestamp"];
+const PER_CALL_SUFFIXES: &[&str] = &["nonce", "timestamp"];
 const RANGE_BOUNDS: &[&str] =
     &["start", "end", "from", "to", "since", "until", "before", "after", "min", "max"];
 const PER_CALL_KEYS: &[&str] = &[
@@ -228,7 +228,7 @@ const PER_CALL_KEYS: &[&str] = &[
     "idempotencykey",
     "cachecontrol",
 ];
-const RECEIPT_KEYS: &[&str] = &[
+const GENERATED_KEYS: &[&str] = &[
     "id",
     "uuid",
     "pid",
@@ -240,7 +240,7 @@ const RECEIPT_KEYS: &[&str] = &[
     "latency",
     "took",
 ];
-const RECEIPT_ENDINGS: &[&str] =
+const GENERATED_SUFFIXES: &[&str] =
     &["_id", "-id", "Id", "ID", "_at", "At", "_time", "Time", "_ms", "Ms"];
 
 #[cfg(test)]
@@ -256,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn a_result_is_the_same_but_for_its_receipts() {
+    fn results_that_differ_only_in_generated_ids_and_times_are_the_same() {
         for (a, b) in [
             (r#"{"ok":false,"id":1,"created_at":5}"#, r#"{"created_at":6, "id":2, "ok":false}"#),
             ("failed at 2026-01-02T10:00:01Z.", "failed at 2026-01-02T10:07:59Z."),
@@ -280,7 +280,7 @@ mod tests {
     }
 
     #[test]
-    fn a_result_that_advances_is_not() {
+    fn results_that_show_progress_differ() {
         for (a, b) in [
             ("running, 41%", "running, 42%"),
             (r#"{"id":1,"done":3}"#, r#"{"id":2,"done":4}"#),
@@ -307,7 +307,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_ends_of_a_long_result_are_read_for_receipts() {
+    fn only_the_ends_of_a_long_result_are_searched_for_volatile_values() {
         let long = |[head, middle, tail]: [&str; 3]| {
             let filler = "ab çd ".repeat(EDGE_BYTES);
             json!(format!("{head} {filler}{middle} {filler}{tail}"))
@@ -324,7 +324,7 @@ mod tests {
     }
 
     #[test]
-    fn arguments_lose_their_stamps_and_keep_their_ranges() {
+    fn arguments_lose_their_timestamps_and_keep_their_ranges() {
         let is_ignored = |key: &str| same(Part::Arguments, json!({key: 1}), json!({key: 2}));
         for key in ["requested_at", "client_timestamp", "requestNonce"] {
             assert!(is_ignored(key), "{key}");

@@ -43,16 +43,16 @@ impl LoopPolicy {
             let Some(run) = steps.get(..length * self.repeats) else { return false };
             let pairs = || run.iter().zip(&run[length..]);
             // Cheapest first: most histories are ruled out before anything is hashed.
-            pairs().all(|(a, b)| a.used.name.raw() == b.used.name.raw())
+            pairs().all(|(a, b)| a.tool_use.name.raw() == b.tool_use.name.raw())
                 && pairs().all(|(a, b)| a.has_same(Part::Arguments, b))
                 && !run[..length].iter().any(|step| self.polls(step))
                 && pairs().all(|(a, b)| a.has_same(Part::Result, b))
         })
     }
 
-    /// A cycle with a polling tool in it, such as sleep and check, is a wait.
+    /// A cycle with a polling tool in it, such as sleep and check, is not a loop.
     fn polls(&self, step: &Step<'_>) -> bool {
-        let name = step.used.name.as_str().unwrap_or_default();
+        let name = step.tool_use.name.as_str().unwrap_or_default();
         self.polling.iter().any(|glob| glob.matches(&name))
     }
 }
@@ -64,24 +64,24 @@ impl Default for LoopPolicy {
 }
 
 struct Step<'a> {
-    used: ToolUse<'a>,
+    tool_use: ToolUse<'a>,
     fingerprints: [OnceCell<u64>; 2],
 }
 
 impl<'a> Step<'a> {
-    fn new(used: ToolUse<'a>) -> Self {
-        Self { used, fingerprints: Default::default() }
+    fn new(tool_use: ToolUse<'a>) -> Self {
+        Self { tool_use, fingerprints: Default::default() }
     }
 
     fn has_same(&self, part: Part, other: &Self) -> bool {
         let value = |step: &Self| match part {
-            Part::Arguments => step.used.arguments,
-            Part::Result => step.used.result,
+            Part::Arguments => step.tool_use.arguments,
+            Part::Result => step.tool_use.result,
         };
-        let print = |step: &Self| {
+        let hash = |step: &Self| {
             *step.fingerprints[part as usize].get_or_init(|| fingerprint::of(value(step), part))
         };
-        value(self).raw() == value(other).raw() || print(self) == print(other)
+        value(self).raw() == value(other).raw() || hash(self) == hash(other)
     }
 }
 

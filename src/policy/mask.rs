@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::budget::ToolAccess;
 use crate::wire::glob::Glob;
 
-/// The tools that change nothing. Every other tool writes.
+/// The read-only tools. Every other tool is treated as a write tool.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOnlyTools(Arc<[Glob]>);
 
@@ -64,8 +64,8 @@ impl Mask {
     }
 }
 
-/// Exact names only. A pattern such as `get_*` would also match a `get_and_delete`, and that guess
-/// is the operator's to make.
+/// Exact names only. A pattern such as `get_*` would also match a `get_and_delete`, so only the
+/// operator may add patterns.
 const BUILT_IN: &[&str] = &[
     // Claude Code
     "Read",

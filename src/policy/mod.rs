@@ -1,4 +1,4 @@
-//! What an agent may do with tools, and whether it is going round in circles. No I/O and no clock.
+//! Tool access, loop detection and the check on service paths. No I/O and no clock.
 
 mod fingerprint;
 mod loops;

@@ -1,7 +1,7 @@
 //! Whether a path stays below the URL that it is appended to, however a server reads it.
 //!
 //! Servers differ in how often they decode, and in what they take for a slash or a dot. So nothing is
-//! normalised: a path that any of them could read as climbing is refused.
+//! normalised: a path that any of them could read as a path traversal is refused.
 
 use percent_encoding::percent_decode_str;
 
@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ordinary_paths_stay() {
+    fn ordinary_paths_are_accepted() {
         for path in [
             "",
             "/",
@@ -64,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn no_spelling_of_a_climb_does() {
+    fn no_spelling_of_a_path_traversal_is_accepted() {
         for path in [
             "/..",
             "/a/../..",

@@ -141,7 +141,7 @@ mod tests {
     use crate::simulator::call::tests::read;
 
     /// The parts of the answer to a Chat request, with tool calls as `name arguments`.
-    fn said(script: &Value, mut request: Value) -> (Vec<String>, Finish) {
+    fn answer_to(script: &Value, mut request: Value) -> (Vec<String>, Finish) {
         request["model"] = json!("m");
         let script = Script::from_json(script.to_string().as_bytes()).unwrap();
         let answer = Answer::to(&read("/v1/chat/completions", &request).unwrap(), &script);
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn text_is_repeated_to_length_and_cut_at_the_cap() {
         let script = json!({"text": "a b", "tokens": 5});
-        let with_cap = |cap: u64| said(&script, json!({"max_tokens": cap}));
+        let with_cap = |cap: u64| answer_to(&script, json!({"max_tokens": cap}));
         assert_eq!(with_cap(5), (vec!["a b a b a".into()], Finish::Stop));
         assert_eq!(with_cap(4), (vec!["a b a b".into()], Finish::Length));
         assert_eq!(with_cap(0), (vec![], Finish::Length));
@@ -172,12 +172,12 @@ mod tests {
     fn a_loop_falls_back_to_a_declared_tool_and_then_to_text() {
         let script =
             json!({"behaviour": "loop", "tool": "pay", "arguments": {"n": 2}, "text": "hi"});
-        let offered = |names| said(&script, json!({"tools": tools(names)})).0;
+        let offered = |names| answer_to(&script, json!({"tools": tools(names)})).0;
         assert_eq!(offered(&["get", "pay"]), [r#"pay {"n":2}"#]);
         assert_eq!(offered(&["get"]), [r#"get {"q":1}"#]);
         assert_eq!(offered(&[]), ["hi"]);
         assert_eq!(
-            said(&script, json!({"tools": tools(&["pay"]), "tool_choice": "none"})).0,
+            answer_to(&script, json!({"tools": tools(&["pay"]), "tool_choice": "none"})).0,
             ["hi"]
         );
     }
@@ -186,21 +186,22 @@ mod tests {
     fn an_undeclared_tool_is_called_whatever_is_offered() {
         let script = json!({"behaviour": "loop", "tool": "pay", "undeclared": true});
         let request = json!({"tools": tools(&["get"]), "tool_choice": "none"});
-        assert_eq!(said(&script, request), (vec!["pay {}".into()], Finish::ToolCalls));
+        assert_eq!(answer_to(&script, request), (vec!["pay {}".into()], Finish::ToolCalls));
     }
 
     #[test]
     fn tool_once_answers_after_a_result() {
         let script = json!({"behaviour": "tool-once"});
         let after = |role| json!({"tools": tools(&["get"]), "messages": [{"role": role}]});
-        assert_eq!(said(&script, after("user")).1, Finish::ToolCalls);
-        assert_eq!(said(&script, after("tool")).1, Finish::Stop);
+        assert_eq!(answer_to(&script, after("user")).1, Finish::ToolCalls);
+        assert_eq!(answer_to(&script, after("tool")).1, Finish::Stop);
     }
 
     #[test]
     fn the_cap_spans_parallel_calls() {
         let script = json!({"behaviour": "loop", "parallel": 3});
-        let (parts, finish) = said(&script, json!({"tools": tools(&["get"]), "max_tokens": 3}));
+        let (parts, finish) =
+            answer_to(&script, json!({"tools": tools(&["get"]), "max_tokens": 3}));
         assert_eq!(parts, [r#"get {"q":1}"#, r#"get {"q""#]);
         assert_eq!(finish, Finish::Length);
     }

@@ -46,14 +46,14 @@ impl Call {
             forbids_tools: forbids_tools(&body),
             has_tool_result: has_tool_result(api, &body),
         };
-        call.mistake(uri, &body).map_or(Ok(call), Err)
+        call.validation_error(uri, &body).map_or(Ok(call), Err)
     }
 
     pub(super) fn billed_input(&self) -> u64 {
         if matches!(self.endpoint, Endpoint::CountTokens(_)) { 0 } else { self.input_tokens }
     }
 
-    fn mistake(&self, uri: &Uri, body: &Value) -> Option<&'static str> {
+    fn validation_error(&self, uri: &Uri, body: &Value) -> Option<&'static str> {
         let Endpoint::Generate(api) = self.endpoint else { return None };
         let has = |key: &str| !body[key].is_null();
         let asks_for_sse = || uri.query().is_some_and(|q| q.split('&').any(|p| p == "alt=sse"));
@@ -315,8 +315,8 @@ pub(super) mod tests {
             ("/v1/messages", json!({"model": "m"}), "`max_tokens`"),
             ("/v1/embeddings", json!({"model": "m", "input": []}), "`input`"),
         ] {
-            let mistake = read(uri, &body).err().unwrap_or("accepted");
-            assert!(mistake.contains(named), "{uri} {body}: {mistake}");
+            let problem = read(uri, &body).err().unwrap_or("accepted");
+            assert!(problem.contains(named), "{uri} {body}: {problem}");
         }
     }
 }

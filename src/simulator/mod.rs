@@ -35,35 +35,35 @@ use tokio::sync::{RwLock, RwLockWriteGuard, Semaphore};
 use answer::Answer;
 use call::{Api, Call, Endpoint};
 use playback::Playback;
-use script::Run;
+use script::ScriptState;
 pub(crate) use script::{Behaviour, Fault, Script};
-use stats::{Outcome, Stats, Tally};
+use stats::{CallRecord, Outcome, Stats};
 use timeline::Timeline;
-use wire::{Stamp, Writer};
+use wire::{Metadata, Writer};
 
 use crate::runtime::clock;
 
 /// A handle to one simulated provider. Clones share its script and its statistics.
 #[derive(Clone)]
 pub(crate) struct Simulator {
-    run: Arc<Mutex<Run>>,
+    state: Arc<Mutex<ScriptState>>,
     stats: Arc<Mutex<Stats>>,
     /// Write-locked for as long as the simulator is paused.
-    gate: Arc<RwLock<()>>,
+    pause_lock: Arc<RwLock<()>>,
 }
 
 impl Simulator {
     pub(crate) fn new(script: Script) -> Self {
         Self {
-            run: Arc::new(Mutex::new(Run::new(script))),
+            state: Arc::new(Mutex::new(ScriptState::new(script))),
             stats: Arc::default(),
-            gate: Arc::default(),
+            pause_lock: Arc::default(),
         }
     }
 
     /// Replaces the script for calls that arrive from now on.
-    pub(crate) fn follow(&self, script: Script) {
-        *self.run.lock() = Run::new(script);
+    pub(crate) fn set_script(&self, script: Script) {
+        *self.state.lock() = ScriptState::new(script);
     }
 
     /// The calls received so far.
@@ -73,7 +73,7 @@ impl Simulator {
 
     /// Until the guard is dropped, new calls are counted but not answered.
     pub(crate) async fn pause(&self) -> RwLockWriteGuard<'_, ()> {
-        self.gate.write().await
+        self.pause_lock.write().await
     }
 
     /// Binds `address` and serves it on the current runtime until that shuts down.
@@ -93,12 +93,12 @@ impl Simulator {
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         // An error is a scripted reset or a client that left, and the statistics have both.
-        let _ = self.converse(io).await;
+        let _ = self.serve_http(io).await;
     }
 
     async fn accept(self, listener: TcpListener) {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((mut stream, _)) = listener.accept().await else {
                 // Most likely out of descriptors: give open connections time to end.
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -108,15 +108,15 @@ impl Simulator {
             tokio::spawn(async move {
                 // Socket options fail only on a connection that is already gone.
                 let _ = stream.set_nodelay(true);
-                if simulator.converse(&mut stream).await.is_err() {
+                if simulator.serve_http(&mut stream).await.is_err() {
                     let _ = stream.set_zero_linger();
                 }
-                drop(slot);
+                drop(permit);
             });
         }
     }
 
-    async fn converse(&self, io: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
+    async fn serve_http(&self, io: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
         let service = service_fn(|request| self.respond(request));
         http1::Builder::new().serve_connection(TokioIo::new(io), service).await
     }
@@ -137,10 +137,10 @@ impl Simulator {
             return Ok(self.control(&head.method, head.uri.path(), &body));
         };
         match Call::read(endpoint, &head.uri, &body) {
-            Ok(call) => self.perform(call).await,
-            Err(mistake) => {
-                Tally::open(&self.stats).ends_as(Outcome::Invalid);
-                Ok(refusal(api, StatusCode::BAD_REQUEST, mistake))
+            Ok(call) => self.answer_call(call).await,
+            Err(problem) => {
+                CallRecord::open(&self.stats).set_outcome(Outcome::Invalid);
+                Ok(refusal(api, StatusCode::BAD_REQUEST, problem))
             }
         }
     }
@@ -150,14 +150,14 @@ impl Simulator {
         match (method.as_str(), path) {
             ("GET", "/v1/models") => document(&wire::auxiliary::models()),
             ("GET", "/v1beta/models") => document(&wire::auxiliary::gemini_models()),
-            ("GET", "/simulator/script") => document(self.run.lock().script()),
+            ("GET", "/simulator/script") => document(self.state.lock().script()),
             ("PUT", "/simulator/script") => match Script::from_json(body) {
                 Ok(script) => {
                     let reply = document(&script);
-                    self.follow(script);
+                    self.set_script(script);
                     reply
                 }
-                Err(mistake) => refusal(Api::Chat, StatusCode::BAD_REQUEST, &mistake),
+                Err(problem) => refusal(Api::Chat, StatusCode::BAD_REQUEST, &problem),
             },
             ("GET", "/simulator/stats") => document(&*self.stats.lock()),
             ("DELETE", "/simulator/stats") => document(&self.stats.lock().take()),
@@ -165,28 +165,28 @@ impl Simulator {
         }
     }
 
-    async fn perform(&self, call: Call) -> io::Result<Reply> {
-        let (script, strike) = self.run.lock().next_call();
-        let mut tally = Tally::open(&self.stats);
-        tally.describe(&call);
-        drop(self.gate.read().await);
+    async fn answer_call(&self, call: Call) -> io::Result<Reply> {
+        let (script, injected) = self.state.lock().next_call();
+        let mut record = CallRecord::open(&self.stats);
+        record.describe(&call);
+        drop(self.pause_lock.read().await);
 
-        if let Some(Fault::Status(status)) = strike.map(|strike| strike.fault) {
+        if let Some(Fault::Status(status)) = injected.map(|injected| injected.fault) {
             if script.delay_ms > 0 {
                 tokio::time::sleep(Duration::from_millis(script.delay_ms.into())).await;
             }
-            tally.ends_as(Outcome::Fault(Fault::Status(status)));
+            record.set_outcome(Outcome::Fault(Fault::Status(status)));
             return Ok(scripted_status(call.endpoint.api(), status, script.retry_after));
         }
 
-        tally.read(call.billed_input());
+        record.add_input(call.billed_input());
         let content_type = if call.stream { EVENT_STREAM } else { JSON };
         let answer = Answer::to(&call, &script);
         let created = clock::wall().millis() / 1000;
-        let writer = Writer::new(call, answer, Stamp { id: fastrand::u64(..), created });
-        let Timeline { beats, length } = Timeline::plan(writer, &script, strike);
+        let writer = Writer::new(call, answer, Metadata { id: fastrand::u64(..), created });
+        let Timeline { actions, length } = Timeline::plan(writer, &script, injected);
 
-        let mut playback = Playback::new(beats, tally);
+        let mut playback = Playback::new(actions, record);
         playback.until_headers().await?;
         let mut reply = Response::new(Either::Right(playback));
         reply.headers_mut().insert(CONTENT_TYPE, content_type);
@@ -234,7 +234,7 @@ fn document(body: &impl Serialize) -> Reply {
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
 
-/// Above the gateway's default limit, so that the gateway's is the one a drill meets.
+/// Above the gateway's default limit, so that a test reaches the gateway's limit first.
 const MAX_BODY: usize = 128 << 20;
 const MAX_CONNECTIONS: usize = 65_536;
 /// A load test opens thousands of connections at once.

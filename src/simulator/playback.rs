@@ -1,7 +1,7 @@
 //! Plays a timeline as an HTTP body.
 //!
-//! Beats are drawn only when the connection asks for more, so generation stops with a client that
-//! leaves, and the tally holds exactly the tokens produced until then.
+//! Actions are taken only when the connection asks for more, so generation stops with a client that
+//! leaves, and the statistics hold exactly the tokens produced until then.
 
 use std::io;
 use std::pin::Pin;
@@ -11,18 +11,18 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame};
 use tokio::time::{Sleep, sleep};
 
-use super::stats::Tally;
-use super::timeline::{Beat, Beats};
+use super::stats::CallRecord;
+use super::timeline::{Action, Actions};
 
 pub(super) struct Playback {
-    beats: Beats,
-    tally: Tally,
+    actions: Actions,
+    record: CallRecord,
     state: State,
 }
 
 impl Playback {
-    pub(super) fn new(beats: Beats, tally: Tally) -> Self {
-        Self { beats, tally, state: State::Playing }
+    pub(super) fn new(actions: Actions, record: CallRecord) -> Self {
+        Self { actions, record, state: State::Playing }
     }
 
     /// Plays what comes before the response headers. An error is a scripted reset.
@@ -42,17 +42,17 @@ impl Playback {
                 }
             }
             self.state = State::Playing;
-            match self.beats.next() {
+            match self.actions.next() {
                 None => return Poll::Ready(None),
-                Some(Beat::Wait(time)) if time.is_zero() => {}
-                Some(Beat::Wait(time)) => self.state = State::Waiting(Box::pin(sleep(time))),
-                Some(Beat::Token) => self.tally.produced_token(),
-                Some(Beat::Headers) => return Poll::Ready(Some(Ok(Bytes::new()))),
-                Some(Beat::Send(bytes)) if bytes.is_empty() => {}
-                Some(Beat::Send(bytes)) => return Poll::Ready(Some(Ok(bytes))),
-                Some(Beat::Outcome(outcome)) => self.tally.ends_as(outcome),
-                Some(Beat::Hang) => self.state = State::Hanging,
-                Some(Beat::Reset) => {
+                Some(Action::Wait(time)) if time.is_zero() => {}
+                Some(Action::Wait(time)) => self.state = State::Waiting(Box::pin(sleep(time))),
+                Some(Action::Token) => self.record.produced_token(),
+                Some(Action::Headers) => return Poll::Ready(Some(Ok(Bytes::new()))),
+                Some(Action::Send(bytes)) if bytes.is_empty() => {}
+                Some(Action::Send(bytes)) => return Poll::Ready(Some(Ok(bytes))),
+                Some(Action::Outcome(outcome)) => self.record.set_outcome(outcome),
+                Some(Action::Hang) => self.state = State::Hanging,
+                Some(Action::Reset) => {
                     // hyper discards what it has buffered when a body fails. One pause lets it flush.
                     self.state = State::Resetting;
                     cx.waker().wake_by_ref();

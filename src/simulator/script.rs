@@ -1,7 +1,7 @@
-//! What the simulator is told to do, and which calls its faults strike.
+//! What the simulator is told to do, and which calls get a fault.
 //!
 //! One struct is both the flags of `fuseline simulate` and the body of the control route, so the
-//! two cannot drift apart. The same script and seed strike the same calls, in order of arrival.
+//! two cannot drift apart. The same script and seed affect the same calls, in order of arrival.
 
 use std::fmt;
 use std::str::FromStr;
@@ -49,7 +49,7 @@ pub(crate) struct Script {
     pub(crate) faults: Vec<Fault>,
     /// Where in the reply a fault strikes
     #[arg(long, value_enum, default_value_t)]
-    pub(crate) at: Moment,
+    pub(crate) at: FaultPosition,
     /// Send Retry-After with a status fault
     #[arg(long, value_name = "SECONDS")]
     pub(crate) retry_after: Option<u32>,
@@ -114,7 +114,7 @@ pub(crate) enum Behaviour {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Moment {
+pub(crate) enum FaultPosition {
     /// After a stream's opening events
     #[default]
     BeforeContent,
@@ -177,43 +177,44 @@ impl<'de> Deserialize<'de> for Fault {
     }
 }
 
-/// A script, and how far it has been played.
-pub(super) struct Run {
+/// A script, with its count of calls and its random number generator.
+pub(super) struct ScriptState {
     script: Arc<Script>,
     calls: u64,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
 }
 
-impl Run {
+impl ScriptState {
     pub(super) fn new(script: Script) -> Self {
-        Self { calls: 0, dice: fastrand::Rng::with_seed(script.seed), script: Arc::new(script) }
+        Self { calls: 0, rng: fastrand::Rng::with_seed(script.seed), script: Arc::new(script) }
     }
 
     pub(super) fn script(&self) -> &Script {
         &self.script
     }
 
-    /// The script for one more call, and the fault that strikes it, if any.
-    pub(super) fn next_call(&mut self) -> (Arc<Script>, Option<Strike>) {
-        let Self { script, calls, dice } = self;
+    /// The script for one more call, and the fault to inject into it, if any.
+    pub(super) fn next_call(&mut self) -> (Arc<Script>, Option<InjectedFault>) {
+        let Self { script, calls, rng } = self;
         *calls += 1;
-        let struck = script.first.is_none_or(|first| *calls <= first)
-            && script.share.is_none_or(|share| dice.f64() < share);
-        let strike = dice.choice(&script.faults).filter(|_| struck).map(|&fault| Strike {
-            fault,
-            after_content: match script.at {
-                Moment::BeforeContent => false,
-                Moment::AfterContent => true,
-                Moment::Either => dice.bool(),
-            },
-        });
-        (script.clone(), strike)
+        let is_affected = script.first.is_none_or(|first| *calls <= first)
+            && script.share.is_none_or(|share| rng.f64() < share);
+        let injected =
+            rng.choice(&script.faults).filter(|_| is_affected).map(|&fault| InjectedFault {
+                fault,
+                after_content: match script.at {
+                    FaultPosition::BeforeContent => false,
+                    FaultPosition::AfterContent => true,
+                    FaultPosition::Either => rng.bool(),
+                },
+            });
+        (script.clone(), injected)
     }
 }
 
-/// The fault that one call suffers.
+/// The fault that is injected into one call.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Strike {
+pub(super) struct InjectedFault {
     pub(super) fault: Fault,
     pub(super) after_content: bool,
 }
@@ -226,29 +227,32 @@ const MAX_PARALLEL: usize = 16;
 mod tests {
     use super::*;
 
-    fn strikes(script: &str, calls: usize) -> Vec<Option<Strike>> {
-        let mut run = Run::new(Script::from_json(script.as_bytes()).unwrap());
-        (0..calls).map(|_| run.next_call().1).collect()
+    fn injected_faults(script: &str, calls: usize) -> Vec<Option<InjectedFault>> {
+        let mut state = ScriptState::new(Script::from_json(script.as_bytes()).unwrap());
+        (0..calls).map(|_| state.next_call().1).collect()
     }
 
     #[test]
-    fn first_spares_later_calls() {
+    fn first_leaves_later_calls_without_faults() {
         let fault = Fault::Status(StatusCode::TOO_MANY_REQUESTS);
-        let strike = Some(Strike { fault, after_content: false });
-        assert_eq!(strikes(r#"{"faults":[429],"first":2}"#, 4), [strike, strike, None, None]);
+        let injected = Some(InjectedFault { fault, after_content: false });
+        assert_eq!(
+            injected_faults(r#"{"faults":[429],"first":2}"#, 4),
+            [injected, injected, None, None]
+        );
     }
 
     #[test]
     fn a_share_is_near_its_size_and_fixed_by_its_seed() {
         let script =
             |seed| format!(r#"{{"faults":["reset",503],"at":"either","share":0.3,"seed":{seed}}}"#);
-        let drawn = strikes(&script(1), 2000);
+        let drawn = injected_faults(&script(1), 2000);
         assert!((520..680).contains(&drawn.iter().flatten().count()));
         for after_content in [false, true] {
-            assert!(drawn.contains(&Some(Strike { fault: Fault::Reset, after_content })));
+            assert!(drawn.contains(&Some(InjectedFault { fault: Fault::Reset, after_content })));
         }
-        assert_eq!(drawn, strikes(&script(1), 2000));
-        assert_ne!(drawn, strikes(&script(2), 2000));
+        assert_eq!(drawn, injected_faults(&script(1), 2000));
+        assert_ne!(drawn, injected_faults(&script(2), 2000));
     }
 
     #[test]
@@ -258,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_are_named() {
+    fn errors_name_their_cause() {
         for (script, named) in [
             (r#"{"fautls":[]}"#, "fautls"),
             (r#"{"faults":[200]}"#, "400 to 599"),
@@ -270,8 +274,8 @@ mod tests {
             (r#"{"behaviour":"loop","undeclared":true}"#, "need `tool`"),
             (r#"{"behaviour":"loop","tool":"book","arguments":[]}"#, "JSON object"),
         ] {
-            let mistake = Script::from_json(script.as_bytes()).unwrap_err();
-            assert!(mistake.contains(named), "{script}: {mistake}");
+            let problem = Script::from_json(script.as_bytes()).unwrap_err();
+            assert!(problem.contains(named), "{script}: {problem}");
         }
     }
 }

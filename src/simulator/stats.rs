@@ -1,6 +1,6 @@
-//! The simulator's own account of what it was asked and what it produced.
+//! The simulator's own statistics of what it was asked and what it produced.
 //!
-//! Every call is entered under exactly one outcome, however it ends. No content is kept.
+//! Every call is counted under exactly one outcome, however it ends. No content is kept.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(super) struct Stats {
     generations: u64,
     in_flight: u64,
     outcomes: BTreeMap<String, Totals>,
-    recent: VecDeque<Summary>,
+    recent: VecDeque<RecentCall>,
 }
 
 impl Stats {
@@ -37,7 +37,7 @@ pub(super) struct Totals {
 }
 
 #[derive(Serialize)]
-struct Summary {
+struct RecentCall {
     api: Api,
     operation: &'static str,
     model: String,
@@ -54,15 +54,15 @@ pub(super) enum Outcome {
     Fault(Fault),
 }
 
-/// One open call. Dropping it enters the call in the statistics.
-pub(super) struct Tally {
+/// One open call. Dropping it adds the call to the statistics.
+pub(super) struct CallRecord {
     stats: Arc<Mutex<Stats>>,
     outcome: Outcome,
     input_tokens: u64,
     output_tokens: u64,
 }
 
-impl Tally {
+impl CallRecord {
     pub(super) fn open(stats: &Arc<Mutex<Stats>>) -> Self {
         let mut locked = stats.lock();
         locked.total.calls += 1;
@@ -77,7 +77,7 @@ impl Tally {
 
     pub(super) fn describe(&self, call: &Call) {
         let tools = call.tools.iter().take(MAX_TOOLS);
-        let summary = Summary {
+        let recent = RecentCall {
             api: call.endpoint.api(),
             operation: match call.endpoint {
                 Endpoint::Generate(_) => "generate",
@@ -95,10 +95,10 @@ impl Tally {
         if stats.recent.len() == MAX_RECENT {
             stats.recent.pop_front();
         }
-        stats.recent.push_back(summary);
+        stats.recent.push_back(recent);
     }
 
-    pub(super) fn read(&mut self, tokens: u64) {
+    pub(super) fn add_input(&mut self, tokens: u64) {
         self.input_tokens += tokens;
     }
 
@@ -106,12 +106,12 @@ impl Tally {
         self.output_tokens += 1;
     }
 
-    pub(super) fn ends_as(&mut self, outcome: Outcome) {
+    pub(super) fn set_outcome(&mut self, outcome: Outcome) {
         self.outcome = outcome;
     }
 }
 
-impl Drop for Tally {
+impl Drop for CallRecord {
     fn drop(&mut self) {
         let name = match self.outcome {
             Outcome::Completed => "completed".to_owned(),
@@ -144,11 +144,11 @@ mod tests {
     #[test]
     fn an_abandoned_call_keeps_its_tokens_across_a_reset() {
         let stats = Arc::default();
-        let mut tally = Tally::open(&stats);
-        tally.read(9);
-        tally.produced_token();
+        let mut record = CallRecord::open(&stats);
+        record.add_input(9);
+        record.produced_token();
         assert_eq!(stats.lock().take().in_flight, 1);
-        drop(tally);
+        drop(record);
         let stats = json!(*stats.lock());
         let expected = json!({"client-left": {"calls": 1, "input_tokens": 9, "output_tokens": 1}});
         assert_eq!((&stats["outcomes"], &stats["in_flight"]), (&expected, &json!(0)));
@@ -159,7 +159,7 @@ mod tests {
         let stats = Arc::default();
         for number in 0..=MAX_RECENT {
             let body = json!({"model": number.to_string(), "input": "a secret"});
-            Tally::open(&stats).describe(&read("/v1/responses", &body).unwrap());
+            CallRecord::open(&stats).describe(&read("/v1/responses", &body).unwrap());
         }
         let stats = stats.lock();
         assert_eq!((stats.recent.len(), &*stats.recent[0].model), (MAX_RECENT, "1"));

@@ -1,4 +1,4 @@
-//! Lays out one reply as a sequence of beats: waits, tokens, bytes and a fault.
+//! Lays out one reply as a sequence of actions: waits, tokens, bytes and a fault.
 //!
 //! Nothing here waits or does I/O. A stream's events are written only as they are played, so a
 //! long reply costs no more memory than its text.
@@ -9,32 +9,32 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 
-use super::script::{Fault, Script, Strike};
+use super::script::{Fault, InjectedFault, Script};
 use super::stats::Outcome;
 use super::wire::{Step, Writer, error};
 
 pub(super) struct Timeline {
-    pub(super) beats: Beats,
+    pub(super) actions: Actions,
     /// The `Content-Length` to announce.
     pub(super) length: Option<usize>,
 }
 
 impl Timeline {
-    pub(super) fn plan(writer: Writer, script: &Script, strike: Option<Strike>) -> Self {
+    pub(super) fn plan(writer: Writer, script: &Script, injected: Option<InjectedFault>) -> Self {
         let pace = Duration::from_millis(script.pace_ms.into());
-        let Self { beats, length } = match writer.call.stream {
-            true => streamed(writer, pace, strike),
-            false => unstreamed(&writer, pace, strike),
+        let Self { actions, length } = match writer.call.stream {
+            true => streamed(writer, pace, injected),
+            false => unstreamed(&writer, pace, injected),
         };
-        let delay = Beat::Wait(Duration::from_millis(script.delay_ms.into()));
-        Self { beats: Box::new(once(delay).chain(beats)), length }
+        let delay = Action::Wait(Duration::from_millis(script.delay_ms.into()));
+        Self { actions: Box::new(once(delay).chain(actions)), length }
     }
 }
 
-pub(super) type Beats = Box<dyn Iterator<Item = Beat> + Send>;
+pub(super) type Actions = Box<dyn Iterator<Item = Action> + Send>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Beat {
+pub(super) enum Action {
     Wait(Duration),
     /// The model produces one token, whether or not it is ever sent.
     Token,
@@ -46,69 +46,69 @@ pub(super) enum Beat {
     Reset,
 }
 
-fn streamed(mut writer: Writer, pace: Duration, strike: Option<Strike>) -> Timeline {
+fn streamed(mut writer: Writer, pace: Duration, injected: Option<InjectedFault>) -> Timeline {
     let mut steps = writer.steps();
-    let mut struck_at = None;
-    if let Some(Strike { fault, after_content }) = strike {
+    let mut fault_at = None;
+    if let Some(InjectedFault { fault, after_content }) = injected {
         let index = if after_content { writer.halfway(&steps) } else { 1 };
         // A garbled stream goes on to a proper end, which a careless reader takes for success.
         if fault != Fault::Garbled {
             steps.truncate(index + 1);
         }
-        struck_at = Some((index, fault));
+        fault_at = Some((index, fault));
     }
 
     let mut lose_token = false;
-    let beats = steps.into_iter().enumerate().flat_map(move |(index, step)| {
-        let mut beats = Vec::new();
-        if let Some((_, fault)) = struck_at.filter(|&(at, _)| at == index) {
-            beats.push(Beat::Outcome(Outcome::Fault(fault)));
-            beats.extend(match fault {
-                Fault::Reset => Some(Beat::Reset),
-                Fault::Stall => Some(Beat::Hang),
-                Fault::Garbled => Some(Beat::Send(writer.garbled_event())),
-                Fault::ErrorEvent => Some(Beat::Send(writer.error_event())),
+    let actions = steps.into_iter().enumerate().flat_map(move |(index, step)| {
+        let mut actions = Vec::new();
+        if let Some((_, fault)) = fault_at.filter(|&(at, _)| at == index) {
+            actions.push(Action::Outcome(Outcome::Fault(fault)));
+            actions.extend(match fault {
+                Fault::Reset => Some(Action::Reset),
+                Fault::Stall => Some(Action::Hang),
+                Fault::Garbled => Some(Action::Send(writer.garbled_event())),
+                Fault::ErrorEvent => Some(Action::Send(writer.error_event())),
                 Fault::EarlyEnd | Fault::Status(_) => None,
             });
             if fault != Fault::Garbled {
-                return beats;
+                return actions;
             }
             lose_token = true;
         }
         match step {
             Step::Token { part, token } => {
-                beats.extend((part + token > 0).then_some(Beat::Wait(pace)));
-                beats.push(Beat::Token);
+                actions.extend((part + token > 0).then_some(Action::Wait(pace)));
+                actions.push(Action::Token);
                 if std::mem::take(&mut lose_token) {
-                    return beats;
+                    return actions;
                 }
             }
-            Step::Close if strike.is_none() => beats.push(Beat::Outcome(Outcome::Completed)),
+            Step::Close if injected.is_none() => actions.push(Action::Outcome(Outcome::Completed)),
             _ => {}
         }
-        beats.push(Beat::Send(writer.events(step)));
-        beats
+        actions.push(Action::Send(writer.events(step)));
+        actions
     });
-    Timeline { beats: Box::new(once(Beat::Headers).chain(beats)), length: None }
+    Timeline { actions: Box::new(once(Action::Headers).chain(actions)), length: None }
 }
 
 /// As at a real provider, the whole answer is generated before the headers go out.
-fn unstreamed(writer: &Writer, pace: Duration, strike: Option<Strike>) -> Timeline {
-    let generates = strike.is_none_or(|strike| strike.after_content);
+fn unstreamed(writer: &Writer, pace: Duration, injected: Option<InjectedFault>) -> Timeline {
+    let generates = injected.is_none_or(|injected| injected.after_content);
     let tokens = if generates { writer.answer.tokens() as usize } else { 0 };
-    let generation = repeat_n([Beat::Wait(pace), Beat::Token], tokens).flatten().skip(1);
+    let generation = repeat_n([Action::Wait(pace), Action::Token], tokens).flatten().skip(1);
 
     let body = Bytes::from(writer.document().to_string());
     let half = body.slice(..if generates { body.len() / 2 } else { 0 });
-    let whole = |body: Bytes| (Some(body.len()), vec![Beat::Headers, Beat::Send(body)]);
+    let whole = |body: Bytes| (Some(body.len()), vec![Action::Headers, Action::Send(body)]);
     let broken = |ending| match generates {
-        true => (Some(body.len()), vec![Beat::Headers, Beat::Send(half.clone()), ending]),
+        true => (Some(body.len()), vec![Action::Headers, Action::Send(half.clone()), ending]),
         false => (None, vec![ending]),
     };
-    let (length, delivery) = match strike.map(|strike| strike.fault) {
+    let (length, delivery) = match injected.map(|injected| injected.fault) {
         None | Some(Fault::Status(_)) => whole(body.clone()),
-        Some(Fault::Reset) => broken(Beat::Reset),
-        Some(Fault::Stall) => broken(Beat::Hang),
+        Some(Fault::Reset) => broken(Action::Reset),
+        Some(Fault::Stall) => broken(Action::Hang),
         Some(Fault::EarlyEnd) => whole(half.clone()),
         Some(Fault::Garbled) => whole([&half[..], b"<html>Bad gateway</html>"].concat().into()),
         Some(Fault::ErrorEvent) => {
@@ -117,9 +117,9 @@ fn unstreamed(writer: &Writer, pace: Duration, strike: Option<Strike>) -> Timeli
             whole(error.to_string().into())
         }
     };
-    let outcome = strike.map_or(Outcome::Completed, |strike| Outcome::Fault(strike.fault));
-    let beats = generation.chain(once(Beat::Outcome(outcome))).chain(delivery);
-    Timeline { beats: Box::new(beats), length }
+    let outcome = injected.map_or(Outcome::Completed, |injected| Outcome::Fault(injected.fault));
+    let actions = generation.chain(once(Action::Outcome(outcome))).chain(delivery);
+    Timeline { actions: Box::new(actions), length }
 }
 
 #[cfg(test)]
@@ -130,7 +130,7 @@ mod tests {
     use crate::simulator::answer::Answer;
     use crate::simulator::call::tests::read;
     use crate::simulator::script::Behaviour;
-    use crate::simulator::wire::Stamp;
+    use crate::simulator::wire::Metadata;
 
     /// Each API's streaming path, and what marks its stream as finished.
     const APIS: [(&str, &str); 4] = [
@@ -141,24 +141,29 @@ mod tests {
     ];
 
     struct Played {
-        beats: Vec<Beat>,
+        actions: Vec<Action>,
         wire: String,
         tokens: usize,
     }
 
-    fn play(uri: &str, mut body: Value, script: &Script, strike: Option<Strike>) -> Played {
+    fn play(
+        uri: &str,
+        mut body: Value,
+        script: &Script,
+        injected: Option<InjectedFault>,
+    ) -> Played {
         body["model"] = json!("m");
         body["max_tokens"] = json!(100);
         let call = read(uri, &body).unwrap();
         let answer = Answer::to(&call, script);
-        let writer = Writer::new(call, answer, Stamp { id: 1, created: 2 });
-        let beats: Vec<_> = Timeline::plan(writer, script, strike).beats.collect();
-        let sent = beats.iter().filter_map(|beat| match beat {
-            Beat::Send(bytes) => str::from_utf8(bytes).ok(),
+        let writer = Writer::new(call, answer, Metadata { id: 1, created: 2 });
+        let actions: Vec<_> = Timeline::plan(writer, script, injected).actions.collect();
+        let sent = actions.iter().filter_map(|action| match action {
+            Action::Send(bytes) => str::from_utf8(bytes).ok(),
             _ => None,
         });
-        let tokens = beats.iter().filter(|beat| **beat == Beat::Token).count();
-        Played { wire: sent.collect(), tokens, beats }
+        let tokens = actions.iter().filter(|action| **action == Action::Token).count();
+        Played { wire: sent.collect(), tokens, actions }
     }
 
     fn four_words() -> Script {
@@ -199,10 +204,10 @@ mod tests {
         for (uri, finished) in APIS {
             for fault in [Fault::Reset, Fault::EarlyEnd, Fault::Stall, Fault::ErrorEvent] {
                 for after_content in [false, true] {
-                    let strike = Strike { fault, after_content };
-                    let played = play(uri, json!({"stream": true}), &four_words(), Some(strike));
-                    let Played { wire, beats, tokens } = &played;
-                    let case = format!("{uri} {strike:?}: {wire}");
+                    let injected = InjectedFault { fault, after_content };
+                    let played = play(uri, json!({"stream": true}), &four_words(), Some(injected));
+                    let Played { wire, actions, tokens } = &played;
+                    let case = format!("{uri} {injected:?}: {wire}");
                     assert_eq!(*tokens, if after_content { 2 } else { 0 }, "{case}");
                     assert_eq!(wire.contains("north"), after_content, "{case}");
                     assert!(!wire.contains("south") && !wire.contains(finished), "{case}");
@@ -211,8 +216,8 @@ mod tests {
                         fault == Fault::ErrorEvent,
                         "{case}"
                     );
-                    assert_eq!(beats.contains(&Beat::Reset), fault == Fault::Reset, "{case}");
-                    assert_eq!(beats.contains(&Beat::Hang), fault == Fault::Stall, "{case}");
+                    assert_eq!(actions.contains(&Action::Reset), fault == Fault::Reset, "{case}");
+                    assert_eq!(actions.contains(&Action::Hang), fault == Fault::Stall, "{case}");
                 }
             }
         }
@@ -221,8 +226,8 @@ mod tests {
     #[test]
     fn a_garbled_stream_loses_a_token_and_looks_finished() {
         for (uri, finished) in APIS {
-            let strike = Strike { fault: Fault::Garbled, after_content: true };
-            let played = play(uri, json!({"stream": true}), &four_words(), Some(strike));
+            let injected = InjectedFault { fault: Fault::Garbled, after_content: true };
+            let played = play(uri, json!({"stream": true}), &four_words(), Some(injected));
             assert_eq!(events(&played.wire).iter().filter(|event| event.is_err()).count(), 1);
             assert!(
                 played.wire.contains(finished) && !played.wire.contains(r#"" south""#),
@@ -236,8 +241,8 @@ mod tests {
         let tool = Some("pay".to_owned());
         let script = Script { behaviour: Behaviour::Loop, tool, undeclared: true, ..four_words() };
         for (uri, finished) in APIS {
-            let strike = Strike { fault: Fault::EarlyEnd, after_content: true };
-            let wire = play(uri, json!({"stream": true}), &script, Some(strike)).wire;
+            let injected = InjectedFault { fault: Fault::EarlyEnd, after_content: true };
+            let wire = play(uri, json!({"stream": true}), &script, Some(injected)).wire;
             assert!(wire.contains(r#""name":"pay""#) && !wire.contains(finished), "{uri}: {wire}");
         }
     }
@@ -245,10 +250,10 @@ mod tests {
     #[test]
     fn an_unstreamed_fault_costs_tokens_only_after_content() {
         let reset = |after_content| {
-            let strike = Strike { fault: Fault::Reset, after_content };
-            let played = play(APIS[0].0, json!({}), &four_words(), Some(strike));
+            let injected = InjectedFault { fault: Fault::Reset, after_content };
+            let played = play(APIS[0].0, json!({}), &four_words(), Some(injected));
             assert!(serde_json::from_str::<Value>(&played.wire).is_err());
-            (played.tokens, played.beats.contains(&Beat::Headers))
+            (played.tokens, played.actions.contains(&Action::Headers))
         };
         assert_eq!([reset(false), reset(true)], [(0, false), (4, true)]);
     }

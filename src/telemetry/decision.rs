@@ -18,8 +18,7 @@ pub struct Record<'a> {
     pub details: &'a Details<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
     Served,
     Refused,
@@ -34,6 +33,26 @@ pub enum Decision {
     Replayed,
     Granted,
     Killed,
+}
+
+impl Decision {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Served => "served",
+            Self::Refused => "refused",
+            Self::Retried => "retried",
+            Self::FellBack => "fell_back",
+            Self::Skipped => "skipped",
+            Self::Clamped => "clamped",
+            Self::Failed => "failed",
+            Self::Held => "held",
+            Self::Masked => "masked",
+            Self::Observed => "observed",
+            Self::Replayed => "replayed",
+            Self::Granted => "granted",
+            Self::Killed => "killed",
+        }
+    }
 }
 
 /// Declares a struct of optional fields, of which only those that are set are written.
@@ -100,7 +119,7 @@ impl Record<'_> {
             add(&mut line, r#","workflow":"#, id.workflow());
         }
         add(&mut line, r#","request_id":"#, self.request_id.as_str());
-        add(&mut line, r#","decision":"#, &self.decision);
+        add(&mut line, r#","decision":"#, self.decision.as_str());
         add(&mut line, r#","reason":"#, self.reason.as_str());
         self.details.add_to(&mut line);
         line.extend_from_slice(b"}\n");

@@ -10,6 +10,7 @@ use prometheus::{
 };
 
 use crate::budget::{Usage, Usd};
+use crate::config::Priority;
 use crate::error::Reason;
 use crate::resilience::breaker::Outcome;
 
@@ -36,10 +37,10 @@ pub struct Metrics {
     pub reloads_ok: IntCounter,
     pub reloads_failed: IntCounter,
     /// Set at each scrape, from the state that they describe.
-    pub readings: parking_lot::Mutex<Readings>,
+    pub state_metrics: parking_lot::Mutex<StateMetrics>,
 }
 
-pub struct Readings {
+pub struct StateMetrics {
     pub breaker_state: IntGaugeVec,
     pub attempts_in_flight: IntGaugeVec,
     pub config_info: IntGaugeVec,
@@ -113,8 +114,7 @@ impl Metrics {
             active_streams: add.gauge("active_streams", "Streamed calls in flight.")?,
             unmetered_calls: add
                 .counter("unmetered_calls_total", "Calls served while the store was down.")?,
-            open_tickets: ["low", "medium", "high", "critical"]
-                .map(|it| tickets.with_label_values(&[it])),
+            open_tickets: Priority::ALL.map(|it| tickets.with_label_values(&[it.as_str()])),
             webhooks: add.counters("webhooks_total", "Announcements of tickets.", &["result"])?,
             spans: add.counters("spans_total", "Spans of sampled calls.", &["result"])?,
             task_restarts: add.counters(
@@ -124,7 +124,7 @@ impl Metrics {
             )?,
             reloads_ok: reloads.with_label_values(&["ok"]),
             reloads_failed: reloads.with_label_values(&["error"]),
-            readings: parking_lot::Mutex::new(Readings {
+            state_metrics: parking_lot::Mutex::new(StateMetrics {
                 breaker_state: add.gauges(
                     "breaker_state",
                     "0 closed, 1 open, 2 half-open.",
@@ -167,7 +167,7 @@ impl Metrics {
         }
     }
 
-    /// Drops the series of a route that has left the config. One that is absent is no error.
+    /// Drops the series of a route that has left the config. A missing series is ignored.
     pub fn forget_route(&self, route: &str) {
         for outcome in CALL_OUTCOMES {
             let _ = self.requests.remove_label_values(&[route, outcome]);
@@ -230,16 +230,16 @@ pub struct UpstreamMetrics {
     pub first_content: Histogram,
 }
 
-/// What an upstream's meters have counted so far.
+/// The current values of an upstream's metrics.
 #[derive(Clone)]
 pub struct Totals {
     /// Indexed by [`Outcome`].
     pub attempts: [u64; 3],
     pub usd: f64,
-    /// The attempts that came to a first content, and their waits for it in all.
+    /// The number of attempts that produced content, and their total time to first content.
     pub answers: u64,
     pub seconds_waited: f64,
-    /// How many of those waits were within each number of seconds, from the least.
+    /// The histogram of those times: each bucket's upper bound and cumulative count, in order.
     pub answers_within: Box<[(f64, u64)]>,
 }
 
@@ -269,7 +269,7 @@ impl UpstreamMetrics {
     }
 }
 
-/// Counts one in a gauge for as long as it lives.
+/// Adds one to a gauge until it is dropped.
 pub struct GaugeGuard(IntGauge);
 
 impl GaugeGuard {

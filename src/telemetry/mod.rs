@@ -1,4 +1,4 @@
-//! What the gateway says about itself. None of it holds a prompt, a reply or a key.
+//! Metrics, logs, traces and decision records. None of them holds a prompt, a reply or a key.
 
 mod decision;
 pub mod log;

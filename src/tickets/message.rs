@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::ticket::Ticket;
 use crate::config::{Priority, WebhookFormat};
-use crate::hex;
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +33,7 @@ impl WebhookFormat {
             }
             // Plain text throughout, so that no id becomes a mention, a link or an emoji.
             Self::Slack => {
-                let text = [text, advice(event, ticket)].concat();
+                let text = [text, instructions(event, ticket)].concat();
                 let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
                 json!({
                     "text": text, "mrkdwn": false, "unfurl_links": false,
@@ -85,7 +84,7 @@ fn summary(event: Event, ticket: &Ticket) -> String {
         (None, account) => format!("workflow {}", account.as_ref().map_or("", |id| id.as_str())),
     };
     let limit = incident.limit.as_ref().map(|limit| format!(" ({limit})")).unwrap_or_default();
-    let priority = format!("{:?}", incident.priority).to_lowercase();
+    let priority = incident.priority.as_str();
     format!(
         "Fuseline ticket {} {}, {priority}: {}{limit} in {subject}.",
         ticket.id,
@@ -94,7 +93,7 @@ fn summary(event: Event, ticket: &Ticket) -> String {
     )
 }
 
-fn advice(event: Event, ticket: &Ticket) -> String {
+fn instructions(event: Event, ticket: &Ticket) -> String {
     let waiting = if ticket.incident.holds_until.is_some() { " A call is waiting." } else { "" };
     match event {
         Event::Approved | Event::Denied => String::new(),

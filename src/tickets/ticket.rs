@@ -1,4 +1,4 @@
-//! A matter that needs a person, and its transitions. No I/O and no clock.
+//! A ticket and its state changes. No I/O and no clock.
 
 use std::time::Duration;
 
@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::budget::{AccountId, Grant};
-use crate::config::{Due, Priority};
+use crate::config::{DueTimes, Priority};
+use crate::envelope::Claims;
+use crate::telemetry::DecisionReason;
 use crate::time::Timestamp;
 
-/// Stored as JSON: a field may be added, with a default, and none may change.
+/// It is stored as JSON. A field may be added with a default, but no existing field may change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
     pub id: String,
@@ -22,7 +24,7 @@ pub struct Ticket {
     pub remind_at: Timestamp,
     pub decided_at: Option<Timestamp>,
     pub grant: Option<Grant>,
-    /// Once it is decided, the same matter opens no new ticket if it arose before this.
+    /// The end of the quiet period after a decision. Until then, the same incident opens no ticket.
     pub quiet_until: Timestamp,
 }
 
@@ -35,7 +37,7 @@ pub struct Incident {
     pub priority: Priority,
     /// The claim or setting that tripped.
     pub limit: Option<String>,
-    /// Set if the matter is an upstream's, and so is the same for every workflow.
+    /// Set if the incident is about an upstream. All workflows then share one ticket.
     pub upstream: Option<String>,
     pub impact: Option<String>,
     /// The latest deadline among the calls that have waited for the decision.
@@ -58,8 +60,24 @@ pub enum State {
     Denied,
 }
 
+impl Incident {
+    /// Every incident of a workflow with an `impact` claim is critical.
+    pub fn new(reason: DecisionReason, priority: Priority, claims: Option<&Claims>) -> Self {
+        let impact = claims.and_then(|claims| claims.impact);
+        Self {
+            account: claims.map(|claims| claims.own.id.clone()),
+            reason: reason.as_str().to_owned(),
+            priority: if impact.is_some() { Priority::Critical } else { priority },
+            limit: None,
+            upstream: None,
+            impact: impact.map(Into::into),
+            holds_until: None,
+        }
+    }
+}
+
 impl Ticket {
-    pub fn open(id: String, incident: Incident, due: Due, now: Timestamp) -> Self {
+    pub fn open(id: String, incident: Incident, due: DueTimes, now: Timestamp) -> Self {
         let due_at = now.plus(due.0[incident.priority as usize]);
         Self {
             id,
@@ -74,8 +92,8 @@ impl Ticket {
         }
     }
 
-    /// The ticket with what a second report of its matter adds, if that is anything.
-    pub fn raised_by(&self, incident: &Incident, due: Due, now: Timestamp) -> Option<Self> {
+    /// The ticket after another report of its incident, or `None` if that changes nothing.
+    pub fn updated_by(&self, incident: &Incident, due: DueTimes, now: Timestamp) -> Option<Self> {
         let mut ticket = self.clone();
         ticket.incident.holds_until = self.incident.holds_until.max(incident.holds_until);
         if incident.priority > self.incident.priority {
@@ -93,7 +111,7 @@ impl Ticket {
     }
 
     /// The ticket without its hold, if that has run out.
-    pub fn lapsed(&self, now: Timestamp) -> Option<Self> {
+    pub fn without_expired_hold(&self, now: Timestamp) -> Option<Self> {
         (self.state == State::Open && self.incident.holds_until.is_some() && !self.holds(now)).then(
             || Self {
                 incident: Incident { holds_until: None, ..self.incident.clone() },
@@ -103,7 +121,7 @@ impl Ticket {
     }
 
     /// The ticket once it has been announced again, if that is due.
-    pub fn reminded(&self, due: Due, now: Timestamp) -> Option<Self> {
+    pub fn reminded(&self, due: DueTimes, now: Timestamp) -> Option<Self> {
         let remind_at = now.plus(due.0[self.incident.priority as usize]);
         (self.state == State::Open && now >= self.remind_at)
             .then(|| Self { remind_at, ..self.clone() })
@@ -111,7 +129,7 @@ impl Ticket {
 
     pub fn decided(&self, resolution: Resolution, now: Timestamp) -> Self {
         let (state, grant, quiet) = match (resolution, &self.incident.upstream) {
-            // Quiet until the grant has been made, which cuts this short.
+            // This covers the time until the grant is made, which ends the quiet period early.
             (Resolution::Approve(grant), _) => {
                 (State::Approved, Some(grant), Duration::from_secs(5))
             }
@@ -121,24 +139,24 @@ impl Ticket {
         Self { state, grant, decided_at: Some(now), quiet_until: now.plus(quiet), ..self.clone() }
     }
 
-    /// Who gets what by its approval. A grant mends nothing about an upstream.
+    /// The workflow and the grant that its approval gives. An upstream's ticket grants nothing.
     pub fn granted(&self) -> Option<(&AccountId, Grant)> {
         self.incident.account.as_ref().zip(self.grant).filter(|_| self.incident.upstream.is_none())
     }
 
-    /// A full store drops the evictable ticket that expires first. One that holds a call is made to
-    /// expire after the rest, so it goes last of them, and yet never keeps a pressing one out.
+    /// A full store drops the evictable ticket that expires first. A ticket that holds a call
+    /// expires after the others, so it is dropped last but can still make room for an urgent one.
     pub fn expires(&self, now: Timestamp) -> Timestamp {
-        let kept = if self.holds(now) { 2 * KEPT } else { KEPT };
-        self.decided_at.unwrap_or(self.due_at).plus(kept)
+        let retention = if self.holds(now) { 2 * RETENTION } else { RETENTION };
+        self.decided_at.unwrap_or(self.due_at).plus(retention)
     }
 
     pub fn is_evictable(&self) -> bool {
         self.state != State::Open || self.incident.priority < Priority::High
     }
 
-    /// Open ones first, and the most pressing of them first. Decided ones follow, newest first.
-    pub fn rank(&self) -> String {
+    /// Sorts open tickets first, by due time. Decided ones follow, newest first.
+    pub fn sort_key(&self) -> String {
         match self.decided_at {
             None => format!("0.{:016}.{}", self.due_at.millis(), self.id),
             Some(at) => {
@@ -147,7 +165,7 @@ impl Ticket {
         }
     }
 
-    /// As the admin API and webhooks show it.
+    /// The ticket as the admin API and webhooks show it.
     pub fn describe(&self, now: Timestamp) -> Value {
         let Incident { account, reason, priority, limit, upstream, impact, .. } = &self.incident;
         let is_open = self.state == State::Open;
@@ -171,28 +189,28 @@ impl Ticket {
     }
 }
 
-/// How long a ticket outlasts its decision, or its due time.
-const KEPT: Duration = Duration::from_hours(7 * 24);
+/// How long a ticket is kept after its decision, or after its due time.
+const RETENTION: Duration = Duration::from_hours(7 * 24);
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_held_ticket_gives_way_to_pressing_ones_and_outlasts_the_rest_until_its_hold_lapses() {
+    fn a_held_ticket_is_evicted_before_urgent_ones_and_after_the_rest_until_its_hold_expires() {
         let (now, deadline) = (Timestamp::from_millis(0), Timestamp::from_millis(1000));
         let open = |priority, holds_until| {
             let incident = Incident {
                 holds_until,
                 ..Incident::new(crate::error::Reason::UsdSpent.into(), priority, None)
             };
-            Ticket::open("id".into(), incident, Due::default(), now)
+            Ticket::open("id".into(), incident, DueTimes::default(), now)
         };
         let held = open(Priority::Medium, Some(deadline));
 
         assert!(held.is_evictable() && !open(Priority::High, None).is_evictable());
         assert!(held.expires(now) > open(Priority::Low, None).expires(now));
-        assert_eq!(held.lapsed(now), None);
-        assert_eq!(held.lapsed(deadline), Some(open(Priority::Medium, None)));
+        assert_eq!(held.without_expired_hold(now), None);
+        assert_eq!(held.without_expired_hold(deadline), Some(open(Priority::Medium, None)));
     }
 }

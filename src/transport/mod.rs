@@ -1,5 +1,6 @@
 //! HTTP in both directions: request bodies and responses for clients, and connections to servers.
 
+pub mod client;
 mod connect;
 pub mod encoding;
 mod pool;

@@ -22,8 +22,9 @@ pub fn typed(status: StatusCode, content_type: &'static str, bytes: impl Into<By
     response
 }
 
-pub fn json(value: &serde_json::Value) -> Response {
-    typed(StatusCode::OK, "application/json", value.to_string())
+pub fn json(value: &impl serde::Serialize) -> Response {
+    let body = serde_json::to_vec(value).expect("our responses have only strings as keys");
+    typed(StatusCode::OK, "application/json", body)
 }
 
 pub fn refusal(api: Api, refusal: &Refusal) -> Response {

@@ -11,11 +11,11 @@ use super::sse::{Event, Framer};
 /// `choices` drives the edits.
 pub fn check_json(text: &[u8], choices: &[u8]) {
     assert!(scans_alike_everywhere(text));
-    let verdict = Parser::default().parse(text).map(drop);
+    let result = Parser::default().parse(text).map(drop);
     let reference = std::str::from_utf8(text)
         .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
-    if verdict != Err(SyntaxError::TooDeep) {
-        assert_eq!(verdict.is_ok(), reference, "{verdict:?}");
+    if result != Err(SyntaxError::TooDeep) {
+        assert_eq!(result.is_ok(), reference, "{result:?}");
     }
 
     // A tree cannot hold lone surrogates or numbers beyond a float, although JSON can.
@@ -74,16 +74,16 @@ fn edit<'a>(
             }
             assert!(ours.next().is_none());
 
-            let mut verdicts = Vec::new();
+            let mut kept_flags = Vec::new();
             let kept = splice.retain(value, |_, item| {
                 let is_kept = is_number(&item) || !is_chosen(choices);
-                verdicts.extend((!is_number(&item)).then_some(is_kept));
+                kept_flags.extend((!is_number(&item)).then_some(is_kept));
                 is_kept
             });
-            let removed = verdicts.iter().filter(|is_kept| !**is_kept).count();
+            let removed = kept_flags.iter().filter(|is_kept| !**is_kept).count();
             assert_eq!(kept + removed, value.items().count());
-            let mut verdicts = verdicts.into_iter();
-            items.retain(|item| item.is_number() || verdicts.next() == Some(true));
+            let mut kept_flags = kept_flags.into_iter();
+            items.retain(|item| item.is_number() || kept_flags.next() == Some(true));
             if is_chosen(choices) {
                 splice.prepend(value, "{}");
                 items.insert(0, Tree::Object(serde_json::Map::new()));

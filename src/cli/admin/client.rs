@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow, bail, ensure};
-use http::{Method, Request, Uri, header};
+use anyhow::{Context as _, anyhow, bail};
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt as _, LengthLimitError, Limited};
 use serde_json::Value;
 
 use crate::cli::ConfigFile;
 use crate::cli::serve::reachable;
-use crate::config::{Address, Secret, Timeouts};
+use crate::config::{Address, Secret};
 use crate::runtime::clock;
 use crate::server;
 use crate::store::folder::StateFolder;
-use crate::transport::{Payload, Pool};
+use crate::transport::client::{self, ClientError};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -55,14 +57,14 @@ impl Client {
     }
 
     pub fn get(&self, path: &str) -> anyhow::Result<Value> {
-        self.call(Method::GET, path, Payload::default())
+        self.call(Method::GET, path, Bytes::new())
     }
 
     pub fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
-        self.call(Method::POST, path, vec![body.to_string().into()].into())
+        self.call(Method::POST, path, body.to_string().into())
     }
 
-    fn call(&self, method: Method, path: &str, body: Payload) -> anyhow::Result<Value> {
+    fn call(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
         let request = Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.base.path()))
@@ -70,7 +72,7 @@ impl Client {
             .header(header::CONTENT_TYPE, "application/json")
             .body(body)?;
         let exchange =
-            async { clock::before(clock::now() + PATIENCE, self.exchange(request)).await };
+            async { clock::before(clock::now() + TIMEOUT, self.exchange(request)).await };
         let (status, body) = server::runtime(Some(1))?
             .block_on(exchange)
             .unwrap_or_else(|| Err(anyhow!("it did not answer in time")))
@@ -86,26 +88,21 @@ impl Client {
         }
     }
 
-    async fn exchange(
-        &self,
-        mut request: Request<Payload>,
-    ) -> anyhow::Result<(http::StatusCode, Vec<u8>)> {
+    async fn exchange(&self, request: Request<Bytes>) -> anyhow::Result<(StatusCode, Bytes)> {
         let mut origin = self.base.clone().into_parts();
         origin.path_and_query = Some("/".parse()?);
-        let pool = Pool::new(
-            Address::Network { origin: Uri::from_parts(origin)?, extra_roots: Vec::new() },
-            None,
-        );
-        pool.address_to(&mut request);
-        let broken = || anyhow!("the connection broke");
-        let mut reply =
-            pool.checkout(&Timeouts::default()).await?.send(request).await.map_err(|_| broken())?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.next_chunk().await.map_err(|_| broken())? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= MAX_ANSWER, "its answer is too large");
+        let address =
+            Address::Network { origin: Uri::from_parts(origin)?, extra_roots: Vec::new() };
+        let (head, body) = match client::Client::new(&address).send(request).await {
+            Ok(response) => response.into_parts(),
+            Err(ClientError::Connect(cause)) => bail!(cause),
+            Err(error) => bail!(error),
+        };
+        match Limited::new(body, MAX_ANSWER).collect().await {
+            Ok(body) => Ok((head.status, body.to_bytes())),
+            Err(error) if error.is::<LengthLimitError>() => bail!("its answer is too large"),
+            Err(_) => bail!(ClientError::Broken),
         }
-        Ok((reply.status, body))
     }
 }
 
@@ -114,5 +111,5 @@ pub fn escaped(text: &str) -> impl std::fmt::Display {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 64 << 20;

@@ -80,11 +80,11 @@ pub fn status(file: &ConfigFile, args: &StatusArgs) -> anyhow::Result<ExitCode> 
 }
 
 pub fn kill(file: &ConfigFile, args: &KillArgs) -> anyhow::Result<ExitCode> {
-    act(file, args, "kill", &json!({}))
+    post_action(file, args, "kill", &json!({}))
 }
 
 pub fn grant(file: &ConfigFile, args: &GrantArgs) -> anyhow::Result<ExitCode> {
-    act(file, &args.target, "grant", &args.amounts.body())
+    post_action(file, &args.target, "grant", &args.amounts.body())
 }
 
 impl Amounts {
@@ -93,12 +93,17 @@ impl Amounts {
     }
 }
 
-fn act(file: &ConfigFile, args: &KillArgs, action: &str, body: &Value) -> anyhow::Result<ExitCode> {
+fn post_action(
+    file: &ConfigFile,
+    args: &KillArgs,
+    action: &str,
+    body: &Value,
+) -> anyhow::Result<ExitCode> {
     let route = format!("{}/{action}", route(&args.workflow, args.tenant.as_deref()));
     show(&args.options, &Client::new(file, &args.options)?.post(&route, body)?, report::workflow)
 }
 
-/// With the targets that its call skipped, which may be the whole story.
+/// The latest refusal, with the targets that its call skipped, since those often explain it.
 fn last_refusal(page: &Value) -> Option<Value> {
     let records = page["decisions"].as_array()?;
     let mut refusal = records.iter().rfind(|it| it["decision"] == "refused")?.clone();

@@ -1,4 +1,5 @@
-//! The admin API's answers, written for a person.
+//! Formats the admin API's responses as text. The gateway may be of another version, so a field
+//! that is missing or unexpected is never an error.
 
 use serde_json::Value;
 
@@ -145,13 +146,13 @@ fn budget(status: &Value) -> String {
     // A grant does nothing for a ceiling that is not there.
     let row = |label: &str, [used, held]: [String; 2], limit, grant, show: fn(&Value) -> String| {
         let (limit, grant): (&Value, &Value) = (&limits[limit], &granted[grant]);
-        let is_raised = !limit.is_null() && grant.as_f64() != Some(0.0);
+        let has_grant = !limit.is_null() && grant.as_f64() != Some(0.0);
         vec![
             label.into(),
             used,
             held,
             show(limit),
-            show(if is_raised { grant } else { &Value::Null }),
+            show(if has_grant { grant } else { &Value::Null }),
         ]
     };
     let counts = |key| [used, held].map(|spend| text(&spend[key]));
@@ -165,11 +166,11 @@ fn budget(status: &Value) -> String {
     table(&["", "USED", "HELD", "LIMIT", "GRANTED"], rows)
 }
 
-fn table(heads: &[&str], mut rows: Vec<Vec<String>>) -> String {
-    rows.insert(0, heads.iter().map(|head| (*head).to_owned()).collect());
+fn table(headings: &[&str], mut rows: Vec<Vec<String>>) -> String {
+    rows.insert(0, headings.iter().map(|head| (*head).to_owned()).collect());
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..heads.len()).map(width).collect();
+    let widths: Vec<_> = (0..headings.len()).map(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
@@ -194,7 +195,7 @@ fn dollars(amount: &Value) -> String {
     amount.as_f64().and_then(Usd::from_dollars).map_or("-".into(), |usd| format!("${usd}"))
 }
 
-/// Control characters are left out, so that no name can drive the terminal.
+/// Control characters are left out, so that a name cannot send terminal escape codes.
 fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),

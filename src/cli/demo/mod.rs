@@ -3,8 +3,8 @@
 //! Every figure printed was observed, and every claim is checked before it is printed. No claim
 //! depends on how fast the machine is.
 
-mod life;
-mod stage;
+mod setup;
+mod traffic;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -16,9 +16,8 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use self::stage::{Agent, Breaker, Stage};
+use self::setup::{Agent, Breaker, MODEL, Setup};
 use super::print;
-use super::scratch::Scratch;
 use crate::runtime::clock;
 use crate::server;
 use crate::simulator::{Behaviour, Fault, Script};
@@ -38,23 +37,23 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     server::runtime(Some(1))?.block_on(async {
-        // Signals are caught before there is a folder to leave behind.
+        // Signals are caught first, so that the temporary folder is always removed.
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let scratch = Scratch::create("demo")?;
-        let stage = Stage::set(&scratch, args).await?;
+        let folder = super::temporary_folder("demo")?;
+        let setup = Setup::start(folder.path(), args).await?;
         let result = tokio::select! {
-            played = play(&stage, args) => played.map(|()| ExitCode::SUCCESS),
+            ended = run_demo(&setup, args) => ended.map(|()| ExitCode::SUCCESS),
             _ = interrupt.recv() => Ok(ExitCode::from(130)),
             _ = terminate.recv() => Ok(ExitCode::from(143)),
         };
-        stage.close().await;
+        setup.close().await;
         result
     })
 }
 
-async fn play(stage: &Stage, args: &Args) -> anyhow::Result<()> {
-    clock::before(clock::now() + PATIENCE, tell(stage))
+async fn run_demo(setup: &Setup, args: &Args) -> anyhow::Result<()> {
+    clock::before(clock::now() + TIMEOUT, run_scenarios(setup))
         .await
         .context("it did not finish in time")
         .flatten()
@@ -66,34 +65,35 @@ async fn play(stage: &Stage, args: &Args) -> anyhow::Result<()> {
         )?);
     }
     print("\nMade-up agents now keep the gateway busy, until Ctrl-C. Watch and steer them:\n")?;
-    print(stage.directions())?;
-    match life::go_on(stage).await? {}
+    print(setup.connection_details())?;
+    match traffic::generate(setup).await? {}
 }
 
-async fn tell(stage: &Stage) -> anyhow::Result<()> {
+async fn run_scenarios(setup: &Setup) -> anyhow::Result<()> {
     print("A real gateway and simulated providers are running on loopback ports.")?;
     print("\n1. A runaway loop\n")?;
-    runaway_loop(stage).await?;
-    let agent = stage.agent("support-bot", json!({"max_iterations": 1000}))?;
+    runaway_loop(setup).await?;
+    let agent = setup.agent("support-bot", json!({"max_iterations": 1000}))?;
     print("\n2. A provider outage\n")?;
-    outage(stage, &agent).await?;
+    outage(setup, &agent).await?;
     print("\n3. Recovery\n")?;
-    recovery(stage, &agent).await
+    recovery(setup, &agent).await
 }
 
-async fn runaway_loop(stage: &Stage) -> anyhow::Result<()> {
+async fn runaway_loop(setup: &Setup) -> anyhow::Result<()> {
     print(format_args!(
         "   The model calls the same tool for ever, and the agent retries every error.\n   \
          The agent's envelope allows {MAX_ITERATIONS} model calls.\n"
     ))?;
-    stage.primary.follow(Script { behaviour: Behaviour::Loop, ..Script::default() });
-    let agent = stage.agent("trip-planner", json!({"max_iterations": MAX_ITERATIONS}))?;
+    setup.primary.set_script(Script { behaviour: Behaviour::Loop, ..Script::default() });
+    let agent = setup.agent("trip-planner", json!({"max_iterations": MAX_ITERATIONS}))?;
 
     let mut history = vec![json!({"role": "user", "content": "Find me a hotel."})];
     let tools = json!([{"type": "function", "function": {"name": "get_hotels"}}]);
     let (mut refused, mut first_refusal) = (0, None);
     for _ in 0..LOOP_CALLS {
-        let reply = agent.ask(json!({"messages": history, "tools": tools})).await?;
+        let reply =
+            agent.chat(json!({"model": MODEL, "messages": history, "tools": tools})).await?;
         if reply.status == StatusCode::OK {
             let message = &reply.body["choices"][0]["message"];
             let id = &message["tool_calls"][0]["id"];
@@ -106,78 +106,78 @@ async fn runaway_loop(stage: &Stage) -> anyhow::Result<()> {
         }
     }
 
-    let reached = stage.primary.calls() + stage.fallback.calls();
+    let reached = setup.primary.calls() + setup.fallback.calls();
     ensure!(reached == MAX_ITERATIONS, "{reached} calls reached a provider");
     ensure!(refused == LOOP_CALLS - reached, "{refused} calls were refused");
     let refusal = first_refusal.context("no call was refused")?;
-    figure("calls sent", LOOP_CALLS)?;
-    figure("reached the provider", reached)?;
-    figure("refused by the gateway", refused)?;
+    print_count("calls sent", LOOP_CALLS)?;
+    print_count("reached the provider", reached)?;
+    print_count("refused by the gateway", refused)?;
     Ok(print(format_args!("\n   The refusal: {refusal}"))?)
 }
 
-async fn outage(stage: &Stage, agent: &Agent) -> anyhow::Result<()> {
+async fn outage(setup: &Setup, agent: &Agent) -> anyhow::Result<()> {
     print("   The primary provider starts to answer every call with 503.\n")?;
     let faults = vec![Fault::Status(StatusCode::SERVICE_UNAVAILABLE)];
-    stage.primary.follow(Script { faults, ..Script::default() });
+    setup.primary.set_script(Script { faults, ..Script::default() });
 
-    let before = stage.primary.calls();
-    let (mut rescued, mut opened_at) = (0, None);
+    let before = setup.primary.calls();
+    let (mut fell_back, mut opened_at) = (0, None);
     for call in 1..=OUTAGE_CALLS {
-        rescued += u64::from(agent.ask(greeting()).await?.is_from("fallback")?);
-        if opened_at.is_none() && stage.primary_breaker().await? == Breaker::Open {
+        fell_back += u64::from(agent.chat(greeting()).await?.is_from("fallback")?);
+        if opened_at.is_none() && setup.primary_breaker().await? == Breaker::Open {
             opened_at = Some(call);
         }
     }
 
-    let reached = stage.primary.calls() - before;
+    let reached = setup.primary.calls() - before;
     let opened_at = opened_at.context("the breaker never opened")?;
-    ensure!(rescued == OUTAGE_CALLS, "the fallback answered {rescued} calls");
+    ensure!(fell_back == OUTAGE_CALLS, "the fallback answered {fell_back} calls");
     ensure!(reached == opened_at, "{reached} calls reached a breaker that opened at {opened_at}");
-    figure("calls sent", OUTAGE_CALLS)?;
-    figure("reached the failing primary", reached)?;
-    figure("answered by the fallback", rescued)?;
+    print_count("calls sent", OUTAGE_CALLS)?;
+    print_count("reached the failing primary", reached)?;
+    print_count("answered by the fallback", fell_back)?;
     Ok(print(format_args!(
         "\n   The breaker opened at failure {opened_at}. The agent saw no error."
     ))?)
 }
 
-async fn recovery(stage: &Stage, agent: &Agent) -> anyhow::Result<()> {
+async fn recovery(setup: &Setup, agent: &Agent) -> anyhow::Result<()> {
     let cooldown = humantime::format_duration(SHORT_COOLDOWN);
     print(format_args!(
         "   The primary is back. To spare you the wait, a reload cuts the cooldown to {cooldown}.\n"
     ))?;
-    stage.primary.follow(Script::default());
-    stage.reload(SHORT_COOLDOWN)?;
-    while stage.primary_breaker().await? != Breaker::HalfOpen {
+    setup.primary.set_script(Script::default());
+    setup.reload(SHORT_COOLDOWN)?;
+    while setup.primary_breaker().await? != Breaker::HalfOpen {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 
     // The primary holds its answer until the rest have theirs, so all of them overlap the probe.
-    let before = stage.primary.calls();
-    let pause = stage.primary.pause().await;
-    let mut burst: JoinSet<_> = (0..BURST_CALLS).map(|_| agent.ask(greeting())).collect();
-    let mut rescued = 0;
+    let before = setup.primary.calls();
+    let pause = setup.primary.pause().await;
+    let mut burst: JoinSet<_> = (0..BURST_CALLS).map(|_| agent.chat(greeting())).collect();
+    let mut fell_back = 0;
     while burst.len() > 1 {
         tokio::select! {
-            Some(reply) = burst.join_next() => rescued += u64::from(reply??.is_from("fallback")?),
+            Some(reply) = burst.join_next() => fell_back += u64::from(reply??.is_from("fallback")?),
             () = tokio::time::sleep(Duration::from_millis(50)) => {
-                ensure!(stage.primary.calls() - before <= 1, "more than one probe was sent");
+                ensure!(setup.primary.calls() - before <= 1, "more than one probe was sent");
             }
         }
     }
     drop(pause);
     let last = burst.join_next().await.context("no call was left to be the probe")???;
-    let probes = stage.primary.calls() - before;
+    let probes = setup.primary.calls() - before;
     ensure!(probes == 1 && last.is_from("primary")?, "{probes} probes were sent");
-    figure("calls sent at once", BURST_CALLS)?;
-    figure("let through as a probe", probes)?;
-    figure("answered by the fallback", rescued)?;
+    print_count("calls sent at once", BURST_CALLS)?;
+    print_count("let through as a probe", probes)?;
+    print_count("answered by the fallback", fell_back)?;
 
-    let breaker = stage.primary_breaker().await?;
+    let breaker = setup.primary_breaker().await?;
     ensure!(breaker == Breaker::Closed, "after the probe, the breaker is {breaker:?}");
     for _ in 0..LATER_CALLS {
-        let reply = agent.ask(greeting()).await?;
+        let reply = agent.chat(greeting()).await?;
         ensure!(reply.is_from("primary")?, "a call fell back after the breaker had closed");
     }
     Ok(print(format_args!(
@@ -187,10 +187,10 @@ async fn recovery(stage: &Stage, agent: &Agent) -> anyhow::Result<()> {
 }
 
 fn greeting() -> Value {
-    json!({"messages": [{"role": "user", "content": "Hello"}]})
+    json!({"model": MODEL, "messages": [{"role": "user", "content": "Hello"}]})
 }
 
-fn figure(label: &str, count: u64) -> std::io::Result<()> {
+fn print_count(label: &str, count: u64) -> std::io::Result<()> {
     print(format_args!("   {label:<28}{count:>6}"))
 }
 
@@ -201,4 +201,4 @@ const BURST_CALLS: u64 = 50;
 const LATER_CALLS: u64 = 10;
 const SHORT_COOLDOWN: Duration = Duration::from_secs(1);
 /// Only a demo that is about to fail takes this long.
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);

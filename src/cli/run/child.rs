@@ -1,4 +1,4 @@
-//! Runs the command as a shell would have: in our process group, so on our terminal.
+//! Runs the command as a shell would: in our process group, and so on our terminal.
 
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt as _;
@@ -11,18 +11,18 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Origin;
 
-/// While one exists, the signals that would end this process are kept for the command.
-pub struct Supervisor {
+/// While one exists, the signals that would end this process are forwarded to the command.
+pub struct ChildRunner {
     signals: SignalsInfo<WithOrigin>,
-    /// As it was before the gateway raised it. Programs that use `select` break under a high one.
+    /// The limit before the gateway raised it. Programs that use `select` break under a high one.
     file_limit: Rlimit,
 }
 
-impl Supervisor {
+impl ChildRunner {
     pub fn new() -> io::Result<Self> {
         // Catching a signal that `nohup` ignores would undo that for the command.
         let ignored = ignored_signals();
-        let caught = PASSED_ON.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0);
+        let caught = FORWARDED.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0);
         let signals = SignalsInfo::new(caught.chain([SIGCHLD]))?;
         Ok(Self { signals, file_limit: getrlimit(Resource::Nofile) })
     }
@@ -69,4 +69,4 @@ fn ignored_signals() -> u64 {
     mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }
 
-const PASSED_ON: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];

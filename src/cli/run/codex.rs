@@ -13,8 +13,8 @@ use super::launcher;
 /// The command, with the gateway as Codex's provider if it starts Codex.
 pub fn redirect(command: &[OsString], url: &str) -> Vec<OsString> {
     let mut command = command.to_vec();
-    if let Some(place) = launcher::position(&command, &["codex", "codex.js"]) {
-        command.splice(place + 1..place + 1, flags(url).map(OsString::from));
+    if let Some(index) = launcher::position(&command, &["codex", "codex.js"]) {
+        command.splice(index + 1..index + 1, flags(url).map(OsString::from));
     }
     command
 }

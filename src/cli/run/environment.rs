@@ -1,5 +1,5 @@
-//! The command's environment: the user's own, with every known way to a provider turned toward the
-//! gateway or taken out.
+//! The command's environment: the user's own, in which every known provider URL and key is pointed
+//! at the gateway or removed.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -9,7 +9,7 @@ use crate::config::Secrets;
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
-pub fn of_agent(
+pub fn for_agent(
     mut variables: Variables,
     secrets: &Secrets,
     url: &str,
@@ -18,7 +18,7 @@ pub fn of_agent(
     let no_proxy = no_proxy(&variables);
     variables.retain(|name, value| {
         let name = name.to_string_lossy();
-        !WITHHELD.contains(&&*name) && !secrets.are_in(&name, &value.to_string_lossy())
+        !REMOVED.contains(&&*name) && !secrets.are_in(&name, &value.to_string_lossy())
     });
     let versioned = format!("{url}/v1");
     let settings: [(&[&str], &str); 5] = [
@@ -36,7 +36,7 @@ pub fn of_agent(
 
 /// On a terminal, Claude Code asks before it uses an API key that it has not seen, and advises against
 /// it. It takes a bearer token without a question.
-pub fn suit_claude_code(variables: &mut Variables, command: &[OsString]) {
+pub fn adapt_to_claude_code(variables: &mut Variables, command: &[OsString]) {
     if launcher::position(command, &["claude", "claude-code"]).is_some()
         && let Some(envelope) = variables.remove(OsStr::new("ANTHROPIC_API_KEY"))
     {
@@ -83,7 +83,7 @@ const SWITCHES: &[&str] = &[
 
 const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
 
-const WITHHELD: &[&str] = &[
+const REMOVED: &[&str] = &[
     // These open another gateway, even if this config does not name them.
     "FUSELINE_ADMIN_TOKEN",
     "FUSELINE_SECRET",

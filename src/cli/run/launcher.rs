@@ -5,10 +5,10 @@ use std::ffi::OsString;
 /// Which word is the program that `command` starts, if that has one of these `names`.
 pub fn position(command: &[OsString], names: &[&str]) -> Option<usize> {
     let mut words = command.iter().map(|word| word.to_str().unwrap_or_default()).enumerate();
-    while let Some((place, word)) = words.next() {
+    while let Some((index, word)) = words.next() {
         let name = word.rsplit('/').next().unwrap_or(word);
         match name.split('@').next().unwrap_or(name) {
-            name if names.contains(&name) && !word.starts_with('-') => return Some(place),
+            name if names.contains(&name) && !word.starts_with('-') => return Some(index),
             "-p" | "--package" => drop(words.next()),
             name if LAUNCHERS.contains(&name) || word.starts_with('-') => {}
             _ => return None,

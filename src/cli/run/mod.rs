@@ -16,22 +16,14 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use bytes::Bytes;
-use http::Request;
-use http::header::AUTHORIZATION;
-use http_body_util::{BodyExt as _, Empty};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
-use serde_json::Value;
 use tracing::level_filters::LevelFilter;
 
-use self::child::Supervisor;
-use super::scratch::Scratch;
+use self::child::ChildRunner;
 use super::{ConfigFile, mint};
-use crate::config::{Auth, Config, OnOutage, Secret, doubts};
-use crate::envelope::{SigningKey, generate_secret};
+use crate::config::{Auth, Config, OnOutage, Secret, setting_warnings};
+use crate::envelope::{Claims, SigningKey, generate_secret};
 use crate::error::{Kind, Reason};
-use crate::gateway::Phase;
+use crate::gateway::{Gateway, Phase, WorkflowStatus};
 use crate::runtime::clock;
 use crate::server::{self, Server};
 use crate::store::OnDamage;
@@ -55,23 +47,23 @@ pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
     let config =
         if file.is_absent() { Config::from_environment()? } else { Config::load(file.path())? };
     log::init(LevelFilter::OFF);
-    // Signals are caught before there is a folder to leave behind.
-    let supervisor = Supervisor::new().context("cannot catch signals")?;
-    let scratch = Scratch::create("run")?;
+    // Signals are caught first, so that the temporary folder is always removed.
+    let runner = ChildRunner::new().context("cannot catch signals")?;
+    let folder = super::temporary_folder("run")?;
     let runtime = server::runtime(config.server.workers)?;
-    let code = runtime.block_on(govern(config, args, supervisor, scratch.path()));
+    let code = runtime.block_on(run_agent(config, args, runner, folder.path()));
     // A DNS look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     code.map(ExitCode::from)
 }
 
-async fn govern(
+async fn run_agent(
     config: Config,
     args: &Args,
-    supervisor: Supervisor,
+    runner: ChildRunner,
     folder: &Path,
 ) -> anyhow::Result<u8> {
-    let server = Server::start(private(config, folder)?, OnDamage::Refuse).await?;
+    let server = Server::start(private_config(config, folder)?, OnDamage::Refuse).await?;
     let (gateway, address) = (server.gateway.clone(), server.address());
     let snapshot = gateway.snapshot();
     let claims = args.envelope.claims();
@@ -79,42 +71,48 @@ async fn govern(
 
     let url = format!("http://{address}");
     let inherited = std::env::vars_os().collect();
-    let mut variables = environment::of_agent(inherited, &snapshot.config.secrets, &url, &envelope);
-    environment::suit_claude_code(&mut variables, &args.command);
+    let mut variables =
+        environment::for_agent(inherited, &snapshot.config.secrets, &url, &envelope);
+    environment::adapt_to_claude_code(&mut variables, &args.command);
     codex::wrap_on_path(&mut variables, &url, folder).context("cannot write a Codex wrapper")?;
     let words = codex::redirect(&args.command, &url);
     let (program, arguments) = words.split_first().context("there is no command to run")?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(variables);
 
-    say(report::limits(&status(address, &envelope).await?, &claims));
-    let warnings = warnings(&snapshot.config, claims.contains_key("max_usd"));
-    say(warnings.iter().map(|warning| format!("warning: {warning}")));
+    let verified = snapshot.keyring.verify(&envelope)?;
+    let status = settled_status(&gateway, &verified).await?;
+    print_lines([report::limits(&status, &claims, args.envelope.ttl)]);
+    let warnings = warnings(&snapshot.config, verified.own.limits.max_usd.is_some());
+    print_lines(warnings.iter().map(|warning| format!("warning: {warning}")));
 
-    let code = match tokio::task::spawn_blocking(move || supervisor.run(command)).await? {
+    let code = match tokio::task::spawn_blocking(move || runner.run(command)).await? {
         Ok(code) => code,
         Err(error) => {
-            say([format!("cannot run {}: {error}", program.display())]);
+            print_lines([format!("cannot run {}: {error}", program.display())]);
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
         }
     };
 
     // Calls that the command left open are ended, so that the spend includes them.
     gateway.phase.send_replace(Phase::Stopping);
-    let spend = settled_status(address, &envelope).await;
+    let spend = settled_status(&gateway, &verified).await;
     server.stop().await;
     log::flush();
 
     let counts = Reason::ALL.iter().map(|reason| (*reason, gateway.metrics.refusals(*reason)));
     let refusals: Vec<_> = counts.filter(|(_, count)| *count > 0).collect();
-    say(report::refusals(&refusals));
-    say(spend.map_or_else(|error| vec![format!("{error:#}")], |status| report::spend(&status)));
+    print_lines(report::refusals(&refusals));
+    print_lines(
+        spend.map_or_else(|error| vec![format!("{error:#}")], |status| report::spend(&status)),
+    );
     let is_stopped = refusals.iter().any(|(reason, _)| reason.kind() == Kind::Terminal);
     Ok(if is_stopped { STOPPED_BY_LIMIT } else { code })
 }
 
-/// Shuts every door but the one envelope, and shares nothing with a `serve` of the same file.
-fn private(mut config: Config, folder: &Path) -> anyhow::Result<Config> {
+/// Changes a config so that only this run's envelope is accepted, and so that no port or state is
+/// shared with a `serve` of the same file.
+fn private_config(mut config: Config, folder: &Path) -> anyhow::Result<Config> {
     let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     config.server.listen = any_port;
     config.server.admin_listen = any_port;
@@ -122,7 +120,7 @@ fn private(mut config: Config, folder: &Path) -> anyhow::Result<Config> {
     config.redis = None;
     config.tls = None;
     config.keys = vec![SigningKey::hs256("run", generate_secret().as_bytes())?];
-    // A generated token would lie in the state folder, and let the command grant itself more.
+    // A generated token would be in the state folder, where the command could read it.
     config.admin_token = Some(Secret::new(generate_secret()));
     config.envelope.required = true;
     config.on_outage = OnOutage::Refuse;
@@ -136,32 +134,23 @@ fn warnings(config: &Config, counts_dollars: bool) -> Vec<String> {
         format!("upstream `{}` passes the caller's key on, and the command has none", upstream.name)
     });
     let unpriced = counts_dollars.then(|| super::check::unpriced(config)).into_iter().flatten();
-    doubts(config).into_iter().chain(keyless).chain(unpriced).collect()
+    setting_warnings(config).into_iter().chain(keyless).chain(unpriced).collect()
 }
 
-/// The workflow's status, as the command itself could ask for it.
-async fn status(gateway: SocketAddr, envelope: &str) -> anyhow::Result<Value> {
-    let request = Request::get(format!("http://{gateway}/fuseline/v1/workflow"))
-        .header(AUTHORIZATION, format!("Bearer {envelope}"))
-        .body(Empty::<Bytes>::new())?;
-    let client = Client::builder(TokioExecutor::new()).build_http();
-    let response = client.request(request).await.context("cannot read the workflow's status")?;
-    anyhow::ensure!(response.status().is_success(), "the status route gave {}", response.status());
-    Ok(serde_json::from_slice(&response.collect().await?.to_bytes())?)
-}
-
-async fn settled_status(gateway: SocketAddr, envelope: &str) -> anyhow::Result<Value> {
+/// The workflow's status once its calls have been charged, or after a second at the latest.
+async fn settled_status(gateway: &Gateway, claims: &Claims) -> anyhow::Result<WorkflowStatus> {
     let due = clock::now() + Duration::from_secs(1);
     loop {
-        let status = status(gateway, envelope).await?;
-        if status["held"]["input_tokens"] == 0 || clock::now() >= due {
+        let status =
+            gateway.envelope_status(claims).await.context("cannot read the workflow's status")?;
+        if status.held.input_tokens == 0 || clock::now() >= due {
             return Ok(status);
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
 
-fn say(lines: impl IntoIterator<Item = String>) {
+fn print_lines(lines: impl IntoIterator<Item = String>) {
     for line in lines {
         // The terminal may have hung up, and the exit code still matters.
         let _ = writeln!(io::stderr(), "fuseline: {line}");

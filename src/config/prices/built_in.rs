@@ -21,7 +21,7 @@ impl BuiltIn {
         &TABLE
     }
 
-    /// By whole name only: a model's name often begins that of a far dearer one.
+    /// Matches whole names only, since one model's name is often a prefix of a far costlier one's.
     pub fn find(&self, model: &str) -> Option<&Entry> {
         let model = model.strip_prefix("models/").unwrap_or(model);
         self.models.get(model).or_else(|| self.models.get(undated(model)?))

@@ -22,7 +22,7 @@ struct PriceTable {
     cache_read: Option<Usd>,
     cache_write: Option<Usd>,
     cache_write_1h: Option<Usd>,
-    #[serde(default, deserialize_with = "rising")]
+    #[serde(default, deserialize_with = "ascending_tiers")]
     tiers: Vec<TierTable>,
     max_output_tokens: Option<NonZeroU32>,
 }
@@ -64,7 +64,7 @@ impl TierTable {
     }
 }
 
-fn rising<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TierTable>, D::Error> {
+fn ascending_tiers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TierTable>, D::Error> {
     let tiers = Vec::<TierTable>::deserialize(deserializer)?;
     if !tiers.is_sorted_by(|a, b| a.above < b.above) {
         return Err(de::Error::custom("each tier's `above` must be larger than the one before"));

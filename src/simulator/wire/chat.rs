@@ -68,7 +68,7 @@ fn completion(writer: &Writer, object: &str, choices: Vec<Value>) -> Value {
     json!({
         "id": writer.id("chatcmpl-"),
         "object": object,
-        "created": writer.stamp.created,
+        "created": writer.metadata.created,
         "model": writer.call.model,
         "choices": choices,
     })

@@ -19,13 +19,13 @@ use super::call::{Api, Call, Endpoint};
 pub(super) struct Writer {
     pub(super) call: Call,
     pub(super) answer: Answer,
-    stamp: Stamp,
+    metadata: Metadata,
     events_written: u64,
 }
 
 impl Writer {
-    pub(super) fn new(call: Call, answer: Answer, stamp: Stamp) -> Self {
-        Self { call, answer, stamp, events_written: 0 }
+    pub(super) fn new(call: Call, answer: Answer, metadata: Metadata) -> Self {
+        Self { call, answer, metadata, events_written: 0 }
     }
 
     /// The whole reply to an unstreamed call.
@@ -114,16 +114,16 @@ impl Writer {
     }
 
     fn id(&self, prefix: &str) -> String {
-        format!("{prefix}{:016x}", self.stamp.id)
+        format!("{prefix}{:016x}", self.metadata.id)
     }
 
     fn part_id(&self, prefix: &str, part: usize) -> String {
-        format!("{prefix}{:016x}{part:02x}", self.stamp.id)
+        format!("{prefix}{:016x}{part:02x}", self.metadata.id)
     }
 }
 
 /// What makes one reply differ from the next.
-pub(super) struct Stamp {
+pub(super) struct Metadata {
     pub(super) id: u64,
     /// Seconds since the Unix epoch.
     pub(super) created: u64,

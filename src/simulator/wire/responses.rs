@@ -21,7 +21,7 @@ pub(super) fn compaction(writer: &Writer) -> Value {
     json!({
         "id": writer.id("resp_"),
         "object": "response.compaction",
-        "created_at": writer.stamp.created,
+        "created_at": writer.metadata.created,
         "output": [
             {"id": writer.id("cmp_"), "type": "compaction", "encrypted_content": writer.id("")},
         ],
@@ -44,13 +44,13 @@ pub(super) fn events(writer: &Writer, step: Step) -> Vec<Value> {
             events
         }
         Step::Token { part, token } => {
-            let name = format!("{}.delta", Form::of(&parts[part]).event);
+            let name = format!("{}.delta", ItemNames::of(&parts[part]).event);
             vec![inner_event(writer, part, &name, "delta", json!(parts[part].tokens[token]))]
         }
         Step::End { part } => {
-            let (form, content) = (Form::of(&parts[part]), parts[part].content());
-            let name = format!("{}.done", form.event);
-            let mut events = vec![inner_event(writer, part, &name, form.field, json!(content))];
+            let (names, content) = (ItemNames::of(&parts[part]), parts[part].content());
+            let name = format!("{}.done", names.event);
+            let mut events = vec![inner_event(writer, part, &name, names.field, json!(content))];
             if parts[part].callee.is_none() {
                 let text = text_part(&content);
                 events.push(inner_event(writer, part, "content_part.done", "part", text));
@@ -78,15 +78,15 @@ pub(super) fn failure(writer: &Writer) -> Vec<Value> {
     ]
 }
 
-/// The names under which one kind of output item travels.
-struct Form {
+/// The names that the API uses for one kind of output item.
+struct ItemNames {
     item: &'static str,
     id_prefix: &'static str,
     event: &'static str,
     field: &'static str,
 }
 
-impl Form {
+impl ItemNames {
     fn of(part: &Part) -> Self {
         let (item, id_prefix, event, field) = match &part.callee {
             None => ("message", "msg_", "output_text", "text"),
@@ -103,7 +103,7 @@ fn response(writer: &Writer, status: &str) -> Value {
     json!({
         "id": writer.id("resp_"),
         "object": "response",
-        "created_at": writer.stamp.created,
+        "created_at": writer.metadata.created,
         "status": status,
         "error": null,
         "incomplete_details": null,
@@ -124,9 +124,9 @@ fn finished_item(writer: &Writer, index: usize) -> Value {
 
 fn item(writer: &Writer, index: usize, status: &str, content: Option<&str>) -> Value {
     let part = &writer.answer.parts[index];
-    let form = Form::of(part);
-    let id = writer.part_id(form.id_prefix, index);
-    let mut item = json!({"id": id, "type": form.item, "status": status});
+    let names = ItemNames::of(part);
+    let id = writer.part_id(names.id_prefix, index);
+    let mut item = json!({"id": id, "type": names.item, "status": status});
     let Some(callee) = &part.callee else {
         item["role"] = json!("assistant");
         item["content"] = content.into_iter().map(text_part).collect();
@@ -134,7 +134,7 @@ fn item(writer: &Writer, index: usize, status: &str, content: Option<&str>) -> V
     };
     item["call_id"] = json!(writer.part_id("call_", index));
     item["name"] = json!(callee.name);
-    item[form.field] = json!(content.unwrap_or_default());
+    item[names.field] = json!(content.unwrap_or_default());
     if let Some(namespace) = &callee.namespace {
         item["namespace"] = json!(namespace);
     }
@@ -150,7 +150,7 @@ fn inner_event(writer: &Writer, index: usize, name: &str, field: &str, value: Va
     let part = &writer.answer.parts[index];
     let mut event = json!({
         "type": format!("response.{name}"),
-        "item_id": writer.part_id(Form::of(part).id_prefix, index),
+        "item_id": writer.part_id(ItemNames::of(part).id_prefix, index),
         "output_index": index,
         field: value,
     });

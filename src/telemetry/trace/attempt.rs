@@ -14,7 +14,7 @@ use crate::telemetry::DecisionReason;
 use crate::wire::json::{Parser, Value};
 use crate::wire::sse;
 
-/// It joins its call's trace when it is dropped, as an interrupted attempt unless it was ended.
+/// Dropping it adds it to its call's trace. Unless `end` was called, it is marked as interrupted.
 pub struct AttemptSpan {
     trace: Arc<Trace>,
     span: Span,
@@ -28,7 +28,7 @@ pub struct AttemptSpan {
 }
 
 impl AttemptSpan {
-    /// `api` is the one that the target is spoken to in.
+    /// `api` is the API of the request that the target is sent.
     pub fn for_model(
         trace: &Arc<Trace>,
         upstream: &config::Upstream,

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-/// One span's place in a trace. Neither id is zero.
+/// The ids of a span and its trace. Neither id is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Context {
     pub trace: u128,
@@ -46,8 +46,8 @@ impl Context {
         };
         let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)? as u64, hex(2)? as u8);
         // A later version may add fields, and flags that we must not pass on.
-        let is_whole = version != 0 || fields.next().is_none();
-        let is_valid = is_whole && version != 0xff && trace != 0 && span != 0;
+        let is_complete = version != 0 || fields.next().is_none();
+        let is_valid = is_complete && version != 0xff && trace != 0 && span != 0;
         is_valid.then_some(Self { trace, span, flags: flags & (SAMPLED | RANDOM) })
     }
 }

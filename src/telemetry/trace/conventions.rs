@@ -42,16 +42,16 @@ pub(super) fn method(method: &Method) -> &'static str {
 
 pub(super) fn server(address: &Address) -> Option<(&str, u16)> {
     let Address::Network { origin, .. } = address else { return None };
-    let usual = if origin.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 };
-    Some((origin.host()?.trim_matches(['[', ']']), origin.port_u16().unwrap_or(usual)))
+    let default = if origin.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 };
+    Some((origin.host()?.trim_matches(['[', ']']), origin.port_u16().unwrap_or(default)))
 }
 
 /// Looks in a reply or an opening event of any API. A provider can write anything there, so what
 /// does not look like a name is left out.
 pub(super) fn response_model(reply: Value<'_>) -> Option<Cow<'_, str>> {
-    let holders = [reply, reply.get("response"), reply.get("message")];
-    let places = holders.into_iter().map(|it| it.get("model")).chain([reply.get("modelVersion")]);
-    places.filter_map(Value::as_str).find(|name| {
+    let objects = [reply, reply.get("response"), reply.get("message")];
+    let fields = objects.into_iter().map(|it| it.get("model")).chain([reply.get("modelVersion")]);
+    fields.filter_map(Value::as_str).find(|name| {
         (1..=128).contains(&name.len())
             && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-:/@".contains(&it))
     })

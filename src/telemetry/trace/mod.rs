@@ -3,7 +3,7 @@
 //! A span holds names and numbers only. It is given no path, header or message, and of a reply it
 //! reads nothing but the model's name.
 //!
-//! [`context`] is what travels in `traceparent`, [`conventions`] has OpenTelemetry's words for ours,
+//! [`context`] reads and writes `traceparent`, [`conventions`] has the attribute values,
 //! and [`export`] sends the finished spans, as [`otlp`] messages.
 
 mod attempt;
@@ -32,10 +32,10 @@ use crate::runtime::clock;
 /// The spans of one sampled call. They are queued for export when it is dropped.
 pub struct Trace {
     exporter: Exporter,
-    /// Its `span` is the call's own.
+    /// The ids of the trace and of the call's own span.
     context: Context,
     request_id: RequestId,
-    /// One moment on both clocks, so that a step of the wall clock changes no duration.
+    /// The start time on both clocks, so that a jump of the wall clock changes no duration.
     began: (Instant, u64),
     /// Whether `sample_ratio` would have chosen it too.
     is_in_ratio: bool,
@@ -53,7 +53,7 @@ struct State {
     /// The latest decision that could be the call's last.
     result: Option<CallResult>,
     cost: Option<Usd>,
-    /// As many as the route and the retry policy allow.
+    /// The spans of finished attempts. The route and the retry policy limit their number.
     ended: Vec<Span>,
 }
 
@@ -150,7 +150,7 @@ impl Trace {
     ) {
         let state = &mut *self.state.lock();
         span.attributes.set("fuseline.attempt", state.ended.len() as u64 + 1);
-        // The call is left with those of its last attempt.
+        // The call's span ends up with the values of its last attempt.
         for attributes in [&mut span.attributes, &mut state.call.attributes] {
             attributes.set("fuseline.upstream", upstream);
             attributes.set("fuseline.fallback", is_fallback);
@@ -165,8 +165,7 @@ impl Trace {
         attributes.set_some("fuseline.upstream", details.upstream);
         attributes.set_some("gen_ai.request.model", details.model);
         attributes.set_some("fuseline.limit", details.limit);
-        let name = serde_json::to_value(decision).unwrap_or_default();
-        let name = format!("fuseline.{}", name.as_str().unwrap_or_default());
+        let name = format!("fuseline.{}", decision.as_str());
         Event { time: self.now(), name, attributes }
     }
 
@@ -179,7 +178,7 @@ impl Trace {
 impl Drop for Trace {
     fn drop(&mut self) {
         let (now, mut state) = (self.now(), std::mem::take(self.state.get_mut()));
-        // A stranger must not get to fill the queue, and the collector's bill, by asking to be sampled.
+        // An unauthenticated caller must not be able to fill the queue by asking to be sampled.
         let refusals = [Reason::EnvelopeMissing, Reason::EnvelopeInvalid].map(DecisionReason::from);
         if !self.is_in_ratio
             && state.result.as_ref().is_some_and(|it| refusals.contains(&it.reason))
@@ -193,7 +192,7 @@ impl Drop for Trace {
             attributes.set_some("fuseline.tenant", account.map(AccountId::tenant));
             attributes.set_some("fuseline.workflow", account.map(AccountId::workflow));
             attributes.set_some("fuseline.iteration", state.iteration);
-            self.exporter.offer(&span);
+            self.exporter.enqueue(&span);
         }
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn request(service_name: &str, spans: Vec<Bytes>) -> Bytes {
     ExportRequest { resource_spans }.encode_to_vec().into()
 }
 
-/// How many spans a collector says that it turned down, in the body of a successful response.
+/// How many spans a collector says that it rejected, in the body of a successful response.
 pub(super) fn rejected(response: &[u8]) -> u64 {
     let partial = ExportResponse::decode(response).ok().and_then(|it| it.partial_success);
     partial.map_or(0, |it| it.rejected_spans.try_into().unwrap_or(0))
@@ -135,11 +135,11 @@ pub(super) enum Scalar {
     #[prost(string, tag = "1")]
     Text(String),
     #[prost(bool, tag = "2")]
-    Flag(bool),
+    Bool(bool),
     #[prost(int64, tag = "3")]
-    Whole(i64),
+    Integer(i64),
     #[prost(double, tag = "4")]
-    Real(f64),
+    Float(f64),
 }
 
 impl From<&str> for Scalar {
@@ -150,19 +150,19 @@ impl From<&str> for Scalar {
 
 impl From<bool> for Scalar {
     fn from(flag: bool) -> Self {
-        Self::Flag(flag)
+        Self::Bool(flag)
     }
 }
 
 impl From<u64> for Scalar {
     fn from(count: u64) -> Self {
-        Self::Whole(count.try_into().unwrap_or(i64::MAX))
+        Self::Integer(count.try_into().unwrap_or(i64::MAX))
     }
 }
 
 impl From<f64> for Scalar {
     fn from(number: f64) -> Self {
-        Self::Real(number)
+        Self::Float(number)
     }
 }
 

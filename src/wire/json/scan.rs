@@ -38,13 +38,13 @@ pub(super) fn scan(level: Level, text: &[u8], nodes: &mut Vec<Node>) -> Result<(
     }
     let scanned = dispatch!(level, simd => Scanner::new(simd, text, nodes).document());
     match scanned {
-        Ok(Letters::Ascii) => Ok(()),
+        Ok(Encoding::Ascii) => Ok(()),
         _ if simdutf8::basic::from_utf8(text).is_err() => Err(SyntaxError::Encoding),
         _ => scanned.map(drop),
     }
 }
 
-enum Letters {
+enum Encoding {
     Ascii,
     Unchecked,
 }
@@ -68,7 +68,7 @@ impl<'a, S: Simd> Scanner<'a, S> {
     }
 
     #[inline(always)]
-    fn document(mut self) -> Result<Letters, SyntaxError> {
+    fn document(mut self) -> Result<Encoding, SyntaxError> {
         loop {
             if self.closer == b'}' {
                 self.key()?;
@@ -91,7 +91,7 @@ impl<'a, S: Simd> Scanner<'a, S> {
             }
             if self.depth == 0 {
                 let letters =
-                    if self.strings.are_ascii() { Letters::Ascii } else { Letters::Unchecked };
+                    if self.strings.are_ascii() { Encoding::Ascii } else { Encoding::Unchecked };
                 return if self.peek().is_none() { Ok(letters) } else { Err(self.unexpected()) };
             }
         }

@@ -16,7 +16,7 @@ use super::{Value, quote};
 pub struct Splice<'a> {
     replacements: Vec<Edit>,
     /// Containers that gain or lose children, by offset.
-    containers: BTreeMap<usize, Box<Reshape<'a>>>,
+    containers: BTreeMap<usize, Box<ContainerEdit<'a>>>,
 }
 
 impl<'a> Splice<'a> {
@@ -33,7 +33,7 @@ impl<'a> Splice<'a> {
             self.replace(current, json.into());
         } else if object.is_object() {
             let name = quote(key);
-            let added = &mut self.reshape(object).added;
+            let added = &mut self.container_edit(object).added;
             added.retain(|member| !member.starts_with(&name));
             added.push([&name, ":", &json.into()].concat());
         }
@@ -42,13 +42,13 @@ impl<'a> Splice<'a> {
     /// Removes every member named `key`.
     pub fn remove(&mut self, object: Value<'a>, key: &str) {
         for (name, _) in object.members().filter(|(name, _)| name.is(key)) {
-            self.reshape(object).removed.push(name.span().start);
+            self.container_edit(object).removed.push(name.span().start);
         }
     }
 
     /// Removes an array's item, or the member of an object whose key is `child`.
     pub fn remove_child(&mut self, container: Value<'a>, child: Value<'a>) {
-        self.reshape(container).removed.push(child.span().start);
+        self.container_edit(container).removed.push(child.span().start);
     }
 
     /// Removes the items that `keep` rejects, and returns how many are left.
@@ -70,14 +70,14 @@ impl<'a> Splice<'a> {
 
     pub fn push(&mut self, array: Value<'a>, json: impl Into<String>) {
         if array.is_array() {
-            self.reshape(array).added.push(json.into());
+            self.container_edit(array).added.push(json.into());
         }
     }
 
     /// Puts an item before the others. Of several, only the last is kept.
     pub fn prepend(&mut self, array: Value<'a>, json: impl Into<String>) {
         if array.is_array() {
-            self.reshape(array).leading = Some(json.into());
+            self.container_edit(array).leading = Some(json.into());
         }
     }
 
@@ -99,8 +99,8 @@ impl<'a> Splice<'a> {
         let mut edits = self.replacements;
         // The sort is stable and the first edit of a span is the one that is kept.
         edits.reverse();
-        for reshape in self.containers.into_values() {
-            reshape.into_edits(&mut edits);
+        for container_edit in self.containers.into_values() {
+            container_edit.into_edits(&mut edits);
         }
         edits.sort_by_key(|edit| (edit.span.start, Reverse(edit.span.end)));
 
@@ -118,9 +118,14 @@ impl<'a> Splice<'a> {
         pieces
     }
 
-    fn reshape(&mut self, container: Value<'a>) -> &mut Reshape<'a> {
+    fn container_edit(&mut self, container: Value<'a>) -> &mut ContainerEdit<'a> {
         self.containers.entry(container.span().start).or_insert_with(|| {
-            Box::new(Reshape { container, removed: Vec::new(), leading: None, added: Vec::new() })
+            Box::new(ContainerEdit {
+                container,
+                removed: Vec::new(),
+                leading: None,
+                added: Vec::new(),
+            })
         })
     }
 }
@@ -132,7 +137,7 @@ struct Edit {
 }
 
 #[derive(Debug)]
-struct Reshape<'a> {
+struct ContainerEdit<'a> {
     container: Value<'a>,
     /// The offsets at which the removed children start.
     removed: Vec<usize>,
@@ -140,7 +145,7 @@ struct Reshape<'a> {
     added: Vec<String>,
 }
 
-impl Reshape<'_> {
+impl ContainerEdit<'_> {
     fn into_edits(mut self, edits: &mut Vec<Edit>) {
         self.removed.sort_unstable();
         let members =

@@ -81,12 +81,12 @@ impl<'a> Value<'a> {
 
     /// Present and not `null`.
     pub fn is_set(self) -> bool {
-        !matches!(self.lead(), None | Some(b'n'))
+        !matches!(self.first_byte(), None | Some(b'n'))
     }
 
     /// Set, and not an empty string, array or object.
     pub fn is_filled(self) -> bool {
-        match self.lead() {
+        match self.first_byte() {
             Some(b'"') => self.raw().len() > 2,
             Some(bracket @ (b'{' | b'[')) => self.children(bracket).next().is_some(),
             _ => self.is_set(),
@@ -94,15 +94,15 @@ impl<'a> Value<'a> {
     }
 
     pub fn is_object(self) -> bool {
-        self.lead() == Some(b'{')
+        self.first_byte() == Some(b'{')
     }
 
     pub fn is_array(self) -> bool {
-        self.lead() == Some(b'[')
+        self.first_byte() == Some(b'[')
     }
 
     pub fn is_string(self) -> bool {
-        self.lead() == Some(b'"')
+        self.first_byte() == Some(b'"')
     }
 
     /// Whether this is the string `text`, however it is escaped.
@@ -133,7 +133,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn as_bool(self) -> Option<bool> {
-        match self.lead()? {
+        match self.first_byte()? {
             b't' => Some(true),
             b'f' => Some(false),
             _ => None,
@@ -195,13 +195,13 @@ impl<'a> Value<'a> {
     #[inline]
     fn inside(self, bracket: u8) -> Range<usize> {
         match self.node() {
-            Some(node) if self.lead() == Some(bracket) => self.index + 1..node.next as usize,
+            Some(node) if self.first_byte() == Some(bracket) => self.index + 1..node.next as usize,
             _ => 0..0,
         }
     }
 
     #[inline]
-    fn lead(self) -> Option<u8> {
+    fn first_byte(self) -> Option<u8> {
         self.text.get(self.node()?.start as usize).copied()
     }
 

@@ -1,11 +1,11 @@
-//! What the demo plays on: a gateway, three simulated providers, and agents that call over HTTP.
+//! The demo's setup: a gateway, three simulated providers, and agents that call over HTTP.
 //!
 //! Unless told otherwise, every port is a free one on loopback. Every file is in a folder that is
 //! removed on drop.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
@@ -19,8 +19,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Map, Value, json};
 
-use super::{Args, PATIENCE};
-use crate::cli::scratch::Scratch;
+use super::{Args, TIMEOUT};
 use crate::cli::serve::reachable;
 use crate::config::Config;
 use crate::runtime::clock;
@@ -28,21 +27,21 @@ use crate::server::Server;
 use crate::simulator::{Script, Simulator};
 use crate::store::OnDamage;
 
-pub struct Stage {
+pub struct Setup {
     pub primary: Simulator,
     pub fallback: Simulator,
     pub local: Simulator,
-    layout: Layout,
+    settings: Settings,
     server: Server,
     client: Client<HttpConnector, Full<Bytes>>,
 }
 
-impl Stage {
-    pub async fn set(scratch: &Scratch, args: &Args) -> anyhow::Result<Self> {
+impl Setup {
+    pub async fn start(folder: &Path, args: &Args) -> anyhow::Result<Self> {
         let [primary, fallback, local] = [(); 3].map(|()| Simulator::new(Script::default()));
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        let layout = Layout {
-            folder: scratch.path().to_owned(),
+        let settings = Settings {
+            folder: folder.to_owned(),
             primary: primary.listen(any_port)?,
             fallback: fallback.listen(any_port)?,
             local: local.listen(any_port)?,
@@ -50,17 +49,17 @@ impl Stage {
             admin_listen: args.admin_listen,
         };
         // A cooldown that cannot end by itself while the demo runs.
-        let server = Server::start(layout.config(PATIENCE)?, OnDamage::Refuse).await?;
+        let server = Server::start(settings.config(TIMEOUT)?, OnDamage::Refuse).await?;
         let client = Client::builder(TokioExecutor::new()).build_http();
-        Ok(Self { primary, fallback, local, layout, server, client })
+        Ok(Self { primary, fallback, local, settings, server, client })
     }
 
     pub fn reload(&self, cooldown: Duration) -> anyhow::Result<()> {
-        self.server.gateway.reconfigure(self.layout.config(cooldown)?)
+        self.server.gateway.reconfigure(self.settings.config(cooldown)?)
     }
 
     /// Where to find the gateway, as lines of a name and a value.
-    pub fn directions(&self) -> String {
+    pub fn connection_details(&self) -> String {
         format!(
             "   console  http://{}/\n   token    {}\n   agents   http://{}/v1",
             reachable(self.server.admin_address()),
@@ -98,7 +97,7 @@ impl Stage {
         })
     }
 
-    /// Stops the gateway, so that nothing writes to the scratch folder any more.
+    /// Stops the gateway, so that nothing writes to the temporary folder any more.
     pub async fn close(self) {
         drop(self.client);
         self.server.stop().await;
@@ -112,7 +111,7 @@ pub enum Breaker {
     HalfOpen,
 }
 
-struct Layout {
+struct Settings {
     folder: PathBuf,
     primary: SocketAddr,
     fallback: SocketAddr,
@@ -121,7 +120,7 @@ struct Layout {
     admin_listen: SocketAddr,
 }
 
-impl Layout {
+impl Settings {
     fn config(&self, cooldown: Duration) -> anyhow::Result<Config> {
         let Self { folder, primary, fallback, local, listen, admin_listen } = self;
         let cooldown = humantime::format_duration(cooldown);
@@ -156,10 +155,7 @@ pub struct Agent {
 
 impl Agent {
     /// Makes one Chat call.
-    pub fn ask(&self, mut body: Value) -> impl Future<Output = anyhow::Result<Reply>> + use<> {
-        if body["model"].is_null() {
-            body["model"] = json!(MODEL);
-        }
+    pub fn chat(&self, body: Value) -> impl Future<Output = anyhow::Result<Reply>> + use<> {
         let response = self.post(CHAT, &body);
         async {
             let (head, body) = response.await?;
@@ -221,5 +217,5 @@ impl fmt::Display for Reply {
     }
 }
 
-const MODEL: &str = "large";
+pub const MODEL: &str = "large";
 const CHAT: &str = "/v1/chat/completions";
