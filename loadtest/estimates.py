@@ -114,7 +114,10 @@ def tokenizers() -> dict[str, Callable[[str], int]]:
 
 def samples(debian: Path) -> dict[str, str]:
     def files(folder: Path, pattern: str) -> str:
-        return "".join(path.read_text() for path in sorted(folder.glob(pattern)))
+        paths = sorted(folder.glob(pattern))
+        if not paths:
+            raise FileNotFoundError(folder / pattern)
+        return "".join(path.read_text() for path in paths)
 
     def faq(language: str) -> str:
         path = debian / f"usr/share/doc/debian/FAQ/debian-faq.{language}.txt.gz"

@@ -22,7 +22,8 @@ from harness.simulator import simulating
 TOKEN = "a-dummy-token-for-the-admin-port"
 SCHEMAS = DOCUMENT["components"]["schemas"]
 RESPONSES = [(name, int(code)) for name, it in OPERATIONS.items() for code in it.spec["responses"]]
-ADMIN_SOURCE = "".join(path.read_text() for path in (REPOSITORY / "src/admin").rglob("*.rs"))
+SOURCES = {path: path.read_text() for path in sorted((REPOSITORY / "src").rglob("*.rs"))}
+ADMIN_SOURCE = "".join(SOURCES[path] for path in (REPOSITORY / "src/admin").rglob("*.rs"))
 PARAMETERS = re.compile(r"\{(\w+)\}")
 
 
@@ -58,6 +59,13 @@ def admin_without_store(start):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         yield start(f"redis://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def source_with(text):
+    """The one source file that holds `text`, wherever that file is."""
+    found = [path for path, source in SOURCES.items() if text in source]
+    assert len(found) == 1, f"expected one file with {text}, and found {found}"
+    return SOURCES[found[0]]
 
 
 def ask_model(admin, envelope):
@@ -166,7 +174,7 @@ def test_lists_fit_their_schemas_on_every_page(admin, run):
 
 def test_the_server_has_no_other_route(admin, run):
     """Tries each word that the routers' source quotes, after each part of each known path."""
-    source = ADMIN_SOURCE + (REPOSITORY / "src/proxy/mod.rs").read_text()
+    source = ADMIN_SOURCE + source_with('Method::GET, "/fuseline/v1/workflow"')
     words = {word for it in re.findall(r'"([a-z0-9_/-]+)"', source) for word in it.split("/")}
     stems = set()
     for operation in OPERATIONS.values():
@@ -195,10 +203,10 @@ def test_the_source_has_no_other_parameter_reason_or_decision_field():
     parameters = set(re.findall(r'(?:query|self)\s*\.get\("(\w+)"\)', ADMIN_SOURCE))
     assert {"limit"} < parameters <= {name for it in OPERATIONS.values() for name in it.query}
 
-    refusals = (REPOSITORY / "src/refusal.rs").read_text()
-    assert re.findall(r'= "(\w+)", \d{3},', refusals) == SCHEMAS["Reason"]["enum"]
+    source = "".join(SOURCES.values())
+    assert re.findall(r'= "(\w+)", \d{3},', source) == SCHEMAS["Reason"]["enum"]
 
-    decisions = (REPOSITORY / "src/telemetry/decision.rs").read_text()
+    decisions = source_with("Details<'a> {")
     details = decisions.partition("Details<'a> {")[2].partition("}")[0]
     optional = SCHEMAS["Decision"]["properties"].keys() - SCHEMAS["Decision"]["required"]
     assert set(re.findall(r"(?m)^ +(\w+):", details)) == optional
