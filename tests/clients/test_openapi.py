@@ -206,7 +206,7 @@ def test_the_source_has_no_other_parameter_reason_or_decision_field():
     source = "".join(SOURCES.values())
     assert re.findall(r'= "(\w+)", \d{3},', source) == SCHEMAS["Reason"]["enum"]
 
-    decisions = source_with("Details<'a> {")
+    decisions = source_with("  Details<'a> {")
     details = decisions.partition("Details<'a> {")[2].partition("}")[0]
     optional = SCHEMAS["Decision"]["properties"].keys() - SCHEMAS["Decision"]["required"]
     assert set(re.findall(r"(?m)^ +(\w+):", details)) == optional
