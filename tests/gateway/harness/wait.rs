@@ -20,6 +20,3 @@ pub async fn with_timeout<T>(what: &str, future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(TIMEOUT, future).await;
     outcome.unwrap_or_else(|_| panic!("timed out waiting until {what}"))
 }
-
-#[allow(unused_imports, reason = "only the store's unit tests use this name")]
-pub use self::with_timeout as patiently;
