@@ -113,7 +113,7 @@ impl OpenResponse {
     }
 
     /// Reads to the end, and says whether the body was aborted.
-    pub async fn is_aborted(self) -> bool {
+    pub async fn ends_abruptly(self) -> bool {
         with_timeout("the body ends", self.rest.collect()).await.is_err()
     }
 

@@ -242,7 +242,7 @@ async fn a_client_that_stops_reading_is_charged_and_its_stream_never_ends_cleanl
         eventually("the upstream call is closed", async || provider.abandoned() > earlier).await;
         let is_charged = async || gateway.status(&envelope).await.used.output_tokens > 0;
         eventually("the call is charged", is_charged).await;
-        assert!(stream.is_aborted().await, "{protocol:?}");
+        assert!(stream.ends_abruptly().await, "{protocol:?}");
     }
     buffers_empty(&gateway).await;
     assert_eq!(gateway.metrics().await.sum("attempts_total", &[("outcome", "failure")]), 0.0);

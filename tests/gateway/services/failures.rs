@@ -136,7 +136,7 @@ async fn a_kill_ends_calls_and_streams_in_flight() {
 
     gateway.operator().kill("default/run").await;
 
-    assert!(stream.is_aborted().await);
+    assert!(stream.ends_abruptly().await);
     read.join_all().await[0].assert_error(400, "workflow_killed");
     let message = write.join_all().await[0].assert_error(400, "workflow_killed");
     assert!(message.contains("outcome is unknown"), "{message}");

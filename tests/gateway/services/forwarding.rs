@@ -185,7 +185,7 @@ async fn events_are_relayed_as_they_come_and_other_replies_have_a_limit() {
     whole.read_until(first).await;
     gate.open();
     assert_eq!(whole.finish().await.body, [first, &rest].concat());
-    assert!(broken.is_aborted().await);
+    assert!(broken.ends_abruptly().await);
     assert_eq!(prices.calls(), 3);
 
     prices.once(Reply::new(200, "text/plain").send([&rest]));

@@ -78,7 +78,7 @@ async fn a_write_whose_outcome_is_unknown_is_not_sent_again() {
     prices.once(Reply::stream().send(["data: 1\n\n"]).wait(&gate).reset());
     let stream = gateway.open(&write("stream")).await;
     gate.open();
-    assert!(stream.is_aborted().await);
+    assert!(stream.ends_abruptly().await);
     prices.once(silence());
     let mut doomed = gateway.spawn(1, &write("crash"));
     prices.called(5).await;
