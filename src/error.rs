@@ -5,7 +5,6 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::budget::{AccountId, Denial, Limit, Usd};
-use crate::runtime::memory::Overflow;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -78,22 +77,6 @@ impl Refusal {
         let advice = if denial.limit.is_a_rate() { "Try again later" } else { "Do not retry" };
         let refusal = Self::new(reason, format!("{subject} {state}. {advice}.")).at_limit(limit);
         Self { ancestor, retry_after: denial.wait, ..refusal }
-    }
-}
-
-impl From<Overflow> for Refusal {
-    fn from(overflow: Overflow) -> Self {
-        match overflow {
-        Overflow::Body => Self::new(
-            Reason::RequestTooLarge,
-            "The request body is larger than this gateway's `request_body` or `buffered_total` allows.",
-        )
-        .at_limit("request_body"),
-        Overflow::Total => {
-            Self::new(Reason::Overloaded, "The gateway's buffers are full. Try again shortly.")
-                .at_limit("buffered_total")
-        }
-    }
     }
 }
 

@@ -73,7 +73,7 @@ impl Account {
         changed
     }
 
-    /// Applies a grant to each account of its chain.
+    /// Applies a reservation to each account of its chain.
     pub fn hold(&mut self, reservation: &Reservation, request: &ReserveRequest, now: Timestamp) {
         if request.iteration && self.has_spent_failures(&self.limits) {
             self.next_trial = now.plus(request.cooldown);

@@ -1,6 +1,6 @@
 //! Whether an attempt fits, and how much output it may have.
 //!
-//! Used plus held never passes a ceiling by a grant. Only a settlement above its reservation can
+//! Used plus held never passes a ceiling by a reservation. Only a settlement above its reservation can
 //! take it there.
 
 use std::time::Duration;
@@ -35,7 +35,7 @@ pub struct ReserveRequest {
 }
 
 impl ReserveRequest {
-    /// The least that the same call could be granted.
+    /// The least that the same call could reserve.
     pub fn at_its_smallest(self) -> Self {
         Self { output: self.output.min(MINIMUM), ..self }
     }

@@ -1,4 +1,6 @@
-//! An allowance per minute, kept as one number so that any store can hold it.
+//! A tenant's limit per minute, kept as one integer so that any store, Lua included, can hold it.
+//!
+//! An upstream's limits use a token bucket instead, which needs fractions and monotonic time.
 
 use std::num::NonZeroU32;
 use std::time::Duration;

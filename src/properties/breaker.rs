@@ -12,7 +12,7 @@ enum Step {
     Admit,
     Confirm(Index),
     Finish(Index, Outcome),
-    Admission(u64),
+    Wait(u64),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -22,7 +22,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Admit),
         1 => any::<Index>().prop_map(Step::Confirm),
         4 => (any::<Index>(), outcome).prop_map(|(which, outcome)| Step::Finish(which, outcome)),
-        2 => (0..8u64).prop_map(Step::Admission),
+        2 => (0..8u64).prop_map(Step::Wait),
     ]
 }
 
@@ -40,7 +40,7 @@ proptest! {
         for step in steps {
             let before = expected;
             match step {
-                Step::Admission(seconds) => now += Duration::from_secs(seconds),
+                Step::Wait(seconds) => now += Duration::from_secs(seconds),
                 Step::Admit => {
                     let admission = breaker.admit(&policy, now);
                     let is_probe = expected == State::HalfOpen { probing: false };

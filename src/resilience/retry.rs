@@ -105,7 +105,7 @@ impl Plan {
 
         let queued_since = self.queued_since.unwrap_or(now);
         let RetryPolicy { retries, before_fallback, .. } = self.policy;
-        // `retries` is for the whole call: it is not granted anew at each target that has failed.
+        // `retries` is for the whole call: it does not start again at each target that has failed.
         let spent: u32 =
             self.entries.iter().map(|it| it.failures.saturating_sub(1 + before_fallback)).sum();
         let last_failed = self.entries.iter().rfind(|it| matches!(it.state, State::Failed { .. }));

@@ -1,4 +1,4 @@
-//! The one allowance from which every held request and reply byte is drawn.
+//! The one memory budget that every buffered request and reply byte counts against.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +12,7 @@ pub struct MemoryBudget {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Requests leave an eighth of the allowance, so that admitted calls have room for replies.
+    /// Requests leave an eighth of the budget, so that admitted calls have room for replies.
     Request,
     Reply,
 }
@@ -53,7 +53,7 @@ impl MemoryBudget {
     }
 }
 
-/// A part of the allowance, which is given back on drop.
+/// A part of the budget, which is given back on drop.
 pub struct MemoryPermit {
     memory: Arc<MemoryBudget>,
     purpose: Purpose,
@@ -80,7 +80,7 @@ impl MemoryPermit {
         Ok(())
     }
 
-    /// What the total of `held` would become if this share grew to `size`.
+    /// What the total of `held` would become if this permit grew to `size`.
     fn grown(&self, held: usize, size: usize) -> Result<usize, Overflow> {
         let limit = self.memory.limit.load(Ordering::Relaxed);
         let limit = if self.purpose == Purpose::Request { limit - limit / 8 } else { limit };
@@ -96,7 +96,7 @@ impl Drop for MemoryPermit {
     }
 }
 
-/// Bytes that count against the allowance for as long as anything refers to them.
+/// Bytes that count against the budget for as long as anything refers to them.
 pub struct Buffer {
     bytes: Vec<u8>,
     permit: MemoryPermit,
@@ -105,7 +105,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// Makes room for a body whose length is announced, so that one too many is refused unread.
-    /// None of it is claimed until it comes, or heads alone could use up the allowance.
+    /// None of it is claimed until it comes, or heads alone could use up the budget.
     pub fn expect(&mut self, length: usize) -> Result<(), Overflow> {
         // Address space only: its pages are not resident until they are written.
         const ON_TRUST: usize = 2 << 20;

@@ -20,39 +20,39 @@ pub struct WakeFlag {
 }
 
 struct State {
-    has_rung: AtomicBool,
+    is_set: AtomicBool,
     task: AtomicWaker,
 }
 
-/// `future`, behind a bell of its own.
+/// `future`, polled only when its own waker has been woken.
 pub fn poll_when_woken<F: Future>(mut future: Pin<&mut F>) -> impl Future<Output = F::Output> {
-    let bell = WakeFlag::new();
-    poll_fn(move |cx| bell.answer(cx, |cx| future.as_mut().poll(cx)))
+    let flag = WakeFlag::new();
+    poll_fn(move |cx| flag.poll_while_set(cx, |cx| future.as_mut().poll(cx)))
 }
 
 impl WakeFlag {
-    /// It has rung already, since a future must be polled once before it can be woken.
+    /// It starts out set, since a future must be polled once before it can be woken.
     pub fn new() -> Self {
-        let state = Arc::new(State { has_rung: true.into(), task: AtomicWaker::new() });
+        let state = Arc::new(State { is_set: true.into(), task: AtomicWaker::new() });
         Self { waker: Arc::clone(&state).into(), state }
     }
 
-    /// What is polled in this context rings the bell when it is woken.
+    /// What is polled in this context sets the flag when it is woken.
     pub fn context(&self) -> Context<'_> {
         Context::from_waker(&self.waker)
     }
 
-    /// Calls `poll` whenever the bell has rung, until it is ready.
-    pub fn answer<T>(
+    /// Calls `poll` whenever the flag is set, until it is ready.
+    pub fn poll_while_set<T>(
         &self,
         task: &mut Context<'_>,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        let take_ring = || self.state.has_rung.swap(false, AcqRel);
+        let take = || self.state.is_set.swap(false, AcqRel);
         for _ in 0..MAX_ROUNDS {
-            if !take_ring() {
+            if !take() {
                 self.state.task.register(task.waker());
-                if !take_ring() {
+                if !take() {
                     return Poll::Pending;
                 }
             }
@@ -71,8 +71,8 @@ impl Wake for State {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        // If it had rung already, the task has been woken or is about to look.
-        if !self.has_rung.swap(true, AcqRel) {
+        // If it was set already, the task has been woken or is about to look.
+        if !self.is_set.swap(true, AcqRel) {
             self.task.wake();
         }
     }
@@ -97,10 +97,10 @@ mod tests {
         }
     }
 
-    /// How often one answer polls a future, which wakes itself that many times first.
-    fn polls(bell: &WakeFlag, task: &Arc<Task>, self_wakes: usize) -> usize {
+    /// How often one call polls a future, which wakes itself that many times first.
+    fn polls(flag: &WakeFlag, task: &Arc<Task>, self_wakes: usize) -> usize {
         let (waker, mut polls) = (Waker::from(Arc::clone(task)), 0);
-        let _ = bell.answer(&mut Context::from_waker(&waker), |cx| {
+        let _ = flag.poll_while_set(&mut Context::from_waker(&waker), |cx| {
             if polls < self_wakes {
                 cx.waker().wake_by_ref();
             }
@@ -111,14 +111,14 @@ mod tests {
     }
 
     #[test]
-    fn only_a_ring_wakes_the_task_and_polls_the_future() {
-        let (bell, task) = (WakeFlag::new(), Arc::default());
-        assert_eq!([polls(&bell, &task, 0), polls(&bell, &task, 0)], [1, 0]);
+    fn only_the_flags_own_waker_wakes_the_task_and_polls_the_future() {
+        let (flag, task) = (WakeFlag::new(), Arc::default());
+        assert_eq!([polls(&flag, &task, 0), polls(&flag, &task, 0)], [1, 0]);
         assert_eq!(task.0.load(Relaxed), 0);
 
-        bell.context().waker().wake_by_ref();
+        flag.context().waker().wake_by_ref();
         assert_eq!(task.0.load(Relaxed), 1);
-        assert_eq!(polls(&bell, &task, 0), 1);
+        assert_eq!(polls(&flag, &task, 0), 1);
     }
 
     #[test]

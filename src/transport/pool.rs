@@ -237,7 +237,7 @@ impl Driver {
             return output;
         }
         poll_fn(|task| {
-            flag.answer(task, |cx| {
+            flag.poll_while_set(task, |cx| {
                 advance(io, cx);
                 future.as_mut().poll(cx)
             })
@@ -247,7 +247,7 @@ impl Driver {
 
     /// Takes in what has happened while no call was waiting.
     fn catch_up(&mut self) {
-        let _ = self.flag.answer(&mut Context::from_waker(Waker::noop()), |cx| {
+        let _ = self.flag.poll_while_set(&mut Context::from_waker(Waker::noop()), |cx| {
             advance(&mut self.io, cx);
             Poll::<()>::Pending
         });

@@ -10,9 +10,9 @@ use hyper::body::{Body as _, Incoming};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::error::Refusal;
+use crate::error::{Reason, Refusal};
 use crate::runtime::clock;
-use crate::runtime::memory::{Buffer, MemoryBudget, Purpose};
+use crate::runtime::memory::{Buffer, MemoryBudget, Overflow, Purpose};
 
 /// A body that has not been read yet.
 pub struct RequestBody(Option<Incoming>);
@@ -85,6 +85,22 @@ impl Drop for RequestBody {
             let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
             runtime.spawn(clock::before(clock::now() + LINGER, discard));
         }
+    }
+}
+
+impl From<Overflow> for Refusal {
+    fn from(overflow: Overflow) -> Self {
+        match overflow {
+        Overflow::Body => Self::new(
+            Reason::RequestTooLarge,
+            "The request body is larger than this gateway's `request_body` or `buffered_total` allows.",
+        )
+        .at_limit("request_body"),
+        Overflow::Total => {
+            Self::new(Reason::Overloaded, "The gateway's buffers are full. Try again shortly.")
+                .at_limit("buffered_total")
+        }
+    }
     }
 }
 

@@ -115,3 +115,42 @@ impl Attempt {
 
 /// A pooled connection that has just closed costs nothing but another try.
 const MAX_STALE_CONNECTIONS: usize = 4;
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt as _;
+
+    use super::*;
+    use crate::upstream::testing::TestUpstream;
+
+    const TIMEOUT: Timeout = Timeout(Duration::from_secs(30), "headers");
+
+    #[tokio::test]
+    async fn a_connection_that_closed_before_the_request_is_replaced_within_the_attempt() {
+        let mut server = TestUpstream::new(MAX_STALE_CONNECTIONS - 1);
+        let attempt = server.attempt();
+        let answer = async {
+            let mut connection = server.request().await;
+            connection.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+            std::future::pending().await
+        };
+        let reply = tokio::select! {
+            reply = attempt.send(Request::default(), TIMEOUT, |_| {}) => reply,
+            never = answer => never,
+        };
+        assert_eq!(reply.map(|it| it.status).unwrap(), 204);
+    }
+
+    #[tokio::test]
+    async fn only_a_request_that_was_written_counts_as_sent() {
+        let attempt = TestUpstream::new(MAX_STALE_CONNECTIONS).attempt();
+        let result = attempt.send(Request::default(), TIMEOUT, |_| {}).await;
+        assert!(matches!(result, Err(Failure::Reset)) && attempt.sent_at().is_none());
+
+        let mut server = TestUpstream::new(0);
+        let attempt = server.attempt();
+        let hang_up = async { drop(server.request().await) };
+        let (result, ()) = tokio::join!(attempt.send(Request::default(), TIMEOUT, |_| {}), hang_up);
+        assert!(matches!(result, Err(Failure::Reset)) && attempt.sent_at().is_some());
+    }
+}

@@ -10,6 +10,8 @@ pub mod cluster;
 mod executor;
 mod failure;
 mod limiter;
+#[cfg(test)]
+pub mod testing;
 mod traffic;
 
 use std::sync::Arc;

@@ -430,3 +430,85 @@ pub(super) fn response(status: StatusCode, headers: HeaderMap, body: Bytes) -> R
 }
 
 const MAX_ERROR_BODY: usize = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::io::AsyncWriteExt as _;
+
+    use super::*;
+    use crate::proxy::headers::KeyOwner;
+    use crate::upstream::testing::TestUpstream;
+
+    const HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
+    const OPENING: &str = "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n";
+    const CONTENT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}]}\n\n";
+
+    fn start(server: &TestUpstream) -> Attempt {
+        let settings = AttemptSettings {
+            client_api: Api::Chat,
+            upstream_api: Api::Chat,
+            operation: Operation::Generate,
+            streams: true,
+            delivery: Delivery::Live,
+            choices: 1,
+            omits_usage: false,
+            input_tokens: 100,
+            role: TargetRole {
+                key: KeyOwner::Gateway,
+                is_fallback: false,
+                model_is_ours: false,
+                is_translated: false,
+            },
+            last_moment: clock::now() + Duration::from_secs(3600),
+            memory: MemoryBudget::new(1 << 20),
+            max_reply: 1 << 20,
+            max_event: 1 << 20,
+        };
+        let outbound =
+            Outbound { request: Default::default(), translator: None, dropped: Dropped::default() };
+        Attempt::start(server.attempt(), Ok(outbound), settings, None, None)
+    }
+
+    #[tokio::test]
+    async fn two_attempts_race_and_the_slower_one_loses_nothing_by_being_cancelled() {
+        let (mut slow_server, mut fast_server) = (TestUpstream::new(0), TestUpstream::new(0));
+        let (mut slow, mut fast) = (start(&slow_server), start(&fast_server));
+        let servers = async {
+            let (mut slow, mut fast) = (slow_server.request().await, fast_server.request().await);
+            slow.write_all([HEAD, OPENING].concat().as_bytes()).await.unwrap();
+            fast.write_all([HEAD, CONTENT].concat().as_bytes()).await.unwrap();
+            (slow, fast)
+        };
+        let race = async {
+            tokio::select! {
+                biased;
+                _ = slow.next() => panic!("an opening event is not content"),
+                progress = fast.next() => assert!(matches!(progress, Ok(Progress::Events))),
+            }
+        };
+        let ((mut slow_connection, _open), ()) = tokio::join!(servers, race);
+        assert_eq!(fast.take_events().unwrap().bytes, CONTENT);
+
+        slow_connection.write_all(CONTENT.as_bytes()).await.unwrap();
+        assert!(matches!(slow.next().await, Ok(Progress::Events)));
+        assert_eq!(slow.take_events().unwrap().bytes, [OPENING, CONTENT].concat());
+    }
+
+    #[tokio::test]
+    async fn a_cut_stream_is_billed_an_estimate_and_a_rejection_nothing() {
+        let rejection = "HTTP/1.1 503 Unavailable\r\ncontent-length: 0\r\n\r\n";
+        for (reply, input_tokens) in [([HEAD, OPENING].concat(), 100), (rejection.into(), 0)] {
+            let mut server = TestUpstream::new(0);
+            let mut attempt = start(&server);
+            let answer =
+                async { server.request().await.write_all(reply.as_bytes()).await.unwrap() };
+            let failure = tokio::join!(attempt.next(), answer).0.err().unwrap();
+
+            let bill =
+                attempt.close(Outcome::Failure, Some(&failure), Some(failure.reason()), None);
+            assert_eq!((bill.usage.input(), bill.is_estimated), (input_tokens, input_tokens > 0));
+        }
+    }
+}

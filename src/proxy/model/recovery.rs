@@ -73,7 +73,7 @@ pub(super) fn classify_error(class: Class, role: TargetRole) -> (Outcome, Recove
             (Outcome::Failure, Recovery::Elsewhere)
         }
         Class::ContextTooLong => (Outcome::Neutral, Recovery::LargerOrRelay),
-        // That a fallback lacks a model is no news that the caller could act on.
+        // That a fallback lacks a model is nothing that the caller could act on.
         Class::UnknownModel if is_fallback => (Outcome::Neutral, Recovery::Elsewhere),
         Class::UnknownModel if model_is_ours => (Outcome::Neutral, Recovery::ElsewhereOrRelay),
         Class::OverQuota | Class::Unsupported | Class::Misgenerated => {

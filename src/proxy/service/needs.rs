@@ -102,13 +102,13 @@ async fn update(
     loop {
         let stored = store.get(&key).await?;
         let mut old = LastCall::decode(stored.as_deref());
-        // For a workflow with no ancestor, no mark says the same as a success.
+        // For a workflow with no ancestor, no record says the same as a success.
         if stored.is_none() && claims.ancestors.is_empty() {
             old.last = CallResult::Succeeded;
         }
         let new = change(old);
         let entry = Entry {
-            value: postcard::to_stdvec(&new).expect("a mark has only numbers").into(),
+            value: postcard::to_stdvec(&new).expect("a record has only numbers").into(),
             expires: claims.own.expires.plus(config.store.retention),
             is_evictable: true,
         };

@@ -81,7 +81,7 @@ impl Breaker {
 
     /// Notes an attempt's first content. That closes the breaker if the attempt is its probe.
     ///
-    /// The pass stays valid, since a stream that has begun well can still end in a failure.
+    /// The admission stays valid, since a stream that has begun well can still end in a failure.
     pub fn confirm(&mut self, admission: &mut Admission, now: Instant) {
         if admission.generation == self.generation && self.state != State::Closed {
             self.turn(State::Closed, now);
@@ -120,7 +120,7 @@ impl Breaker {
         }
     }
 
-    /// Takes in that another node's breaker opened or closed at `at`. Older news than its own is ignored.
+    /// Takes in that another node's breaker opened or closed at `at`. A change that is older than its own latest is ignored.
     pub fn apply_remote(&mut self, is_open: bool, at: Instant) {
         match self.state {
             _ if self.changed_at > Some(at) => {}

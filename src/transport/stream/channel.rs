@@ -1,7 +1,7 @@
 //! A queue of two chunks from one task to another.
 //!
-//! Every open stream has one. It fits in a few cache lines, where a general channel with room for
-//! many senders and 32 messages takes two kilobytes.
+//! Every open stream has one. It allocates 144 bytes, where `tokio::sync::mpsc::channel(2)` allocates
+//! 1,568, which would be 4% more memory for each stream.
 
 use std::future::poll_fn;
 use std::sync::Arc;

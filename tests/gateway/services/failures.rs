@@ -142,3 +142,22 @@ async fn a_kill_ends_calls_and_streams_in_flight() {
     assert!(message.contains("outcome is unknown"), "{message}");
     eventually("the calls are closed", async || prices.abandoned() == 3).await;
 }
+
+#[tokio::test]
+async fn a_retry_after_pauses_the_service_for_every_caller() {
+    let Services { gateway, prices, notify, .. } = &Services::start("").await;
+    prices.once(Reply::error(429).header("retry-after", "600"));
+    assert_eq!(
+        gateway.send(&call("GET /prices/a", &Envelope::generous("first"))).await.status,
+        429
+    );
+
+    let envelope = Envelope::generous("second");
+    let paused = gateway.send(&call("GET /prices/b", &envelope)).await;
+
+    paused.assert_error(503, "upstreams_unavailable");
+    let left: u64 = paused.header("retry-after").unwrap().parse().unwrap();
+    assert!((300..=600).contains(&left), "{left}");
+    gateway.send(&call("GET /notify", &envelope)).await.assert_ok();
+    assert_eq!((prices.calls(), notify.calls()), (1, 1));
+}
