@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 
 use crate::config::{self, KeyHeader, Secret};
-use crate::dialect::Api;
+use crate::dialect::{Api, headers as api_headers};
 use crate::telemetry::RequestId;
 use crate::transport::Payload;
 
@@ -13,8 +13,8 @@ use crate::transport::Payload;
 #[derive(Default)]
 pub(super) struct Forwarded {
     headers: Vec<(HeaderName, HeaderValue)>,
-    /// Anthropic's SDKs mark their beta calls in the query.
-    beta: bool,
+    /// The API whose query flag the client sent, such as Anthropic's `beta=true`.
+    flagged_api: Option<Api>,
     /// The caller's own provider key, if the route passes it through.
     pub key: Option<Secret>,
 }
@@ -39,13 +39,13 @@ pub(super) struct Destination<'a> {
 
 impl Forwarded {
     pub fn from(head: &Parts, key: Option<Secret>) -> Self {
-        let kept = head.headers.iter().filter(|(name, _)| audience(name).is_some());
+        let is_kept = |name: &str| {
+            FORWARDED.contains(&name) || api_headers::is_forwarded(name) || api_headers::selects_account(name)
+        };
+        let kept = head.headers.iter().filter(|(name, _)| is_kept(name.as_str()));
         Self {
             headers: kept.map(|(name, value)| (name.clone(), value.clone())).collect(),
-            beta: head
-                .uri
-                .query()
-                .is_some_and(|query| query.split('&').any(|pair| pair == "beta=true")),
+            flagged_api: head.uri.query().and_then(api_headers::flagged_api),
             key,
         }
     }
@@ -58,9 +58,10 @@ impl Forwarded {
         body: Payload,
     ) -> Option<http::Request<Payload>> {
         let Destination { upstream, api, mut path, query, owner } = to;
-        let beta = (self.beta && api == Api::Messages).then_some("beta=true");
+        let rules = &api.profile().headers;
+        let flag = rules.query_flag.filter(|_| self.flagged_api == Some(api));
         for (index, part) in
-            [upstream.base_query.as_deref(), query, beta].into_iter().flatten().enumerate()
+            [upstream.base_query.as_deref(), query, flag].into_iter().flatten().enumerate()
         {
             path.push(if index == 0 { '?' } else { '&' });
             path.push_str(part);
@@ -73,29 +74,20 @@ impl Forwarded {
         // Usage cannot be read from a compressed stream.
         headers.insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
         for (name, value) in &self.headers {
-            let is_for_here = match audience(name) {
-                Some(Audience::Everyone) => true,
-                Some(Audience::Speakers(apis)) => apis.contains(&api),
-                Some(Audience::CallersAccount) => owner == KeyOwner::Caller,
-                None => false,
-            };
-            if is_for_here {
+            if FORWARDED.contains(&name.as_str())
+                || rules.forwarded.contains(&name.as_str())
+                || (owner == KeyOwner::Caller && api_headers::selects_account(name.as_str()))
+            {
                 headers.append(name, value.clone());
             }
         }
-        if api == Api::Messages {
-            headers
-                .entry(ANTHROPIC_VERSION)
-                .or_insert(const { HeaderValue::from_static("2023-06-01") });
+        for (name, value) in rules.defaults {
+            headers.entry(*name).or_insert(HeaderValue::from_static(value));
         }
 
         let key = if owner == KeyOwner::Caller { &self.key } else { &upstream.key };
         if let Some(key) = key.as_ref().map(Secret::expose) {
-            let place = match upstream.auth_header.unwrap_or(KeyHeader::usual_for(api)) {
-                // Anthropic takes its OAuth tokens only as bearer tokens.
-                KeyHeader::XApiKey if key.starts_with("sk-ant-oat") => KeyHeader::Authorization,
-                place => place,
-            };
+            let place = upstream.auth_header.unwrap_or(rules.key).for_key(key);
             let scheme = if place == KeyHeader::Authorization { "Bearer " } else { "" };
             let mut value = HeaderValue::try_from([scheme, key].concat()).ok()?;
             value.set_sensitive(true);
@@ -113,49 +105,9 @@ impl Forwarded {
     }
 }
 
-enum Audience {
-    Everyone,
-    Speakers(&'static [Api]),
-    /// It selects something in an account, so it goes only with that account's key.
-    CallersAccount,
-}
-
-fn audience(name: &HeaderName) -> Option<Audience> {
-    Some(match name.as_str() {
-        "accept" | "user-agent" | "traceparent" | "tracestate" | "http-referer" | "x-title" => {
-            Audience::Everyone
-        }
-        "anthropic-version" | "anthropic-beta" | "x-app" | "x-claude-code-session-id" => {
-            Audience::Speakers(&[Api::Messages])
-        }
-        "openai-beta" | "originator" | "session-id" | "thread-id" | "x-codex-turn-state" => {
-            Audience::Speakers(&[Api::Chat, Api::Responses])
-        }
-        "x-goog-api-client" => Audience::Speakers(&[Api::Gemini]),
-        "openai-organization" | "openai-project" | "x-goog-user-project" => {
-            Audience::CallersAccount
-        }
-        _ => return None,
-    })
-}
-
 /// The headers of an upstream's reply that its client gets.
 pub(super) fn relayed(upstream: &HeaderMap) -> HeaderMap {
-    let is_relayed = |name: &str| {
-        matches!(
-            name,
-            "content-type"
-                | "retry-after"
-                | "retry-after-ms"
-                | "x-should-retry"
-                | "x-request-id"
-                | "request-id"
-                | "openai-model"
-                | "openai-processing-ms"
-                | "x-codex-turn-state"
-        ) || name.starts_with("x-ratelimit-")
-            || name.starts_with("anthropic-ratelimit-")
-    };
+    let is_relayed = |name: &str| RELAYED.contains(&name) || api_headers::is_relayed(name);
     let mut headers = HeaderMap::with_capacity(12);
     for (name, value) in upstream.iter().filter(|(name, _)| is_relayed(name.as_str())) {
         headers.append(name, value.clone());
@@ -174,6 +126,11 @@ pub(super) fn text(name: &str) -> HeaderValue {
     HeaderValue::from_str(&encoded).expect("controls and non-ASCII bytes have been encoded")
 }
 
+/// The client's headers that every upstream gets. Each API's folder lists its own.
+const FORWARDED: &[&str] = &["accept", "user-agent", "traceparent", "tracestate", "http-referer", "x-title"];
+/// The same for an upstream's headers that the client gets.
+const RELAYED: &[&str] = &["content-type", "retry-after", "retry-after-ms", "x-should-retry", "x-request-id"];
+
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fuseline-request-id");
 pub(super) const UPSTREAM: HeaderName = HeaderName::from_static("x-fuseline-upstream");
 pub(super) const MODEL: HeaderName = HeaderName::from_static("x-fuseline-model");
@@ -182,5 +139,4 @@ pub(super) const FALLBACK: HeaderName = HeaderName::from_static("x-fuseline-fall
 pub(super) const ITERATION: HeaderName = HeaderName::from_static("x-fuseline-iteration");
 pub(super) const REPLAYED: HeaderName = HeaderName::from_static("x-fuseline-replayed");
 pub(super) const READ_ONLY: HeaderName = HeaderName::from_static("x-fuseline-read-only");
-const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 const JSON: HeaderValue = HeaderValue::from_static("application/json");

@@ -51,7 +51,7 @@ pub async fn handle(
     let mut context = RequestContext::begin(gateway);
     let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
     let endpoint = Endpoint::parse(path, query);
-    let api = endpoint.as_ref().map_or_else(|| likely_api(&head), |endpoint| endpoint.api);
+    let api = endpoint.as_ref().map_or_else(|| Api::of_client(path, &head.headers), |endpoint| endpoint.api);
 
     if head
         .headers
@@ -75,7 +75,7 @@ pub async fn handle(
         _ if path.starts_with(service::PREFIX) => {
             Box::pin(service::handle(&mut context, &head, &mut body, Box::new(in_flight))).await
         }
-        (&Method::GET, "/v1/models" | "/v1beta/models", _) => {
+        (&Method::GET, ..) if Api::ALL.iter().any(|it| it.profile().model_list_path == path) => {
             Box::pin(model_list::list(&mut context, &head, api)).await
         }
         (&Method::GET, "/fuseline/v1/workflow", _) => workflow::status(&mut context, &head).await,
@@ -91,9 +91,3 @@ pub async fn handle(
     Box::pin(context.finish(api, answered)).await
 }
 
-/// Which form an answer should take, on a path that belongs to no one API.
-fn likely_api(head: &http::request::Parts) -> Api {
-    let is_google =
-        head.uri.path().starts_with("/v1beta/") || head.headers.contains_key("x-goog-api-key");
-    if is_google { Api::Gemini } else { Api::Chat }
-}

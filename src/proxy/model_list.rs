@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use http::Method;
 use http::request::Parts;
-use serde_json::{Value, json};
 
 use super::context::RequestContext;
 use super::credentials;
@@ -53,25 +52,7 @@ pub(super) async fn list(
         }
     }
     names.retain(|name| claims.as_ref().is_none_or(|claims| claims.allows_model(name)));
-    Ok(respond::json(&listing(api, &names)))
-}
-
-fn listing(api: Api, names: &BTreeSet<String>) -> Value {
-    if api == Api::Gemini {
-        let model = |name| json!({ "name": format!("models/{name}"), "displayName": name });
-        return json!({ "models": names.iter().map(model).collect::<Value>() });
-    }
-    // OpenAI's and Anthropic's clients each find the fields that they require.
-    let model = |name| {
-        json!({
-            "id": name, "object": "model", "created": 0, "owned_by": "fuseline",
-            "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
-        })
-    };
-    json!({
-        "object": "list", "data": names.iter().map(model).collect::<Value>(),
-        "has_more": false, "first_id": names.first(), "last_id": names.last(),
-    })
+    Ok(respond::json(&api.dialect().model_list(&names)))
 }
 
 async fn fetch(context: &RequestContext, index: usize) -> Option<Vec<String>> {
@@ -84,11 +65,7 @@ async fn fetch(context: &RequestContext, index: usize) -> Option<Vec<String>> {
     }
 
     let api = *settings.apis.first()?;
-    let query = match api {
-        Api::Messages => Some("limit=1000"),
-        Api::Gemini => Some("pageSize=1000"),
-        Api::Chat | Api::Responses => None,
-    };
+    let query = api.profile().model_list_query;
     let path = format!("{}/models", settings.base_path);
     let to = Destination { upstream: settings, api, path, query, owner: KeyOwner::Gateway };
     let mut request = Forwarded::default().request(to, Method::GET, Payload::default())?;

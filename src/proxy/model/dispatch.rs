@@ -4,7 +4,6 @@
 //! delivery the end. Before it a failure leaves no trace at the client, and another target can be tried.
 
 use http::HeaderMap;
-use serde_json::json;
 
 use super::admit::Admitted;
 use super::attempt::{Attempt, AttemptSettings, Progress};
@@ -12,12 +11,11 @@ use super::billing::{Billing, CallEnd, Hold, Reserved};
 use super::client::{Client, Stage};
 use super::failover::Failover;
 use super::outbound::{Draft, Outbound};
-use super::recovery;
-use super::{Answer, CallError};
+use super::{recovery, Answer, CallError};
 use crate::budget::Spend;
 use crate::config::Priority;
 use crate::dialect::estimate::Estimate;
-use crate::dialect::{Api, Class, Operation};
+use crate::dialect::{Class, Operation};
 use crate::error::Reason;
 use crate::idempotency::Effect;
 use crate::proxy::context::RequestContext;
@@ -327,17 +325,13 @@ impl<'a> Dispatch<'a> {
     fn count_tokens_locally(&mut self) -> Option<Answer> {
         let (context, request) = (self.context, &self.admitted.request);
         let is_due = request.endpoint.operation == Operation::CountTokens
-            && request.endpoint.api != Api::Gemini
             && self.failover.candidates().iter().all(|it| !it.is_native && it.target.translate);
         let input_tokens = is_due.then(|| request.input.tokens(Estimate::Typical))?;
+        let count = request.endpoint.api.dialect().token_count(input_tokens)?;
         self.client.mark_delivered();
         context.metrics().count(CallOutcome::Ok);
         let details = Details { estimated: Some(true), ..Details::default() };
         context.record(Decision::Served, DecisionReason::Ok, details);
-        let mut count = json!({ "input_tokens": input_tokens });
-        if request.endpoint.api == Api::Responses {
-            count["object"] = "response.input_tokens".into();
-        }
         Some(Answer::Whole(context.with_request_id(respond::json(&count))))
     }
 

@@ -7,7 +7,7 @@ use http::Method;
 use super::admit::Admitted;
 use super::targets::Candidate;
 use crate::dialect::translate::{Heading, Translated, Translator};
-use crate::dialect::{Api, Dropped, Edits, Endpoint, Operation, Provenance, Request};
+use crate::dialect::{Dropped, Edits, Endpoint, Operation, Provenance, Request};
 use crate::proxy::context::RequestContext;
 use crate::proxy::headers::Destination;
 use crate::runtime::clock;
@@ -76,7 +76,7 @@ impl Draft {
                     .buffer(Purpose::Request, usize::MAX)
                     .adopt(body.into_bytes())?;
                 let default = admitted.default_output_cap;
-                let required = (target.api == Api::Messages)
+                let required = target.api.profile().requires_cap
                     .then(|| candidate.wanted_output(request, default));
                 let cap = output_cap.or(request.options.output_cap).or(required);
                 let ending =
@@ -91,10 +91,7 @@ impl Draft {
             }
         };
 
-        let mut path = settings.base_path.clone();
-        if endpoint.api == Api::Chat {
-            path.push_str(&settings.quirks.chat_path);
-        }
+        let mut path = [&settings.base_path, endpoint.api.dialect().path_prefix(&settings.quirks)].concat();
         let query = endpoint.write_path(candidate.model, &mut path);
         let to = Destination {
             upstream: settings,

@@ -165,8 +165,7 @@ impl<'a> Candidate<'a> {
 
     /// What may have gone into a history that this target is sent in `api`, beside these others.
     pub fn provenance(&self, api: Api, all: &[Self]) -> Provenance {
-        // Claude's signatures are good at any of its hosts. Encrypted reasoning is one account's.
-        let takes_others = self.settings.quirks.foreign_reasoning.unwrap_or(api == Api::Messages);
+        let takes_others = self.settings.quirks.foreign_reasoning.unwrap_or(api.profile().takes_foreign_reasoning);
         Provenance {
             is_mixed: all
                 .iter()
@@ -176,9 +175,9 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    /// Responses takes no cap below 16, while a client of another API may ask for one token.
+    /// The client may ask for a smaller cap than the target's API takes.
     pub fn smallest_cap(&self) -> u64 {
-        if self.translation.is_some_and(|target| target.api == Api::Responses) { 16 } else { 1 }
+        self.translation.map_or(1, |target| target.api.profile().smallest_cap)
     }
 
     fn is_reachable(&self) -> bool {
