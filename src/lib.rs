@@ -30,5 +30,4 @@ mod transport;
 mod upstream;
 mod wire;
 
-pub(crate) use ::hex;
 pub use cli::main;

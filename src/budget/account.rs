@@ -8,7 +8,7 @@ use super::rate_limit::RateLimiter;
 use super::{Grant, Limit, Limits, Reservation, ReserveRequest, Spend, ToolAccess, Verdict};
 use crate::time::Timestamp;
 
-/// The embedded ledger stores these fields in this order: a change needs a new format version.
+/// The embedded ledger stores these fields in this order. `docs/storage.md` says how to add one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub used: Spend,

@@ -35,7 +35,7 @@ pub use self::service::{Service, ServiceKind};
 pub use self::sources::{Fingerprint, clean_text};
 pub use self::store::StorePolicy;
 pub use self::telemetry::Traces;
-pub use self::upstream::{Address, Auth, Capacity, KeyHeader, Upstream};
+pub use self::upstream::{Address, Auth, Capacity, Upstream};
 use crate::budget::{Chain, Link};
 use crate::dialect::estimate::Estimate;
 use crate::envelope::{Claims, SigningKey};

@@ -6,9 +6,8 @@ use std::sync::LazyLock;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::KeyHeader;
-use crate::dialect::quirks::{Echo, IdRule, Models, Quirks, ToolChoices};
-use crate::dialect::{Api, CapField};
+use crate::dialect::quirks::{IdRule, Models, Quirks, ReasoningContent, ToolChoices};
+use crate::dialect::{Api, CapField, KeyHeader};
 
 /// The name of a preset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +31,7 @@ pub(super) struct QuirksTable {
     chat_path: Option<String>,
     tool_ids: Option<IdRule>,
     tool_choice: Option<ToolChoices>,
-    reasoning_content: Option<Echo>,
+    reasoning_content: Option<ReasoningContent>,
     writes_reasoning: Option<bool>,
     signed_thinking: Option<bool>,
     foreign_reasoning: Option<bool>,

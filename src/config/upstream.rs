@@ -13,8 +13,8 @@ use super::file::{Named, UpstreamTable};
 use super::preset::{Preset, Provider};
 use super::sources::{Lookup, Sources};
 use super::{Secret, Timeouts, tls};
-use crate::dialect::Api;
 use crate::dialect::quirks::Quirks;
+use crate::dialect::{Api, KeyHeader};
 use crate::envelope::is_name;
 use crate::resilience::breaker;
 
@@ -55,15 +55,6 @@ pub enum Auth {
     Key,
     /// The caller's key, where this is a route's first upstream.
     Passthrough,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum KeyHeader {
-    Authorization,
-    XApiKey,
-    ApiKey,
-    XGoogApiKey,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -149,28 +140,6 @@ impl Upstream {
             auth_header,
             quirks,
         })
-    }
-}
-
-impl KeyHeader {
-    pub const ALL: [Self; 4] =
-        [Self::Authorization, Self::XApiKey, Self::ApiKey, Self::XGoogApiKey];
-
-    pub fn usual_for(api: Api) -> Self {
-        match api {
-            Api::Chat | Api::Responses => Self::Authorization,
-            Api::Messages => Self::XApiKey,
-            Api::Gemini => Self::XGoogApiKey,
-        }
-    }
-
-    pub fn name(self) -> HeaderName {
-        match self {
-            Self::Authorization => header::AUTHORIZATION,
-            Self::XApiKey => const { HeaderName::from_static("x-api-key") },
-            Self::ApiKey => const { HeaderName::from_static("api-key") },
-            Self::XGoogApiKey => const { HeaderName::from_static("x-goog-api-key") },
-        }
     }
 }
 

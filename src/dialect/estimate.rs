@@ -30,7 +30,7 @@ impl TextSize {
     pub fn add(&mut self, text: &[u8]) {
         self.bytes += text.len() as u64;
         if text.len() <= BLOCK {
-            self.weight += weigh(text);
+            self.weight += check_quota(text);
             return;
         }
         let blocks = text.chunks(BLOCK).step_by(text.len().div_ceil(BLOCK * SAMPLES));
@@ -59,8 +59,8 @@ fn weigh_all<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> (u64, u64) {
     for block in blocks {
         // With a fixed length, the compiled loops need no remainder.
         weight += match block.first_chunk::<BLOCK>() {
-            Some(whole) => weigh(whole),
-            None => weigh(block),
+            Some(whole) => check_quota(whole),
+            None => check_quota(block),
         };
         length += block.len() as u64;
     }
@@ -69,7 +69,7 @@ fn weigh_all<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> (u64, u64) {
 
 /// The weight of at most [`BLOCK`] bytes. It sums in byte lanes, which the compiler vectorises.
 #[inline(always)]
-fn weigh(block: &[u8]) -> u64 {
+fn check_quota(block: &[u8]) -> u64 {
     let (mut wide, mut digits, mut escapes) = (0u8, 0u8, 0u8);
     for byte in block {
         wide += u8::from(!byte.is_ascii());

@@ -12,7 +12,6 @@ mod endpoint;
 pub mod error;
 pub mod estimate;
 mod gemini;
-#[allow(dead_code)]
 pub mod headers;
 mod history;
 mod messages;
@@ -77,7 +76,6 @@ apis! {
 }
 
 /// Everything that is particular to one API. The defaults suit OpenAI's and Anthropic's APIs.
-#[allow(dead_code)]
 pub trait Dialect:
     RequestFormat + ResponseFormat + HistoryFormat + ToolListFormat + ToolCallFormat
 {
@@ -153,7 +151,6 @@ pub trait Dialect:
 }
 
 /// The facts about an API that need no code.
-#[allow(dead_code)]
 pub struct Profile {
     pub name: &'static str,
     /// Its `POST` paths, below `/v1` at the gateway and below the base URL at an upstream.
@@ -180,7 +177,6 @@ pub struct Profile {
 
 impl Api {
     /// The API in whose format to answer on a path that belongs to none.
-    #[allow(dead_code)]
     pub fn of_client(path: &str, headers: &HeaderMap) -> Self {
         let mut apis = Self::ALL.iter().copied();
         apis.find(|api| api.dialect().recognises_client(path, headers)).unwrap_or(Self::Chat)

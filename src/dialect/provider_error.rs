@@ -104,13 +104,12 @@ impl ProviderError {
     }
 
     /// Whether the provider does not have the stored response that the request continues.
-    #[allow(dead_code)]
     pub fn blames_stored_state(&self) -> bool {
         self.code.as_deref() == Some("previous_response_not_found")
     }
 
     /// Reclassifies a rate limit as `OverQuota` if the request alone is larger than the quota.
-    pub fn weigh(&mut self, input_tokens: u64) {
+    pub fn check_quota(&mut self, input_tokens: u64) {
         if self.class == Class::RateLimited && self.input_quota.is_some_and(|q| input_tokens > q) {
             self.class = Class::OverQuota;
         }

@@ -16,7 +16,7 @@ pub struct Quirks {
     pub chat_path: String,
     pub tool_ids: Option<IdRule>,
     pub tool_choice: ToolChoices,
-    pub reasoning_content: Option<Echo>,
+    pub reasoning_content: Option<ReasoningContent>,
     /// Whether it writes `reasoning` in a Chat message, and so accepts that key in a history.
     pub writes_reasoning: bool,
     /// Whether it refuses a thinking block without a signature, whoever wrote it.
@@ -84,7 +84,7 @@ pub enum ToolChoices {
 /// What it wants of `reasoning_content` in a Chat history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Echo {
+pub enum ReasoningContent {
     Refused,
     Accepted,
     /// On every turn that has tool calls.

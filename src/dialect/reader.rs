@@ -23,7 +23,6 @@ pub trait ResponseFormat {
     -> Signal;
 
     /// The model that a reply or an opening event says it came from.
-    #[allow(dead_code)]
     fn response_model<'a>(&self, reply: Value<'a>) -> Value<'a> {
         reply.get("model").or(reply.get("response").or(reply.get("message")).get("model"))
     }

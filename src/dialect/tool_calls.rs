@@ -140,7 +140,7 @@ impl ToolCallFilter {
     }
 
     /// Whether the answer had forbidden calls and no other.
-    pub fn is_void(&self) -> bool {
+    pub fn is_rejected(&self) -> bool {
         self.calls.is_rejected
     }
 

@@ -7,7 +7,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use http::request::Parts;
 
 use crate::budget::AccountId;
-use crate::config::KeyHeader;
+use crate::dialect::KeyHeader;
 use crate::error::Refusal;
 use crate::store::kv::digest;
 use crate::store::{Key, Namespace};

@@ -13,9 +13,9 @@ use super::key::IdempotencyKey;
 use super::replay_buffer::RecordedReply;
 use crate::error::{Reason, Refusal};
 use crate::runtime::clock;
-use crate::store::{Entry, Expect, Key, Store, StoreError, retry_in_background};
+use crate::store::{Entry, Expect, Key, Store, StoreError, format, retry_in_background};
 
-/// Stored in postcard's encoding, so a change needs a new format version.
+/// This is stored. `docs/storage.md` says how it may change.
 #[derive(Serialize, Deserialize)]
 struct Record {
     fingerprint: [u8; 32],
@@ -98,7 +98,7 @@ pub(super) async fn find(
     }
     loop {
         let current = store.get(&key.store_key).await?;
-        let record = current.as_ref().and_then(|bytes| postcard::from_bytes::<Record>(bytes).ok());
+        let record = current.as_ref().and_then(|bytes| format::decode::<Record>(bytes));
         let is_same = record.as_ref().is_some_and(|record| record.fingerprint == key.fingerprint);
         match record.map(|record| record.state) {
             None => {}
@@ -268,10 +268,9 @@ pub fn outcome_unknown(cause: &str) -> Refusal {
 }
 
 fn entry(key: &IdempotencyKey, state: State, span: Duration, is_write: bool) -> Entry {
-    let value = postcard::to_stdvec(&Record { fingerprint: key.fingerprint, state })
-        .expect("a record has only numbers");
+    let value = format::encode(&Record { fingerprint: key.fingerprint, state });
     let is_evictable = !is_write && !matches!(state, State::Running { .. });
-    Entry { value: value.into(), expires: clock::wall().plus(span), is_evictable }
+    Entry { value, expires: clock::wall().plus(span), is_evictable }
 }
 
 /// How long a record outlasts its execution. A write that is left running has an unknown outcome.

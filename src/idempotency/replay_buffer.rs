@@ -39,7 +39,8 @@ pub struct RecordedReply {
     pub chunks: Vec<Bytes>,
 }
 
-/// What precedes the body in a stored reply, in postcard's encoding.
+/// What precedes the body in a stored reply, in postcard's encoding. It can never gain a field,
+/// because an older build would take that for the start of the body.
 #[derive(Serialize, Deserialize)]
 struct Head {
     status: u16,

@@ -6,7 +6,8 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use super::context::RequestContext;
-use crate::config::{KeyHeader, Secret};
+use crate::config::Secret;
+use crate::dialect::KeyHeader;
 use crate::envelope::{Claims, is_token_like};
 use crate::error::{Reason, Refusal};
 use crate::runtime::clock;

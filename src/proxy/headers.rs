@@ -4,8 +4,8 @@
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 
-use crate::config::{self, KeyHeader, Secret};
-use crate::dialect::{Api, headers as api_headers};
+use crate::config::{self, Secret};
+use crate::dialect::{Api, KeyHeader, headers as api_headers};
 use crate::telemetry::RequestId;
 use crate::transport::Payload;
 
@@ -40,7 +40,9 @@ pub(super) struct Destination<'a> {
 impl Forwarded {
     pub fn from(head: &Parts, key: Option<Secret>) -> Self {
         let is_kept = |name: &str| {
-            FORWARDED.contains(&name) || api_headers::is_forwarded(name) || api_headers::selects_account(name)
+            FORWARDED.contains(&name)
+                || api_headers::is_forwarded(name)
+                || api_headers::selects_account(name)
         };
         let kept = head.headers.iter().filter(|(name, _)| is_kept(name.as_str()));
         Self {
@@ -127,9 +129,11 @@ pub(super) fn text(name: &str) -> HeaderValue {
 }
 
 /// The client's headers that every upstream gets. Each API's folder lists its own.
-const FORWARDED: &[&str] = &["accept", "user-agent", "traceparent", "tracestate", "http-referer", "x-title"];
+const FORWARDED: &[&str] =
+    &["accept", "user-agent", "traceparent", "tracestate", "http-referer", "x-title"];
 /// The same for an upstream's headers that the client gets.
-const RELAYED: &[&str] = &["content-type", "retry-after", "retry-after-ms", "x-should-retry", "x-request-id"];
+const RELAYED: &[&str] =
+    &["content-type", "retry-after", "retry-after-ms", "x-should-retry", "x-request-id"];
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fuseline-request-id");
 pub(super) const UPSTREAM: HeaderName = HeaderName::from_static("x-fuseline-upstream");

@@ -51,7 +51,9 @@ pub async fn handle(
     let mut context = RequestContext::begin(gateway);
     let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
     let endpoint = Endpoint::parse(path, query);
-    let api = endpoint.as_ref().map_or_else(|| Api::of_client(path, &head.headers), |endpoint| endpoint.api);
+    let api = endpoint
+        .as_ref()
+        .map_or_else(|| Api::of_client(path, &head.headers), |endpoint| endpoint.api);
 
     if head
         .headers
@@ -90,4 +92,3 @@ pub async fn handle(
     };
     Box::pin(context.finish(api, answered)).await
 }
-

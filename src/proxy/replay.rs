@@ -177,7 +177,7 @@ impl Subscriber {
                 let body = self.context.gateway.memory.adopt_reply(pieces.concat());
                 reply.chunks = vec![body?];
             }
-            if filter.is_void() {
+            if filter.is_rejected() {
                 return Err(tools::forbidden(mask, filter.forbidden().next().unwrap_or_default()));
             }
         }

@@ -4,7 +4,6 @@
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 
-use crate::hex;
 use crate::time::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

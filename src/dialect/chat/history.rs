@@ -2,7 +2,7 @@
 
 use super::Chat;
 use crate::dialect::history::{Entry, HistoryFormat, fit_id};
-use crate::dialect::quirks::{Echo, FILLER_MESSAGE, UNSIGNED_CALL};
+use crate::dialect::quirks::{FILLER_MESSAGE, ReasoningContent, UNSIGNED_CALL};
 use crate::dialect::{Dropped, Edits};
 use crate::wire::json::{Splice, Value};
 
@@ -39,7 +39,8 @@ impl HistoryFormat for Chat {
         // A translated answer has reasoning only if an effort was asked for.
         let may_be_translated =
             edits.provenance.is_translated && root.get("reasoning_effort").is_set();
-        let echo = quirks.reasoning_content.or(may_be_translated.then_some(Echo::Refused));
+        let echo =
+            quirks.reasoning_content.or(may_be_translated.then_some(ReasoningContent::Refused));
         let takes_anything =
             quirks.tool_ids.is_none() && !quirks.thought_signatures && quirks.user_after_tool;
         if !edits.provenance.is_mixed || echo.is_none() && takes_anything {
@@ -64,7 +65,7 @@ impl HistoryFormat for Chat {
                 splice.set(calls.first(), "extra_content", UNSIGNED_CALL);
             }
             match echo {
-                Some(Echo::Refused) => {
+                Some(ReasoningContent::Refused) => {
                     for key in ["reasoning_content", "reasoning_details"]
                         .into_iter()
                         .chain((!quirks.writes_reasoning).then_some("reasoning"))
@@ -77,7 +78,7 @@ impl HistoryFormat for Chat {
                         calls.items().for_each(|call| splice.remove(call, "extra_content"));
                     }
                 }
-                Some(Echo::Required)
+                Some(ReasoningContent::Required)
                     if calls.is_filled() && !message.get("reasoning_content").is_set() =>
                 {
                     splice.set(message, "reasoning_content", r#""""#);

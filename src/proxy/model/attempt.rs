@@ -299,7 +299,7 @@ impl Attempt {
             _ => Failure::Garbled,
         })?;
         if let Some(span) = &mut self.span {
-            span.read_reply(json.root());
+            span.read_reply(self.settings.upstream_api, json.root());
         }
         match self.pipeline.read_reply(self.settings.operation, json.root()) {
             Signal::End => {}
@@ -403,7 +403,7 @@ async fn read_error(mut reply: Reply, buffer: Buffer, due: Instant, input_tokens
     let text = body.as_deref().unwrap_or_default();
     let mut error =
         ProviderError::from_reply(reply.status.as_u16(), &reply.headers, text, clock::wall());
-    error.weigh(input_tokens);
+    error.check_quota(input_tokens);
     Failure::provider(*error, body.map(|body| response(reply.status, reply.headers, body)))
 }
 

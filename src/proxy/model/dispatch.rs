@@ -11,7 +11,7 @@ use super::billing::{Billing, CallEnd, Hold, Reserved};
 use super::client::{Client, Stage};
 use super::failover::Failover;
 use super::outbound::{Draft, Outbound};
-use super::{recovery, Answer, CallError};
+use super::{Answer, CallError, recovery};
 use crate::budget::Spend;
 use crate::config::Priority;
 use crate::dialect::estimate::Estimate;

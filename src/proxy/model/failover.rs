@@ -185,7 +185,7 @@ impl<'a> Failover<'a> {
         let candidate = &self.candidates[target];
         let provenance = candidate.provenance(request.endpoint.api, &self.candidates);
         let error = failure.error().filter(|_| provenance.is_mixed && candidate.is_native)?;
-        if error.code.as_deref() == Some("previous_response_not_found") {
+        if error.blames_stored_state() {
             return request.provider_state().map(|_| Recovery::ElsewhereOrRelay);
         }
         let was_sent_reasoning = !provenance.is_foreign && self.without_reasoning != Some(target);

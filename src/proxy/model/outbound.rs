@@ -6,7 +6,7 @@ use http::Method;
 
 use super::admit::Admitted;
 use super::targets::Candidate;
-use crate::dialect::translate::{Heading, Translated, Translator};
+use crate::dialect::translate::{ResponseMetadata, Translated, Translator};
 use crate::dialect::{Dropped, Edits, Endpoint, Operation, Provenance, Request};
 use crate::proxy::context::RequestContext;
 use crate::proxy::headers::Destination;
@@ -76,12 +76,15 @@ impl Draft {
                     .buffer(Purpose::Request, usize::MAX)
                     .adopt(body.into_bytes())?;
                 let default = admitted.default_output_cap;
-                let required = target.api.profile().requires_cap
+                let required = target
+                    .api
+                    .profile()
+                    .requires_cap
                     .then(|| candidate.wanted_output(request, default));
                 let cap = output_cap.or(request.options.output_cap).or(required);
                 let ending =
                     Bytes::from(target.ending(cap.map(|cap| cap.max(candidate.smallest_cap()))));
-                let translator = Translator::new(target.api, terms, heading(context, candidate));
+                let translator = Translator::new(target.api, terms, metadata(context, candidate));
                 (
                     &Endpoint::generation(target.api),
                     vec![body, ending],
@@ -91,7 +94,8 @@ impl Draft {
             }
         };
 
-        let mut path = [&settings.base_path, endpoint.api.dialect().path_prefix(&settings.quirks)].concat();
+        let mut path =
+            [&settings.base_path, endpoint.api.dialect().path_prefix(&settings.quirks)].concat();
         let query = endpoint.write_path(candidate.model, &mut path);
         let to = Destination {
             upstream: settings,
@@ -135,8 +139,8 @@ fn clamp(
     output_cap
 }
 
-fn heading(context: &RequestContext, candidate: &Candidate<'_>) -> Heading {
-    Heading {
+fn metadata(context: &RequestContext, candidate: &Candidate<'_>) -> ResponseMetadata {
+    ResponseMetadata {
         id: context.id.to_string(),
         model: quote(candidate.model),
         created: clock::wall().millis() / 1000,

@@ -78,7 +78,14 @@ impl ResponsePipeline {
 
     /// The first forbidden tool that the answer called, if it has called no other kind.
     pub fn only_forbidden_call(&self) -> Option<&str> {
-        Some(self.filter.as_ref().filter(|it| it.is_void())?.forbidden().next().unwrap_or_default())
+        Some(
+            self.filter
+                .as_ref()
+                .filter(|it| it.is_rejected())?
+                .forbidden()
+                .next()
+                .unwrap_or_default(),
+        )
     }
 
     pub fn begin(&mut self, out: &mut Buffer) -> Result<(), Failure> {

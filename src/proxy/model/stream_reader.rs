@@ -174,10 +174,11 @@ impl StreamReader {
         self.framer.push(bytes);
         while let Some(frame) = self.framer.next_frame().map_err(|_| Overflow::Body)? {
             let before = phase(pipeline);
-            if let Some(span) = &mut span {
-                span.read_frame(&frame);
-            }
-            let signal = pipeline.read_frame(&frame);
+            let signal = pipeline.read_frame_with(&frame, |data| {
+                if let Some(span) = &mut span {
+                    span.read_event(settings.upstream_api, data);
+                }
+            });
             let is_content = signal == Signal::Content;
             match signal {
                 Signal::End => {

@@ -165,7 +165,8 @@ impl<'a> Candidate<'a> {
 
     /// What may have gone into a history that this target is sent in `api`, beside these others.
     pub fn provenance(&self, api: Api, all: &[Self]) -> Provenance {
-        let takes_others = self.settings.quirks.foreign_reasoning.unwrap_or(api.profile().takes_foreign_reasoning);
+        let takes_others =
+            self.settings.quirks.foreign_reasoning.unwrap_or(api.profile().takes_foreign_reasoning);
         Provenance {
             is_mixed: all
                 .iter()

@@ -54,10 +54,10 @@ impl Attempts {
         let mut executor =
             Executor::new(&context.gateway.store, [target], [0], policy, 0, last_start);
         let disabled = upstream.settings.disabled.clone();
-        let is_enabled = disabled.is_none();
+        executor.rule_out(|_| disabled.is_some());
         let mut last =
             Err(disabled.unwrap_or("its breaker is open, or it asked for a pause".into()));
-        while is_enabled {
+        loop {
             match executor.next().await {
                 Step::Start(attempt) => {
                     let (received, outcome, retry_after) =

@@ -5,7 +5,8 @@
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use percent_encoding::percent_decode_str;
 
-use crate::config::{KeyHeader, Service};
+use crate::config::Service;
+use crate::dialect::KeyHeader;
 use crate::idempotency::{IDEMPOTENCY_KEY, IdempotencyKey};
 
 /// The base URL's own parameters may hold a key, and cannot be overridden.

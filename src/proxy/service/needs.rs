@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::AccountId;
 use crate::config::{OnOutage, Service};
 use crate::proxy::context::RequestContext;
-use crate::store::{Entry, Expect, Key, Namespace, StoreError, retry_in_background};
+use crate::store::{Entry, Expect, Key, Namespace, StoreError, format, retry_in_background};
 
 /// What a call says of its service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub(super) enum CallResult {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pending(u64);
 
-/// Stored in postcard's encoding, so a change needs a new format version.
+/// This is stored. `docs/storage.md` says how it may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct LastCall {
     last: CallResult,
@@ -108,7 +108,7 @@ async fn update(
         }
         let new = change(old);
         let entry = Entry {
-            value: postcard::to_stdvec(&new).expect("a record has only numbers").into(),
+            value: format::encode(&new),
             expires: claims.own.expires.plus(config.store.retention),
             is_evictable: true,
         };
@@ -120,7 +120,7 @@ async fn update(
 
 impl LastCall {
     fn decode(bytes: Option<&[u8]>) -> Self {
-        bytes.and_then(|bytes| postcard::from_bytes(bytes).ok()).unwrap_or_default()
+        bytes.and_then(format::decode).unwrap_or_default()
     }
 
     fn result(self) -> CallResult {

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 
 use super::codec::{NODES, millis};
 use super::{Redis, keys};
-use crate::hex;
 use crate::store::StoreError;
 use crate::store::kv::digest;
 use crate::store::notices::{Notice, PeerMessage};

@@ -11,8 +11,7 @@ use crate::budget::{Usage, Usd};
 use crate::config;
 use crate::dialect::Api;
 use crate::telemetry::DecisionReason;
-use crate::wire::json::{Parser, Value};
-use crate::wire::sse;
+use crate::wire::json::Value;
 
 /// Dropping it adds it to its call's trace. Unless `end` was called, it is marked as interrupted.
 pub struct AttemptSpan {
@@ -63,26 +62,24 @@ impl AttemptSpan {
         self.span.attributes.set("http.response.status_code", u64::from(status.as_u16()));
     }
 
-    pub fn read_reply(&mut self, reply: Value<'_>) {
-        let model = conventions::response_model(reply);
+    pub fn read_reply(&mut self, api: Api, reply: Value<'_>) {
+        let model = conventions::response_model(api, reply);
         self.has_model = model.is_some();
         self.span.attributes.set_some("gen_ai.response.model", model.as_deref());
     }
 
-    /// Only a stream's first few events are parsed, since every API names its model at the start.
-    pub fn read_frame(&mut self, frame: &[u8]) {
-        if !self.has_model
-            && self.events_read < MAX_EVENTS_READ
-            && let sse::Event::Data { data, .. } = sse::Event::parse(frame)
-        {
-            self.events_read += 1;
-            if self.events_read == 1 {
-                let seconds = (self.trace.now() - self.span.start) as f64 / 1e9;
-                self.span.attributes.set("gen_ai.response.time_to_first_chunk", seconds);
-            }
-            if let Ok(event) = Parser::default().parse(&data) {
-                self.read_reply(event);
-            }
+    /// Only a stream's first few events are looked at, since every API names its model at the start.
+    pub fn read_event(&mut self, api: Api, data: Option<Value<'_>>) {
+        if self.has_model || self.events_read >= MAX_EVENTS_READ {
+            return;
+        }
+        self.events_read += 1;
+        if self.events_read == 1 {
+            let seconds = (self.trace.now() - self.span.start) as f64 / 1e9;
+            self.span.attributes.set("gen_ai.response.time_to_first_chunk", seconds);
+        }
+        if let Some(event) = data {
+            self.read_reply(api, event);
         }
     }
 

@@ -13,25 +13,23 @@ use crate::wire::json::Value;
 
 /// The conventions have no names for compacting and counting, and allow one's own.
 pub(super) fn operation(endpoint: &Endpoint) -> &'static str {
-    match (endpoint.operation, endpoint.api) {
-        (Operation::Generate, Api::Gemini) => "generate_content",
-        (Operation::Generate, _) => "chat",
-        (Operation::Embed, _) => "embeddings",
-        (Operation::Compact, _) => "compact",
-        (Operation::CountTokens, _) => "count_tokens",
+    match endpoint.operation {
+        Operation::Generate => endpoint.api.profile().trace_operation,
+        Operation::Embed => "embeddings",
+        Operation::Compact => "compact",
+        Operation::CountTokens => "count_tokens",
     }
 }
 
 /// Without a preset, all that is known of a provider is whose API it speaks.
 pub(super) fn provider(preset: Option<&'static str>, api: Api) -> &'static str {
-    match (preset, api) {
-        (Some("azure"), _) => "azure.ai.openai",
-        (Some("mistral"), _) => "mistral_ai",
-        (Some("xai"), _) => "x_ai",
-        (Some("gemini"), _) | (None, Api::Gemini) => "gcp.gemini",
-        (Some(name), _) => name,
-        (None, Api::Messages) => "anthropic",
-        (None, Api::Chat | Api::Responses) => "openai",
+    match preset {
+        Some("azure") => "azure.ai.openai",
+        Some("mistral") => "mistral_ai",
+        Some("xai") => "x_ai",
+        Some("gemini") => "gcp.gemini",
+        Some(name) => name,
+        None => api.profile().trace_provider,
     }
 }
 
@@ -46,12 +44,10 @@ pub(super) fn server(address: &Address) -> Option<(&str, u16)> {
     Some((origin.host()?.trim_matches(['[', ']']), origin.port_u16().unwrap_or(default)))
 }
 
-/// Looks in a reply or an opening event of any API. A provider can write anything there, so what
+/// The model that a reply or an opening event names. A provider can write anything there, so what
 /// does not look like a name is left out.
-pub(super) fn response_model(reply: Value<'_>) -> Option<Cow<'_, str>> {
-    let objects = [reply, reply.get("response"), reply.get("message")];
-    let fields = objects.into_iter().map(|it| it.get("model")).chain([reply.get("modelVersion")]);
-    fields.filter_map(Value::as_str).find(|name| {
+pub(super) fn response_model(api: Api, reply: Value<'_>) -> Option<Cow<'_, str>> {
+    api.dialect().response_model(reply).as_str().filter(|name| {
         (1..=128).contains(&name.len())
             && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-:/@".contains(&it))
     })

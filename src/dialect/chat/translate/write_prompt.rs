@@ -1,7 +1,9 @@
 //! Writes a prompt as a Chat request.
 
 use super::TRANSLATION;
-use crate::dialect::quirks::{Echo, FILLER_MESSAGE, Quirks, ToolChoices, UNSIGNED_CALL};
+use crate::dialect::quirks::{
+    FILLER_MESSAGE, Quirks, ReasoningContent, ToolChoices, UNSIGNED_CALL,
+};
 use crate::dialect::translate::prompt::{
     Choice, Item, Part, Prompt, Source, StopStrings, Tool, write_result_text,
 };
@@ -22,7 +24,10 @@ pub fn write_prompt(
         prompt.demote_late_system();
     }
     write_messages(out, prompt, quirks)?;
-    if !matches!(quirks.reasoning_content, Some(Echo::Accepted | Echo::Required)) {
+    if !matches!(
+        quirks.reasoning_content,
+        Some(ReasoningContent::Accepted | ReasoningContent::Required)
+    ) {
         prompt.note_dropped_reasoning();
     }
 
@@ -138,8 +143,8 @@ fn write_assistant(out: &mut String, run: &[Item<'_>], quirks: &Quirks) {
         })
         .peekable();
     let is_echoed = match quirks.reasoning_content {
-        Some(Echo::Required) if has_calls => true,
-        Some(Echo::Required | Echo::Accepted) => reasoning.peek().is_some(),
+        Some(ReasoningContent::Required) if has_calls => true,
+        Some(ReasoningContent::Required | ReasoningContent::Accepted) => reasoning.peek().is_some(),
         _ => false,
     };
     if is_echoed {
