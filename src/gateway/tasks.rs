@@ -12,14 +12,14 @@ impl Gateway {
     /// Every loop that this gateway needs running.
     pub fn background_tasks(self: &Arc<Self>) -> Vec<Task> {
         let mut tasks = self.store.background_tasks();
-        tasks.push(repeat("sweep", self, sweep));
-        tasks.push(repeat("traffic_history", self, record_traffic));
-        tasks.push(repeat("ticket_reminders", self, remind));
+        tasks.push(Task::repeat("sweep", self, sweep));
+        tasks.push(Task::repeat("traffic_history", self, record_traffic));
+        tasks.push(Task::repeat("ticket_reminders", self, remind));
         tasks.push(self.exporter.task());
         let webhooks = Arc::clone(&self.webhooks);
         tasks.push(Task::new("webhook_delivery", move || Arc::clone(&webhooks).run()));
         if self.store.peers().is_some() {
-            tasks.push(repeat("cluster_sync", self, |gateway| async move {
+            tasks.push(Task::repeat("cluster_sync", self, |gateway| async move {
                 gateway.sync_cluster().await;
                 cluster::SYNC_INTERVAL
             }));
@@ -31,22 +31,6 @@ impl Gateway {
     pub async fn sync_cluster(&self) {
         cluster::sync(&self.store, &Vec::from_iter(self.snapshot().destinations())).await;
     }
-}
-
-/// Each `round` says how long to wait before the next.
-fn repeat<F>(name: &'static str, gateway: &Arc<Gateway>, round: fn(Arc<Gateway>) -> F) -> Task
-where
-    F: Future<Output = Duration> + Send + 'static,
-{
-    let gateway = Arc::clone(gateway);
-    Task::new(name, move || {
-        let gateway = Arc::clone(&gateway);
-        async move {
-            loop {
-                tokio::time::sleep(round(Arc::clone(&gateway)).await).await;
-            }
-        }
-    })
 }
 
 async fn sweep(gateway: Arc<Gateway>) -> Duration {

@@ -1,5 +1,8 @@
 //! Background tasks. A module describes the loops that it needs, and the server runs them.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures_util::future::BoxFuture;
 
 /// A loop that is meant to run for as long as the server does.
@@ -16,6 +19,23 @@ impl Task {
         F: Future<Output = ()> + Send + 'static,
     {
         Self { name, start: Box::new(move || Box::pin(start())) }
+    }
+
+    /// Runs `round` on `owner` again and again. Each round says how long to wait before the next.
+    pub fn repeat<T, F>(name: &'static str, owner: &Arc<T>, round: fn(Arc<T>) -> F) -> Self
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Duration> + Send + 'static,
+    {
+        let owner = Arc::downgrade(owner);
+        Self::new(name, move || {
+            let owner = owner.clone();
+            async move {
+                while let Some(owner) = owner.upgrade() {
+                    tokio::time::sleep(round(owner).await).await;
+                }
+            }
+        })
     }
 
     pub fn start(&self) -> BoxFuture<'static, ()> {

@@ -217,7 +217,7 @@ impl TicketService {
                     self.finish_decision(&key, &decided).await;
                 } else if resolution != Resolution::Deny {
                     // A grant after a denial overrides it, so the workflow may open a new ticket.
-                    self.end_quiet_period(&key, &stored.ticket).await?;
+                    self.end_quiet_period(&key, &stored.ticket, stored.bytes).await?;
                 }
                 break;
             }
@@ -254,15 +254,21 @@ impl TicketService {
         let is_approved = ticket.state == State::Approved;
         if is_approved {
             // On an error the quiet period soon ends by itself, and the grant is still valid.
-            let _ = self.end_quiet_period(key, ticket).await;
+            let _ = self.end_quiet_period(key, ticket, encode(ticket)).await;
         }
         self.announce(if is_approved { Event::Approved } else { Event::Denied }, ticket);
         ticket.incident.account.as_ref().inspect(|account| self.store.notify_change(account));
     }
 
-    async fn end_quiet_period(&self, key: &Key, ticket: &Ticket) -> Result<(), StoreError> {
+    /// `bytes` are what the store holds for `ticket`.
+    async fn end_quiet_period(
+        &self,
+        key: &Key,
+        ticket: &Ticket,
+        bytes: Bytes,
+    ) -> Result<(), StoreError> {
         let ended = Ticket { quiet_until: clock::wall(), ..ticket.clone() };
-        self.write(key, Expect::Exactly(Some(encode(ticket))), &ended).await.map(drop)
+        self.write(key, Expect::Exactly(Some(bytes)), &ended).await.map(drop)
     }
 
     fn announce(&self, event: Event, ticket: &Ticket) {

@@ -14,21 +14,21 @@ use crate::store::StoreError;
 impl Redis {
     pub(in crate::store) fn background_tasks(self: &Arc<Self>) -> Vec<Task> {
         vec![
-            repeat("redis_leases", self, |store| async move {
+            Task::repeat("redis_leases", self, |store| async move {
                 store.renew_leases().await;
                 store.policy.lock().lease / 3
             }),
-            repeat("redis_writes", self, |store| async move {
+            Task::repeat("redis_writes", self, |store| async move {
                 let _ = (store.register_tenants().await, store.write_decisions().await);
                 Duration::from_millis(50)
             }),
-            repeat("redis_sweep", self, |store| async move {
+            Task::repeat("redis_sweep", self, |store| async move {
                 let tenants = store.count_workflows().await.unwrap_or(0);
                 // This is also what finds a lease overdue, so a short lease needs it more often.
                 let pause = (store.policy.lock().lease / 6).min(Duration::from_secs(1));
                 pause + Duration::from_millis(20 * tenants as u64)
             }),
-            repeat("redis_topology", self, |store| async move {
+            Task::repeat("redis_topology", self, |store| async move {
                 store.connector.refresh_master().await;
                 store.connector.refresh_cluster().await;
                 Duration::from_secs(1)
@@ -72,20 +72,4 @@ impl Redis {
         self.workflows.store(workflows.max(least), Ordering::Relaxed);
         Ok(tenants.len())
     }
-}
-
-/// Each `round` returns how long to wait before the next.
-fn repeat<F>(name: &'static str, store: &Arc<Redis>, round: fn(Arc<Redis>) -> F) -> Task
-where
-    F: Future<Output = Duration> + Send + 'static,
-{
-    let store = Arc::downgrade(store);
-    Task::new(name, move || {
-        let store = store.clone();
-        async move {
-            while let Some(store) = store.upgrade() {
-                tokio::time::sleep(round(store).await).await;
-            }
-        }
-    })
 }
