@@ -299,6 +299,22 @@ paths:
         "400": { $ref: "#/components/responses/Invalid" }
         "401": { $ref: "#/components/responses/Unauthenticated" }
 
+  /admin/v1/upstreams/{name}/reset:
+    parameters:
+      - { name: name, in: path, required: true, schema: { type: string } }
+    post:
+      operationId: resetUpstream
+      tags: [upstreams]
+      summary: Close an upstream's breakers and end its pauses, on every node
+      responses:
+        "200":
+          description: The upstream, as this node now sees it.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Upstream" }
+        "401": { $ref: "#/components/responses/Unauthenticated" }
+        "404": { $ref: "#/components/responses/NotFound" }
+
   /fuseline/v1/workflow:
     servers:
       - { url: "http://127.0.0.1:8800", description: The agents' port }
@@ -574,7 +590,7 @@ components:
         decision:
           type: string
           enum: [served, refused, retried, fell_back, skipped, clamped, failed, held, masked,
-                 observed, replayed, granted, killed]
+                 observed, replayed, granted, killed, checked]
         reason: { type: string }
         upstream: { type: string }
         model: { type: string }
@@ -643,7 +659,7 @@ components:
           items:
             type: object
             additionalProperties: false
-            required: [model, state, probing, paused_until]
+            required: [model, state, probing, paused_until, waiting]
             properties:
               model: { type: string, description: "`*` is shared by models with none of their own." }
               state: { type: string, enum: [closed, open, half_open] }
@@ -652,6 +668,7 @@ components:
                 type: [string, "null"]
                 format: date-time
                 description: The end of a pause that the provider asked for.
+              waiting: { $ref: "#/components/schemas/Count", description: Calls that are waiting for it to recover. }
         traffic:
           type: object
           additionalProperties: false

@@ -1,6 +1,7 @@
 //! Which targets serve a model, and in what order they are tried. No I/O and no clock.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::Deserialize;
 use smallvec::SmallVec;
@@ -47,6 +48,8 @@ pub struct Route {
     /// Never empty.
     pub targets: Vec<Target>,
     pub delivery: Delivery,
+    /// The silence after which the next target is started too.
+    pub hedge: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -75,20 +78,17 @@ pub enum Delivery {
 
 impl Route {
     /// Target indexes, tier by tier. Within a tier, the chance of coming first follows the weight.
-    pub fn order(&self, random: &mut fastrand::Rng) -> SmallVec<[usize; 4]> {
+    ///
+    /// `draw` gives each target a number from zero to one. If that is a hash of the target and the
+    /// workflow, this is rendezvous hashing: a workflow keeps its order, and so its prompt cache.
+    pub fn order(&self, mut draw: impl FnMut(&Target) -> f64) -> SmallVec<[usize; 4]> {
         let mut order: SmallVec<[usize; 4]> = (0..self.targets.len()).collect();
-        let weight = |target: &usize| u64::from(self.targets[*target].weight.unwrap_or(1));
-        for tier in self.tiers() {
-            for place in tier.start..tier.end - 1 {
-                let rest = &mut order[place..tier.end];
-                let mut draw = random.u64(..rest.iter().map(weight).sum::<u64>().max(1));
-                let drawn = rest.iter().position(|target| {
-                    let is_drawn = draw < weight(target);
-                    draw = draw.saturating_sub(weight(target));
-                    is_drawn
-                });
-                rest.swap(0, drawn.unwrap_or(0));
-            }
+        for tier in self.tiers().filter(|tier| tier.len() > 1) {
+            order[tier].sort_by_cached_key(|index| {
+                let target = &self.targets[*index];
+                // The bits of floats that are not negative sort as the floats do.
+                (draw(target).ln().abs() / f64::from(target.weight.unwrap_or(1))).to_bits()
+            });
         }
         order
     }
@@ -122,7 +122,7 @@ mod tests {
             weight: *weight,
         };
         let targets = weights.iter().map(target).collect();
-        Route { pattern: Glob::new(pattern), targets, delivery: Delivery::Live }
+        Route { pattern: Glob::new(pattern), targets, delivery: Delivery::Live, hedge: None }
     }
 
     #[test]
@@ -139,7 +139,7 @@ mod tests {
     fn a_tier_shares_load_by_weight_and_comes_before_its_fallback() {
         let route = route("m", &[Some(3), Some(1), None]);
         let mut random = fastrand::Rng::with_seed(7);
-        let orders: Vec<_> = (0..4000).map(|_| route.order(&mut random)).collect();
+        let orders: Vec<_> = (0..4000).map(|_| route.order(|_| random.f64())).collect();
         assert!(orders.iter().all(|order| order[2] == 2));
         assert!((2900..3100).contains(&orders.iter().filter(|order| order[0] == 0).count()));
         assert_eq!([0, 1, 2].map(|target| route.is_fallback(target)), [false, false, true]);

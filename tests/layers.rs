@@ -40,7 +40,7 @@ const IO: &[&str] = &[
     "tokio",
     "hyper",
     "hyper_util",
-    "redis",
+    "redis::aio",
     "rustix",
     "tracing",
     "async",

@@ -39,11 +39,16 @@ pub struct Stack {
 
 impl Stack {
     /// `wait` is how long the gateway bears the primary's silence, and `breaker` adds to that table.
-    pub async fn start(binary: &Path, wait: &str, breaker: &str) -> Result<Arc<Self>> {
+    /// With `races`, silence also starts health checks and a second attempt.
+    pub async fn start(binary: &Path, wait: &str, breaker: &str, races: bool) -> Result<Arc<Self>> {
         let folder = TempDir::new()?;
         let envelopes = Envelopes::mint(binary, folder.path(), None)?;
-        let mut config =
-            include_str!("gateway.toml").replace("@WAIT@", wait).replace("@BREAKER@", breaker);
+        let (suspect, hedge) = if races { ("100ms", "150ms") } else { ("0s", "1h") };
+        let mut config = include_str!("gateway.toml")
+            .replace("@WAIT@", wait)
+            .replace("@BREAKER@", breaker)
+            .replace("@SUSPECT@", suspect)
+            .replace("@HEDGE@", hedge);
         let mut simulators = Vec::new();
         for name in UPSTREAMS {
             let arguments = ["simulate", "--listen", "127.0.0.1:0"].map(AsRef::as_ref);
@@ -108,6 +113,12 @@ impl Stack {
         let series = text.lines().filter_map(|line| line.strip_prefix("fuseline_"));
         let series = series.filter(|line| line.starts_with(prefix));
         series.map(|line| Ok(line.rsplit_once(' ').context("no value")?.1.parse()?)).collect()
+    }
+
+    /// How many decisions with this reason the gateway has logged.
+    pub fn decisions(&self, reason: &str) -> Result<usize> {
+        let log = fs::read_to_string(self.folder.path().join("log"))?;
+        Ok(log.matches(&format!(r#""reason":"{reason}""#)).count())
     }
 
     pub async fn simulator_stats(&self) -> Result<Vec<Value>> {

@@ -23,7 +23,7 @@ pub async fn exact_usage(
     report: &mut Report,
 ) -> Result<()> {
     println!("{calls} calls whose attempts are all completed or rejected");
-    let stack = Stack::start(binary, "60s", "").await?;
+    let stack = Stack::start(binary, "60s", "", false).await?;
     stack.script([(&FAULTS[..3], 0.3), (&[], 0.0)], seed).await?;
     let shared = stack.clone();
     let verdicts = crowd(calls, move |number| {
@@ -37,7 +37,7 @@ pub async fn exact_usage(
 
 pub async fn run(binary: &Path, calls: usize, seed: u64, report: &mut Report) -> Result<()> {
     println!("{calls} mixed calls with faults, disconnects and reloads");
-    let stack = Stack::start(binary, "500ms", "").await?;
+    let stack = Stack::start(binary, "500ms", "", true).await?;
     let (shared, spell) = (stack.clone(), calls / SPELLS);
     let results = crowd(calls, move |number| {
         let stack = shared.clone();
@@ -73,6 +73,12 @@ pub async fn run(binary: &Path, calls: usize, seed: u64, report: &mut Report) ->
     report.check(hung == 0, format!("calls that never ended: {hung}"));
     let leaked = results.iter().filter(|(_, leaked, _)| *leaked).count();
     report.check(leaked == 0, format!("partial answers under whole delivery: {leaked}"));
+
+    let (waits, races) = (stack.decisions("waiting")?, stack.decisions("lost_race")?);
+    report.check(
+        waits > 0 && races > 0,
+        format!("calls that waited: {waits}; attempts that lost a race: {races}"),
+    );
 
     let reloads: f64 = stack.metric("config_reloads_total{result=\"ok\"").await?.iter().sum();
     let refused = stack.metric("config_reloads_total{result=\"error\"").await?;
@@ -116,7 +122,7 @@ async fn audit(
     tolerances: [(f64, f64); 2],
     report: &mut Report,
 ) -> Result<()> {
-    for gauge in ["attempts_in_flight", "buffered_bytes", "active_streams"] {
+    for gauge in ["attempts_in_flight", "waiting_calls", "buffered_bytes", "active_streams"] {
         let zero = eventually(async || Ok(all_zero(&stack.metric(gauge).await?))).await?;
         report.check(zero, format!("{gauge}: {:?}", stack.metric(gauge).await?));
     }

@@ -15,7 +15,7 @@ pub async fn run(binary: &Path, workflows: usize, seed: u64, report: &mut Report
     println!("{workflows} workflows of {STEPS} steps, with 30% of the primary's calls failing");
     // An open breaker would spare most steps the primary, and flatter the figure.
     let never_opens = "failures = 1000000\nmin_calls = 1000000";
-    let stack = Stack::start(binary, "500ms", never_opens).await?;
+    let stack = Stack::start(binary, "500ms", never_opens, false).await?;
     stack.script([(&FAULTS, 0.3), (&[], 0.0)], seed).await?;
     let count =
         |endings: &[Verdict], verdict| endings.iter().filter(|end| **end == verdict).count();

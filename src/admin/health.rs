@@ -20,6 +20,8 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
     let state_metrics = gateway.metrics.state_metrics.lock();
     for family in [
         &state_metrics.breaker_state,
+        &state_metrics.upstream_paused,
+        &state_metrics.waiting_calls,
         &state_metrics.attempts_in_flight,
         &state_metrics.config_info,
     ] {
@@ -37,10 +39,12 @@ pub(super) fn metrics(gateway: &Gateway) -> String {
                 State::Open { .. } => 1,
                 State::HalfOpen { .. } => 2,
             };
-            state_metrics
-                .breaker_state
-                .with_label_values(&[&settings.name, &circuit.model])
-                .set(state);
+            let (is_paused, waiting) =
+                circuit.read(|it| (it.paused_until(now).is_some(), it.waiting()));
+            let labels = [&settings.name, &circuit.model];
+            state_metrics.breaker_state.with_label_values(&labels).set(state);
+            state_metrics.upstream_paused.with_label_values(&labels).set(is_paused.into());
+            state_metrics.waiting_calls.with_label_values(&labels).set(waiting.into());
         }
     }
     state_metrics.config_info.with_label_values(&[&snapshot.config.hash]).set(1);

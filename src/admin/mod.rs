@@ -87,6 +87,10 @@ async fn api(
                 .await
         }
         ("GET", ["upstreams"]) => upstreams::list(gateway, &query),
+        ("POST", ["upstreams", name, "reset"]) => upstreams::reset(gateway, name),
+        ("POST", ["upstreams", "services", name, "reset"]) => {
+            upstreams::reset(gateway, &format!("services/{name}"))
+        }
         ("GET", ["workflows"]) => listing::list(gateway, &query).await,
         (method, ["workflows", tenant, workflow, action @ ..]) => {
             let id = workflows::id(tenant, workflow)?;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::page::{DEFAULT_LIMIT, Query, page};
-use crate::error::Refusal;
+use crate::error::{Reason, Refusal};
 use crate::gateway::Gateway;
 use crate::resilience::Readiness;
 use crate::resilience::breaker::State;
 use crate::runtime::clock;
-use crate::upstream::{Traffic, Upstream};
+use crate::upstream::{Traffic, Upstream, cluster};
 
 pub(super) fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
     let (snapshot, limit) = (gateway.snapshot(), query.limit(DEFAULT_LIMIT)?);
@@ -19,6 +19,19 @@ pub(super) fn list(gateway: &Gateway, query: &Query) -> Result<Value, Refusal> {
     all.retain(|it| Some(it.settings.name.as_str()) > after);
     all.sort_by_key(|it| &it.settings.name);
     Ok(page("upstreams", all, limit, |last| last.settings.name.clone(), |it| describe(it, window)))
+}
+
+pub(super) fn reset(gateway: &Gateway, name: &str) -> Result<Value, Refusal> {
+    let snapshot = gateway.snapshot();
+    let upstream = snapshot.destination(name).ok_or_else(|| {
+        let names: Vec<_> = snapshot.destinations().map(|it| it.settings.name.as_str()).collect();
+        Refusal::new(
+            Reason::NotFound,
+            format!("No upstream has that name. There are: {}.", names.join(", ")),
+        )
+    })?;
+    cluster::reset(&gateway.store, upstream);
+    Ok(describe(upstream, None))
 }
 
 fn window(query: &Query) -> Result<Option<Duration>, Refusal> {
@@ -36,12 +49,15 @@ fn describe(upstream: &Upstream, window: Option<Duration>) -> Value {
     let breakers = upstream.circuits.all().into_iter().map(|circuit| {
         let (policy, now) = (&settings.breaker, clock::now());
         let state = circuit.state(policy, now);
-        let is_probe_taken = matches!(circuit.readiness(policy, now), Readiness::Open { .. });
+        let is_probe_taken =
+            matches!(circuit.readiness(policy, None, false, now), Readiness::Open { .. });
+        let (paused_until, waiting) = circuit.read(|it| (it.paused_until(now), it.waiting()));
         json!({
             "model": circuit.model,
             "state": state.as_str(),
             "probing": matches!(state, State::HalfOpen { .. }) && is_probe_taken,
-            "paused_until": circuit.pause_left(now).map(|left| clock::wall().plus(left).to_string()),
+            "paused_until": paused_until.map(|until| clock::wall().plus(until - now).to_string()),
+            "waiting": waiting,
         })
     });
     let mut item = json!({

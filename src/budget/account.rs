@@ -14,7 +14,7 @@ pub struct Account {
     pub used: Spend,
     /// Reserved by calls in flight.
     pub held: Spend,
-    /// Failed calls since the last completed generation.
+    /// Its own failed calls in sequence, since the last completed generation.
     pub failures: u64,
     /// When a workflow that has spent its failures may make one more call.
     pub next_trial: Timestamp,
@@ -61,7 +61,11 @@ pub struct Settlement<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Completed,
-    Failed { next_trial: Timestamp },
+    /// `took` is how long the call ran.
+    Failed {
+        next_trial: Timestamp,
+        took: Duration,
+    },
 }
 
 impl Account {
@@ -113,7 +117,8 @@ impl Account {
         before != (self.tripped, self.looped, self.wound_down)
     }
 
-    pub fn settle(&mut self, settlement: &Settlement<'_>, now: Timestamp) {
+    /// `is_own` says that this is the caller's own account, and not an ancestor's or its tenant's.
+    pub fn settle(&mut self, settlement: &Settlement<'_>, is_own: bool, now: Timestamp) {
         let Settlement { release, charge, model, ending } = *settlement;
         self.held = self.held.minus(release);
         self.used = self.used.plus(charge);
@@ -125,12 +130,14 @@ impl Account {
             self.attribute(model, Spend { iterations: 1, ..charge });
         }
         match ending {
-            None => {}
             Some(Ending::Completed) => self.failures = 0,
-            Some(Ending::Failed { next_trial }) => {
+            Some(Ending::Failed { next_trial, took })
+                if is_own && !self.failed_within(next_trial, took) =>
+            {
                 self.failures = self.failures.saturating_add(1);
                 self.next_trial = next_trial;
             }
+            Some(Ending::Failed { .. }) | None => {}
         }
     }
 
@@ -159,6 +166,14 @@ impl Account {
     /// Whether the account can be forgotten: no envelope seen for it can be presented again.
     pub fn has_lapsed(&self, now: Timestamp, retention: Duration) -> bool {
         self.held.is_zero() && now > self.expires.plus(retention)
+    }
+
+    /// Whether another failure was counted while a call ran. Calls that fail together count once.
+    /// Each `next_trial` is one cooldown after its failure, so they are as far apart as the failures.
+    fn failed_within(&self, next_trial: Timestamp, took: Duration) -> bool {
+        self.failures > 0
+            && self.next_trial <= next_trial
+            && next_trial < self.next_trial.plus(took)
     }
 
     fn attribute(&mut self, model: &str, spend: Spend) {

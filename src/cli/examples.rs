@@ -58,6 +58,11 @@ Examples:
   fuseline grant report-42 --iterations 5
   fuseline grant acme/report-42 --tokens 100000 --usd 1.50";
 
+pub const RESET: &str = "\
+Examples:
+  fuseline reset openai
+  fuseline reset services/prices --json";
+
 pub const TICKETS: &str = "\
 Examples:
   fuseline tickets

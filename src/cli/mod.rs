@@ -43,6 +43,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => admin::status(&file, &args),
         Command::Kill(args) => admin::kill(&file, &args),
         Command::Grant(args) => admin::grant(&file, &args),
+        Command::Reset(args) => admin::reset(&file, &args),
         Command::Tickets(args) => admin::tickets::run(&file, &args),
         Command::Run(args) => run::run(&file, &args),
         Command::Simulate(args) => simulate::run(args),
@@ -93,6 +94,9 @@ enum Command {
     /// Raise a workflow's ceilings, and clear a failure or loop stop
     #[command(after_help = examples::GRANT)]
     Grant(admin::GrantArgs),
+    /// Close an upstream's breakers, and end any pause that it asked for
+    #[command(after_help = examples::RESET)]
+    Reset(admin::ResetArgs),
     /// List, approve and deny the tickets that wait for a person
     #[command(after_help = examples::TICKETS)]
     Tickets(admin::tickets::Args),

@@ -119,7 +119,7 @@ macro_rules! overlay {
         pub(super) struct $table { $($key: Option<$written>,)* }
 
         impl $table {
-            pub fn apply_to(&self, mut settings: $settings) -> $settings {
+            fn apply_to(&self, mut settings: $settings) -> $settings {
                 $(settings.$key = self.$key.map_or(settings.$key, $read);)*
                 settings
             }
@@ -133,6 +133,7 @@ overlay!(BreakerTable for breaker::Policy {
     min_calls: u32 => |calls| calls,
     window: PositiveDuration => |it| it.0,
     cooldown: PositiveDuration => |it| it.0,
+    probe_every: PositiveDuration => |it| it.0,
 });
 
 overlay!(TimeoutsTable for Timeouts {
@@ -143,17 +144,59 @@ overlay!(TimeoutsTable for Timeouts {
     unstreamed: PositiveDuration => |it| it.0,
     total: PositiveDuration => |it| it.0,
     heartbeat: PositiveDuration => |it| it.0,
+    suspect: DurationValue => |it| it.0,
     connection_idle: DurationValue => |it| it.0,
     connection_age: DurationValue => |it| it.0,
 });
 
 overlay!(RetryTable for RetryPolicy {
     retries: u8 => u32::from,
-    before_fallback: u8 => u32::from,
+    before_fallback: u8 => |retries| Some(retries.into()),
     base_delay: DurationValue => |it| it.0,
     max_delay: DurationValue => |it| it.0,
     budget: Ratio => |ratio| ratio.0,
+    wait: DurationValue => |it| it.0,
 });
+
+// A key that a file sets keeps the meaning that it had before calls could wait out an outage. So
+// setting one also changes the defaults that would override it.
+
+impl RetryTable {
+    pub fn resolve(&self) -> RetryPolicy {
+        let mut policy = self.apply_to(RetryPolicy::default());
+        if self.wait.is_none() && self.retries.is_some() {
+            policy.wait = Duration::ZERO;
+        }
+        if self.wait.is_none() && self.max_delay.is_some() {
+            policy.longest_pause = policy.max_delay;
+        }
+        policy
+    }
+
+    pub fn sets_wait(&self) -> bool {
+        self.wait.is_some()
+    }
+}
+
+impl BreakerTable {
+    /// `sets_wait` says whether the file sets `retry.wait`.
+    pub fn resolve(&self, inherited: breaker::Policy, sets_wait: bool) -> breaker::Policy {
+        let mut policy = self.apply_to(inherited);
+        if self.cooldown.is_some() {
+            policy.probe_every = self.probe_every.map_or(policy.cooldown, |it| it.0);
+            policy.probes_early = sets_wait;
+        }
+        policy
+    }
+}
+
+impl TimeoutsTable {
+    pub fn resolve(&self, inherited: Timeouts) -> Timeouts {
+        let mut timeouts = self.apply_to(inherited);
+        timeouts.is_patient &= self.headers.is_none() && self.first_content.is_none();
+        timeouts
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -212,6 +255,7 @@ pub(super) struct RouteTable {
     pub targets: Vec<TargetTable>,
     #[serde(default)]
     pub delivery: Delivery,
+    pub hedge: Option<PositiveDuration>,
 }
 
 #[derive(Deserialize)]

@@ -10,13 +10,14 @@ use super::error::{Problem, is_plain_word};
 use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, StoreTable, TargetTable};
 use super::service::Service;
 use super::sources::{self, Lookup, Sources};
+use super::upstream::Defaults;
 use super::{
     Config, ConfigError, EnvelopePolicy, Fingerprint, Prices, RedisTarget, Secrets, Server,
     StorePolicy, Timeouts, Upstream, tls,
 };
 use crate::envelope::{self, Algorithm, SigningKey};
 use crate::policy::ReadOnlyTools;
-use crate::resilience::{RetryPolicy, breaker};
+use crate::resilience::breaker;
 use crate::route::{Route, Routes, Target};
 use crate::wire::glob::Glob;
 
@@ -70,11 +71,13 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         }
     }
 
-    let breaker = file.breaker.apply_to(breaker::Policy::default());
-    let timeouts = file.timeouts.apply_to(Timeouts::default());
+    let sets_wait = file.retry.sets_wait();
+    let breaker = file.breaker.resolve(breaker::Policy::default(), sets_wait);
+    let defaults =
+        Defaults { breaker, timeouts: file.timeouts.resolve(Timeouts::default()), sets_wait };
     let upstreams = file.upstreams.iter();
     let upstreams = upstreams
-        .map(|(name, table)| Upstream::resolve(name, table, (breaker, timeouts), sources))
+        .map(|(name, table)| Upstream::resolve(name, table, defaults, sources))
         .collect::<Result<Vec<_>, _>>()?;
     let routes = file.routes.iter().map(|(pattern, table)| route(pattern, table, &upstreams));
     let routes = Routes::new(routes.collect::<Result<_, _>>()?);
@@ -116,7 +119,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         tls: file.server.tls.as_ref().map(|table| tls::listener(table, sources)).transpose()?,
         limits: file.limits,
         breaker,
-        retry: file.retry.apply_to(RetryPolicy::default()),
+        retry: file.retry.resolve(),
         envelope: EnvelopePolicy {
             required: envelope.required.unwrap_or(true),
             observes: envelope.mode == Mode::Observe,
@@ -126,7 +129,7 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
             estimate: envelope.estimate,
         },
         keys,
-        services: Service::resolve_all(&file.services, (breaker, timeouts), sources)?,
+        services: Service::resolve_all(&file.services, defaults, sources)?,
         webhooks: file.escalation.webhooks(sources, &mut warnings)?,
         due: file.escalation.due(),
         admin_token,
@@ -213,6 +216,7 @@ fn route(
         pattern: Glob::new(pattern.get_ref()),
         targets: targets.collect::<Result<_, _>>()?,
         delivery: table.delivery,
+        hedge: table.hedge.map(|it| it.0),
     })
 }
 

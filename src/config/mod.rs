@@ -97,6 +97,11 @@ pub struct Timeouts {
     pub unstreamed: Duration,
     pub total: Duration,
     pub heartbeat: Duration,
+    /// The silence after which the target gets a health check. Zero for never.
+    pub suspect: Duration,
+    /// Whether a stream with no other target to go to may be silent for as long as an unstreamed
+    /// call. It may unless the file sets `headers` or `first_content`.
+    pub is_patient: bool,
     /// How long a pooled connection may sit unused, and how long it is reused at all.
     pub connection_idle: Duration,
     pub connection_age: Duration,
@@ -158,12 +163,14 @@ impl Default for Timeouts {
     fn default() -> Self {
         Self {
             connect: Duration::from_secs(5),
-            headers: Duration::from_secs(60),
+            headers: Duration::from_mins(4),
             first_content: Duration::from_mins(4),
             idle: Duration::from_mins(4),
             unstreamed: Duration::from_mins(9),
             total: Duration::from_mins(30),
             heartbeat: Duration::from_secs(10),
+            suspect: Duration::from_secs(6),
+            is_patient: true,
             connection_idle: Duration::from_secs(30),
             connection_age: Duration::from_mins(5),
         }

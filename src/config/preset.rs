@@ -19,6 +19,8 @@ pub(super) struct Preset {
     pub base_url: Option<String>,
     pub apis: Vec<Api>,
     pub api_key_env: Option<String>,
+    /// Whether the server usually runs one request at a time.
+    pub one_at_a_time: bool,
     quirks: QuirksTable,
 }
 

@@ -8,14 +8,13 @@ use http::Method;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::Upstream;
 use super::error::Problem;
 use super::file::{BreakerTable, Named, TimeoutsTable, UpstreamTable};
 use super::sources::Sources;
-use super::upstream::BaseUrl;
-use super::{Timeouts, Upstream};
+use super::upstream::{BaseUrl, Defaults};
 use crate::dialect::Api;
 use crate::envelope::is_name;
-use crate::resilience::breaker;
 use crate::wire::glob::Glob;
 
 #[derive(Debug)]
@@ -68,7 +67,7 @@ pub(super) struct ServiceTable {
 impl Service {
     pub(super) fn resolve_all(
         tables: &Named<ServiceTable>,
-        defaults: (breaker::Policy, Timeouts),
+        defaults: Defaults,
         sources: &mut Sources,
     ) -> Result<Vec<Self>, Problem> {
         let mut needs = tables.values().flat_map(|table| &table.needs);
@@ -95,7 +94,7 @@ impl Service {
     fn resolve(
         name: &Spanned<String>,
         table: &ServiceTable,
-        defaults: (breaker::Policy, Timeouts),
+        defaults: Defaults,
         sources: &mut Sources,
     ) -> Result<Self, Problem> {
         if !is_name(name.get_ref()) {
@@ -111,7 +110,11 @@ impl Service {
             headers: table.headers.clone(),
             ..UpstreamTable::default()
         };
-        let settings = (table.breaker.apply_to(defaults.0), table.timeouts.apply_to(defaults.1));
+        let settings = Defaults {
+            breaker: table.breaker.resolve(defaults.breaker, defaults.sets_wait),
+            timeouts: table.timeouts.resolve(defaults.timeouts),
+            ..defaults
+        };
         let upstream = Upstream::resolve(name, &upstream_table, settings, sources)?;
         let header = |name: &Spanned<String>| {
             name.get_ref()

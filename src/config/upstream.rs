@@ -1,6 +1,7 @@
 //! One upstream's settings, with its preset applied and its key read.
 
 use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
 
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
@@ -64,11 +65,19 @@ pub struct Capacity {
     pub tpm: Option<NonZeroU64>,
 }
 
+/// What an upstream inherits from the file's top-level tables.
+#[derive(Clone, Copy)]
+pub(super) struct Defaults {
+    pub breaker: breaker::Policy,
+    pub timeouts: Timeouts,
+    pub sets_wait: bool,
+}
+
 impl Upstream {
     pub(super) fn resolve(
         name: &Spanned<String>,
         table: &UpstreamTable,
-        (breaker, timeouts): (breaker::Policy, Timeouts),
+        defaults: Defaults,
         sources: &mut Sources,
     ) -> Result<Self, Problem> {
         // The name goes into headers, metric labels and price keys.
@@ -119,6 +128,10 @@ impl Upstream {
             quirks.chat_path.clear();
         }
 
+        // There a health check would queue behind the very call that it asks about.
+        let suspect = if preset.one_at_a_time { Duration::ZERO } else { defaults.timeouts.suspect };
+        let timeouts = Timeouts { suspect, ..defaults.timeouts };
+
         Ok(Self {
             name: name.get_ref().clone(),
             preset: table.provider.map(Provider::name),
@@ -135,8 +148,8 @@ impl Upstream {
                 rpm: table.rpm,
                 tpm: table.tpm,
             },
-            breaker: table.breaker.apply_to(breaker),
-            timeouts: table.timeouts.apply_to(timeouts),
+            breaker: table.breaker.resolve(defaults.breaker, defaults.sets_wait),
+            timeouts: table.timeouts.resolve(timeouts),
             auth_header,
             quirks,
         })

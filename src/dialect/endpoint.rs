@@ -23,11 +23,11 @@ pub enum Operation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathFields {
     pub model: String,
-    pub delivery: Delivery,
+    pub framing: Framing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
+pub enum Framing {
     Single,
     Events,
     /// A stream in the form of one JSON array, which is relayed when it is complete.

@@ -43,6 +43,10 @@ pub enum Class {
     Misgenerated,
     /// A content filter turned it down.
     Filtered,
+    /// The provider's safety system has stopped the conversation. No other target may continue it.
+    SafetyStop,
+    /// A rate limit on something in this one request, such as compiling its schemas.
+    RequestLimited,
     /// Any other mistake in the request.
     Caller,
 }
@@ -51,7 +55,7 @@ impl Class {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Transient => "provider_error",
-            Self::RateLimited => "rate_limited",
+            Self::RateLimited | Self::RequestLimited => "rate_limited",
             Self::BadKey => "key_rejected",
             Self::OutOfCredit => "out_of_credit",
             Self::Misdirected => "misdirected",
@@ -60,6 +64,7 @@ impl Class {
             Self::UnknownModel => "unknown_model",
             Self::Unsupported => "unsupported",
             Self::Misgenerated => "misgenerated",
+            Self::SafetyStop => "safety_stop",
             Self::Filtered | Self::Caller => "caller_error",
         }
     }
@@ -86,6 +91,11 @@ impl ProviderError {
 
     pub(super) fn unexplained() -> Box<Self> {
         ErrorFields::default().classify(None, None)
+    }
+
+    /// Whether the provider says that the agent itself is misbehaving.
+    pub fn blames_agent(&self) -> bool {
+        self.code.as_deref() == Some(MISALIGNMENT)
     }
 
     /// Whether the provider turned down reasoning that it did not sign, or did not store.
@@ -164,7 +174,9 @@ impl ErrorFields {
                 .filter(|violation| quota_id(*violation, "InputTokens"))
                 .find_map(|violation| super::usage::count(violation.get("quotaValue"))),
             code: error.get("code").as_str().filter(|code| code.len() <= 64).map(Into::into),
-            flagged: error.get("metadata").get("flagged_input").exists(),
+            flagged: ["flagged_input", "patterns"]
+                .iter()
+                .any(|it| error.get("metadata").get(it).exists()),
             message,
         }
     }
@@ -185,7 +197,10 @@ impl ErrorFields {
             None => Class::Transient,
         });
         // Only a provider that is busy gets to pause a target.
-        let busy = matches!(class, Class::RateLimited | Class::Transient | Class::OutOfCredit);
+        let busy = matches!(
+            class,
+            Class::RateLimited | Class::RequestLimited | Class::Transient | Class::OutOfCredit
+        );
         let in_body = self.delay.filter(|_| class == Class::RateLimited);
         Box::new(ProviderError {
             class,
@@ -202,7 +217,16 @@ impl ErrorFields {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let opens = |phrases: &[&str]| phrases.iter().any(|phrase| message.starts_with(phrase));
 
-        Some(if self.has(CONTEXT_LABELS) {
+        // Codes come first. Wording only refines a code that is too general, or stands in for none.
+        Some(if self.has(SAFETY_LABELS) {
+            Class::SafetyStop
+        } else if self.has(DISABLED_FEATURE_LABELS) {
+            Class::Unsupported
+        } else if self.has(BAD_INPUT_LABELS) {
+            Class::Caller
+        } else if self.has(&["schema_compilation_rate_limit_exceeded"]) {
+            Class::RequestLimited
+        } else if self.has(CONTEXT_LABELS) {
             Class::ContextTooLong
         } else if self.has(CREDIT_LABELS) || self.daily_quota || opens(CREDIT_OPENINGS) {
             Class::OutOfCredit
@@ -212,7 +236,10 @@ impl ErrorFields {
             Class::BadKey
         } else if self.has(&["tool_use_failed", "output_parse_failed"]) {
             Class::Misgenerated
-        } else if self.has(FILTER_LABELS) || self.flagged {
+        } else if self.has(FILTER_LABELS)
+            || self.flagged
+            || status == Some(403) && opens(&["request blocked"])
+        {
             Class::Filtered
         } else if opens(&["request too large for"]) {
             Class::OverQuota
@@ -302,6 +329,7 @@ const CREDIT_LABELS: &[&str] = &[
     "project_spend_limit_exceeded",
     "organization_usage_limit_exceeded",
     "enforced_spend_limit_reached",
+    "contract_spend_limit_reached",
 ];
 const CREDIT_OPENINGS: &[&str] = &[
     "you have reached your specified api usage limits",
@@ -317,11 +345,36 @@ const RATE_LABELS: &[&str] = &[
     "RateLimitReached",
     "RESOURCE_EXHAUSTED",
 ];
+const MISALIGNMENT: &str = "misalignment_policy_violation";
+pub(super) const SAFETY_LABELS: &[&str] = &[MISALIGNMENT, "bio_policy", "cyber_policy"];
+/// The key is good, but an administrator has turned off something that this request uses.
+const DISABLED_FEATURE_LABELS: &[&str] = &[
+    "organization_media_urls_disabled",
+    "organization_mcp_servers_disabled",
+    "organization_url_fetch_disabled",
+    "organization_not_enrolled_in_beta",
+];
 const FILTER_LABELS: &[&str] = &[
     "content_filter",
     "content_policy_violation",
     "image_content_policy_violation",
     "invalid_prompt",
+];
+const BAD_INPUT_LABELS: &[&str] = &[
+    "invalid_image",
+    "invalid_image_format",
+    "invalid_image_mode",
+    "invalid_image_url",
+    "invalid_base64_image",
+    "image_too_large",
+    "image_too_small",
+    "image_parse_error",
+    "image_file_too_large",
+    "image_file_not_found",
+    "empty_image_file",
+    "unsupported_image_media_type",
+    "failed_to_download_image",
+    "data_residency_mismatch",
 ];
 /// For errors inside a 200, which have no status to fall back on.
 const CALLER_LABELS: &[&str] = &[
@@ -331,12 +384,6 @@ const CALLER_LABELS: &[&str] = &[
     "not_found_error",
     "request_too_large",
     "previous_response_not_found",
-    "invalid_image",
-    "invalid_image_format",
-    "invalid_image_url",
-    "invalid_base64_image",
-    "image_too_large",
-    "failed_to_download_image",
 ];
 /// Gemini answers 403 when a request names a file or a cache that the account does not have.
 const FOREIGN_RESOURCE_PHRASES: &[&str] = &["access the file", "cachedcontent not found"];

@@ -178,6 +178,8 @@ pub struct Progress {
     pub choices: Choices,
     pub finished: bool,
     pub thinking: bool,
+    /// Whether the latest block called a tool that the provider runs.
+    pub runs_tool: bool,
     /// Whether a block or an item has opened, and whether a block is open now.
     pub has_begun: bool,
     pub in_block: bool,

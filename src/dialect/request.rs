@@ -1,12 +1,13 @@
 //! A client's request: validated once, never changed, and edited afresh for each attempt.
 
 use bytes::Bytes;
+use serde_json::json;
 
-use super::endpoint::Delivery;
+use super::endpoint::{Framing, PathFields};
 use super::estimate::InputSize;
 use super::quirks::Quirks;
 use super::usage::MAX_COUNT;
-use super::{Dropped, Endpoint, Masked, Operation, Provenance, history, tool_list};
+use super::{Api, Dropped, Endpoint, Masked, Operation, Provenance, history, tool_list};
 use crate::error::Refusal;
 use crate::policy::{Mask, ToolUse};
 use crate::wire::json::{Document, Splice, Value, quote};
@@ -28,6 +29,9 @@ pub struct Request {
 pub trait RequestFormat {
     /// Checks the options of a generation that the gateway acts on.
     fn options(&self, root: Value<'_>, streams: bool) -> Result<Options, Refusal>;
+
+    /// The body of the smallest generation, without its model and its output cap.
+    fn ping(&self) -> serde_json::Value;
 
     /// See [`Request::provider_state`].
     fn provider_state(&self, root: Value<'_>) -> Option<&'static str>;
@@ -76,7 +80,7 @@ impl Request {
 
         let generates = endpoint.operation == Operation::Generate;
         let (model, streams) = match &endpoint.in_path {
-            Some(fields) => (fields.model.clone(), fields.delivery == Delivery::Events),
+            Some(fields) => (fields.model.clone(), fields.framing == Framing::Events),
             None => {
                 let model = root.get("model").as_str().unwrap_or_default().into_owned();
                 (model, generates && flag(root, "stream")?)
@@ -99,6 +103,38 @@ impl Request {
             has_lost_tools: false,
             document,
         })
+    }
+
+    /// A tiny request of the gateway's own, which shows whether `model` answers at all. It is sent
+    /// the way that `like` is, and holds nothing else of it.
+    pub fn health_check(api: Api, model: &str, like: &Self) -> Result<Self, Refusal> {
+        let (mut endpoint, mut body) = match like.endpoint.operation {
+            Operation::Embed => (like.endpoint.clone(), json!({ "input": PING })),
+            _ => (Endpoint::generation(api), api.dialect().ping()),
+        };
+        if api.profile().paths.is_empty() {
+            let framing = if like.streams { Framing::Events } else { Framing::Single };
+            endpoint.in_path = Some(PathFields { model: model.to_owned(), framing });
+        } else {
+            body["model"] = model.into();
+            if like.streams {
+                body["stream"] = true.into();
+            }
+        }
+        Self::parse(endpoint, body.to_string().into())
+    }
+
+    /// The service tier or feature that it asks for, if that has a rate limit of its own.
+    pub fn rate_limit_scope(&self) -> Option<&'static str> {
+        let (root, known) = (self.root(), ["flex", "priority", "scale"]);
+        if root.get("speed").is("fast") {
+            return Some("fast");
+        }
+        let tier =
+            root.get("service_tier").or(root.get("serviceTier")).as_str()?.to_ascii_lowercase();
+        let is_usual = ["auto", "default", "standard", "standard_only", "on_demand", "unspecified"]
+            .contains(&&*tier);
+        (!is_usual).then(|| known.into_iter().find(|it| *it == tier).unwrap_or("other"))
     }
 
     pub fn root(&self) -> Value<'_> {
@@ -172,6 +208,9 @@ impl Request {
         self.document = Document::default();
     }
 }
+
+/// The whole prompt of a health check.
+pub(super) const PING: &str = "ping";
 
 impl Default for Options {
     fn default() -> Self {

@@ -67,7 +67,7 @@ pub enum EditOutcome {
 
 pub struct SeenCalls {
     pub mask: Mask,
-    pub seen: Vec<Call>,
+    pub seen: Vec<ToolCall>,
     /// Set once an answer has ended with forbidden calls alone. Nothing passes after that.
     pub is_rejected: bool,
     pub removed_events: u64,
@@ -76,7 +76,7 @@ pub struct SeenCalls {
 }
 
 #[derive(Default)]
-pub struct Call {
+pub struct ToolCall {
     pub choice: u64,
     /// Its index in the reply, as the provider counts.
     pub index: Option<u64>,
@@ -182,7 +182,7 @@ impl ToolCallFilter {
 
 impl SeenCalls {
     /// Adds a call, and returns its position.
-    pub fn add(&mut self, mut call: Call) -> usize {
+    pub fn add(&mut self, mut call: ToolCall) -> usize {
         if self.seen.len() >= MAX_CALLS || call.id.len() + call.name.len() > MAX_NAME_AND_ID {
             self.is_rejected = true;
             (call.id, call.name) = Default::default();
@@ -196,7 +196,13 @@ impl SeenCalls {
     pub fn add_named(&mut self, choice: u64, index: Option<u64>, name: Value<'_>) -> bool {
         let name = name.as_str().unwrap_or_default().into_owned();
         let is_allowed = self.mask.permits(&name);
-        self.add(Call { choice, index, name, is_allowed: Some(is_allowed), ..Call::default() });
+        self.add(ToolCall {
+            choice,
+            index,
+            name,
+            is_allowed: Some(is_allowed),
+            ..ToolCall::default()
+        });
         is_allowed
     }
 
@@ -215,7 +221,7 @@ impl SeenCalls {
         self.seen.get(at).is_none_or(|call| call.is_allowed != Some(true))
     }
 
-    pub fn forbidden(&self) -> impl Iterator<Item = &Call> {
+    pub fn forbidden(&self) -> impl Iterator<Item = &ToolCall> {
         self.seen.iter().filter(|call| call.is_allowed == Some(false))
     }
 

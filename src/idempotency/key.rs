@@ -1,4 +1,4 @@
-//! An `Idempotency-IdempotencyKey`, bound to its workflow and its request. No I/O and no clock.
+//! An `Idempotency-Key`, bound to its workflow and its request. No I/O and no clock.
 //!
 //! Neither the key nor the request is stored. A reply is encrypted under a secret that follows from
 //! both, so only a caller who could have made the call can read it.

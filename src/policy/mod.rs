@@ -3,7 +3,7 @@
 mod fingerprint;
 mod loops;
 mod mask;
-pub mod path;
+pub mod service_path;
 
 pub use self::loops::{LoopAction, LoopPolicy, ToolUse};
 pub use self::mask::{Mask, ReadOnlyTools};

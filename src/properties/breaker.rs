@@ -33,7 +33,7 @@ proptest! {
     #[test]
     fn the_breaker_follows_a_simple_model(steps in vec(step(), 0..200)) {
         let (window, cooldown) = (Duration::from_secs(10), Duration::from_secs(5));
-        let policy = Policy { failures: 3, min_calls: u32::MAX, window, cooldown, ..Policy::default() };
+        let policy = Policy { failures: 3, min_calls: u32::MAX, window, cooldown, probe_every: cooldown, ..Policy::default() };
         let (mut breaker, mut now) = (Breaker::default(), Instant::now());
         let (mut expected, mut era, mut run, mut open) = (State::Closed, 0, Vec::new(), Vec::new());
 
@@ -42,7 +42,7 @@ proptest! {
             match step {
                 Step::Wait(seconds) => now += Duration::from_secs(seconds),
                 Step::Admit => {
-                    let admission = breaker.admit(&policy, now);
+                    let admission = breaker.admit(&policy, false, now);
                     let is_probe = expected == State::HalfOpen { probing: false };
                     assert_eq!(admission.is_some(), is_probe || expected == State::Closed);
                     if is_probe {

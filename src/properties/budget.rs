@@ -106,7 +106,7 @@ proptest! {
                         ..release
                     };
                     let settlement = Settlement { release, charge, ..Settlement::default() };
-                    accounts.iter_mut().for_each(|account| account.settle(&settlement, now));
+                    accounts.iter_mut().for_each(|account| account.settle(&settlement, true, now));
                 }
                 Step::Settle(..) => {}
                 Step::Crash => {

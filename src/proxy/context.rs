@@ -27,7 +27,7 @@ pub(super) struct RequestContext {
     pub claims: Option<Arc<Claims>>,
     /// Set once the model or the service has been matched.
     pub route: RouteId,
-    /// Set if the request is executed for an `Idempotency-IdempotencyKey`.
+    /// Set if the request is executed for an `Idempotency-Key`.
     pub effect: Option<EffectSlot>,
     /// Set if the request is a sampled call. Its span ends with the last clone of the context.
     pub trace: Option<Arc<Trace>>,

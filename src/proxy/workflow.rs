@@ -6,7 +6,6 @@ use serde_json::json;
 use super::context::RequestContext;
 use super::credentials;
 use super::workflow_state::WorkflowState;
-use crate::budget::{Account, Link};
 use crate::envelope::{self, Parent};
 use crate::error::Refusal;
 use crate::transport::RequestBody;
@@ -18,17 +17,7 @@ pub(super) async fn status(
     head: &Parts,
 ) -> Result<Response, Refusal> {
     let claims = credentials::identify(context, head)?.ok_or_else(credentials::missing)?;
-    let id = &claims.own.id;
-    let stored = context.gateway.store.lineage(id).await?;
-    let chain = context.chain();
-    let presented = |(account, link): (Option<Account>, &Link)| Account {
-        limits: link.limits,
-        expires: link.expires,
-        ..account.unwrap_or_default()
-    };
-    let links = chain.iter().filter(|link| !link.id.is_tenants());
-    let accounts: Vec<_> = stored.into_iter().zip(links).map(presented).collect();
-    Ok(respond::json(&context.gateway.status(id, &accounts).await?))
+    Ok(respond::json(&context.gateway.envelope_status(&claims).await?))
 }
 
 pub(super) async fn mint_child(

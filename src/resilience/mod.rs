@@ -1,7 +1,10 @@
-//! Decides whether a target may be called, and which to try next. No I/O and no clock.
+//! Decides whether a target may be called, which to try next, and when silence means a hang.
+//! No I/O and no clock.
 
 pub mod breaker;
+pub mod health;
 mod retry;
+pub mod silence;
 pub mod token_bucket;
 
-pub use self::retry::{Plan, Readiness, RetryPolicy, Step};
+pub use self::retry::{Failed, Plan, PlanStep, Readiness, RetryPolicy, Try};

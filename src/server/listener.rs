@@ -5,16 +5,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinHandle;
 
 use super::connection;
+use super::supervisor::Supervisor;
 use crate::dialect::{self, Api};
 use crate::error::{Reason, Refusal};
 use crate::gateway::Gateway;
 use crate::runtime::clock;
+use crate::runtime::tasks::Task;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Port {
@@ -26,22 +28,24 @@ pub(super) struct Listener {
     pub address: SocketAddr,
     /// Each connection holds a receiver, so this also counts them.
     closing: watch::Sender<bool>,
-    accepting: JoinHandle<()>,
+    /// Runs the loop that accepts connections, until it is taken out.
+    accepting: Mutex<Option<Supervisor>>,
 }
 
 impl Listener {
     pub fn start(socket: TcpListener, port: Port, gateway: &Arc<Gateway>) -> io::Result<Self> {
-        let closing = watch::Sender::new(false);
-        Ok(Self {
-            address: socket.local_addr()?,
-            accepting: tokio::spawn(accept(socket, port, Arc::clone(gateway), closing.clone())),
-            closing,
-        })
+        let (address, closing) = (socket.local_addr()?, watch::Sender::new(false));
+        let mut accepting = Supervisor::new(gateway.metrics.task_restarts.clone());
+        let (socket, gateway, sender) = (Arc::new(socket), Arc::clone(gateway), closing.clone());
+        accepting.run(Task::new("accept", move || {
+            accept(Arc::clone(&socket), port, Arc::clone(&gateway), sender.clone())
+        }));
+        Ok(Self { address, closing, accepting: Mutex::new(Some(accepting)) })
     }
 
     /// Stops accepting, and resolves once every connection has finished its requests.
     pub async fn close(&self) {
-        self.accepting.abort();
+        self.accepting.lock().take();
         self.closing.send_replace(true);
         self.closing.closed().await;
     }
@@ -55,7 +59,7 @@ pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 async fn accept(
-    socket: TcpListener,
+    socket: Arc<TcpListener>,
     port: Port,
     gateway: Arc<Gateway>,
     closing: watch::Sender<bool>,

@@ -3,6 +3,7 @@
 //! Each operation is atomic over a whole chain of accounts. Those that a call waits for are async,
 //! since a store can be remote. Settling is not, because it must be possible from a `Drop`.
 
+mod background_retry;
 mod embedded;
 pub mod folder;
 pub mod format;
@@ -10,7 +11,6 @@ pub mod kv;
 mod listing;
 mod notices;
 pub mod redis;
-mod retry;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +21,7 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::sync::broadcast;
 
+pub use self::background_retry::retry_in_background;
 use self::embedded::Embedded;
 pub use self::embedded::OnDamage;
 use self::folder::StateFolder;
@@ -29,7 +30,6 @@ pub use self::listing::{Listing, Order, Position};
 use self::notices::Notice;
 pub use self::notices::PeerMessage;
 use self::redis::{Lease, Redis};
-pub use self::retry::retry_in_background;
 use crate::budget::{
     Account, AccountId, Denial, Grant, Link, Reservation, ReserveRequest, Settlement,
 };

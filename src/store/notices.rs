@@ -27,6 +27,10 @@ pub enum PeerMessage {
         model: String,
         is_open: bool,
     },
+    /// An operator has closed an upstream's breakers and ended its pauses.
+    Reset {
+        upstream: String,
+    },
     /// What it has used of an upstream's `rpm` and `tpm`, less what it gave back.
     Drawn {
         upstream: String,

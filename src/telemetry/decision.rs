@@ -33,6 +33,7 @@ pub enum Decision {
     Replayed,
     Granted,
     Killed,
+    Checked,
 }
 
 impl Decision {
@@ -50,6 +51,7 @@ impl Decision {
             Self::Observed => "observed",
             Self::Replayed => "replayed",
             Self::Granted => "granted",
+            Self::Checked => "checked",
             Self::Killed => "killed",
         }
     }

@@ -42,6 +42,8 @@ pub struct Metrics {
 
 pub struct StateMetrics {
     pub breaker_state: IntGaugeVec,
+    pub upstream_paused: IntGaugeVec,
+    pub waiting_calls: IntGaugeVec,
     pub attempts_in_flight: IntGaugeVec,
     pub config_info: IntGaugeVec,
     pub buffered_bytes: IntGauge,
@@ -128,6 +130,16 @@ impl Metrics {
                 breaker_state: add.gauges(
                     "breaker_state",
                     "0 closed, 1 open, 2 half-open.",
+                    &["upstream", "model"],
+                )?,
+                upstream_paused: add.gauges(
+                    "upstream_paused",
+                    "1 during a pause that the provider asked for.",
+                    &["upstream", "model"],
+                )?,
+                waiting_calls: add.gauges(
+                    "waiting_calls",
+                    "Calls that are waiting for a target to recover.",
                     &["upstream", "model"],
                 )?,
                 attempts_in_flight: add.gauges(

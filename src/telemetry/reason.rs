@@ -27,6 +27,8 @@ pub enum DecisionReason {
     CutShort,
     Garbled,
     ReplyTooLarge,
+    Hung,
+    LostRace,
     ServiceFailed,
 
     // Why a target was skipped.
@@ -47,6 +49,8 @@ pub enum DecisionReason {
     Budget,
     TargetMaximum,
     Clamped,
+    Hedge,
+    Waiting,
     StaleHistory,
 }
 
@@ -82,6 +86,10 @@ impl DecisionReason {
             Self::BudgetHeld => "budget_held",
             Self::Budget => "budget",
             Self::TargetMaximum => "target_maximum",
+            Self::Hung => "hung",
+            Self::LostRace => "lost_race",
+            Self::Hedge => "hedge",
+            Self::Waiting => "waiting",
             Self::Clamped => "clamped",
             Self::StaleHistory => "stale_history",
         }

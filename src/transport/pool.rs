@@ -9,6 +9,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,7 @@ pub struct Pool {
     host: HeaderValue,
     /// The most recently used is last, and is taken first.
     idle: Mutex<Vec<Idle>>,
+    has_connected: AtomicBool,
 }
 
 struct Idle {
@@ -64,7 +66,13 @@ impl Pool {
             connector: Connector::new(address, local, resolver),
             host,
             idle: Mutex::default(),
+            has_connected: AtomicBool::new(false),
         })
+    }
+
+    /// Whether its address has ever accepted a connection.
+    pub fn has_connected(&self) -> bool {
+        self.has_connected.load(Ordering::Relaxed)
     }
 
     /// Completes a request that has only a path, for this upstream.
@@ -117,6 +125,7 @@ impl Pool {
         let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(transport).await;
         let (sender, driver) =
             handshake.map_err(|error| ConnectError::Network(error.to_string()))?;
+        self.has_connected.store(true, Ordering::Relaxed);
         Ok(Connection {
             sender,
             driver: Driver { io: Some(Box::new(driver)), flag: WakeFlag::new() },

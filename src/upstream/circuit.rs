@@ -1,13 +1,15 @@
-//! An upstream's breakers, one for each model, and the guard that reports an attempt to one.
+//! The health of each of an upstream's models, shared between calls, and the guards that report to it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
 
 use crate::resilience::Readiness;
-use crate::resilience::breaker::{Admission, Breaker, Outcome, Policy, State};
+use crate::resilience::breaker::{Policy, State};
+use crate::resilience::health::{CheckResult, Health, Permit, Report, Scope};
+use crate::resilience::silence::Liveness;
 use crate::runtime::clock;
 
 pub struct Circuits {
@@ -55,7 +57,9 @@ impl Circuits {
         if is_due(&self.models.read()) {
             let mut models = self.models.write();
             if is_due(&models) {
-                models.learned.insert(model.to_owned(), Circuit::new(&self.shared.upstream, model));
+                let circuit = Circuit::new(&self.shared.upstream, model);
+                circuit.shared.lock().health = self.shared.read(Health::split_off);
+                models.learned.insert(model.to_owned(), circuit);
             }
         }
     }
@@ -72,17 +76,18 @@ impl Circuits {
     }
 }
 
+/// One model's [`Health`], with what the other nodes must be told of it.
 pub struct Circuit {
     pub upstream: String,
     pub model: String,
-    health: Mutex<Health>,
+    shared: Mutex<Shared>,
 }
 
 #[derive(Default)]
-struct Health {
-    breaker: Breaker,
-    /// The end of a pause that the provider asked for.
-    paused_until: Option<Instant>,
+struct Shared {
+    health: Health,
+    /// What its latest failure was, in the gateway's own words.
+    last_error: Option<String>,
     /// Whether it has opened or closed since the other nodes were last told.
     unpublished: Option<bool>,
     /// Until when another node is taken to be probing.
@@ -96,80 +101,141 @@ impl Circuit {
         Arc::new(Self {
             upstream: upstream.to_owned(),
             model: model.to_owned(),
-            health: Mutex::default(),
+            shared: Mutex::default(),
         })
     }
 
+    pub fn read<T>(&self, read: impl FnOnce(&Health) -> T) -> T {
+        read(&self.shared.lock().health)
+    }
+
     pub fn state(&self, policy: &Policy, now: Instant) -> State {
-        self.health.lock().breaker.state(policy, now)
+        self.read(|health| health.state(policy, now))
     }
 
-    /// What is left of a pause that the provider asked for.
-    pub fn pause_left(&self, now: Instant) -> Option<Duration> {
-        self.health.lock().paused_until?.checked_duration_since(now)
+    pub fn liveness(&self, policy: &Policy, now: Instant) -> Liveness {
+        self.read(|health| health.liveness(policy, now))
     }
 
-    pub fn readiness(&self, policy: &Policy, now: Instant) -> Readiness {
-        let health = self.health.lock();
-        match (health.breaker.state(policy, now), health.paused_until) {
-            (State::Open { since }, _) => Readiness::Open { until: since + policy.cooldown },
-            (State::HalfOpen { probing: true }, _) => Readiness::Open { until: now },
-            (State::HalfOpen { .. }, _) if health.remote_probe_until > Some(now) => {
-                Readiness::Open { until: now }
+    pub fn last_error(&self) -> Option<String> {
+        self.shared.lock().last_error.clone()
+    }
+
+    pub fn readiness(
+        &self,
+        policy: &Policy,
+        scope: Option<Scope>,
+        is_waiting: bool,
+        now: Instant,
+    ) -> Readiness {
+        let shared = self.shared.lock();
+        let is_probed_elsewhere = shared.remote_probe_until > Some(now)
+            && shared.health.state(policy, now) != State::Closed;
+        match shared.health.readiness(policy, scope, is_waiting, now) {
+            Readiness::Ready if is_probed_elsewhere => {
+                Readiness::Open { until: now, is_temporary: true }
             }
-            (_, Some(until)) if now < until => Readiness::Paused { until },
-            _ => Readiness::Ready,
+            readiness => readiness,
         }
     }
 
-    pub fn admit(self: Arc<Self>, policy: Policy, now: Instant) -> Option<BreakerPermit> {
-        let (admission, is_probe) = self.change(&policy, now, |breaker| {
-            Some((breaker.admit(&policy, now)?, breaker.state(&policy, now) != State::Closed))
-        })?;
-        Some(BreakerPermit { circuit: self, admission: Some(admission), policy, is_probe })
+    pub(super) fn admit(
+        self: Arc<Self>,
+        policy: Policy,
+        is_waiting: bool,
+        now: Instant,
+    ) -> Option<BreakerPermit> {
+        let permit = self.change(&policy, now, |it| it.health.admit(&policy, is_waiting, now))?;
+        Some(BreakerPermit {
+            circuit: self,
+            is_probe: permit.is_probe,
+            permit: Some(permit),
+            policy,
+        })
     }
 
-    pub fn apply_remote(&self, is_open: bool, at: Instant) {
-        self.health.lock().breaker.apply_remote(is_open, at);
+    /// `None` if a health check is under way already.
+    pub fn begin_check(self: &Arc<Self>, policy: Policy) -> Option<CheckGuard> {
+        let may_check = self.shared.lock().health.begin_check();
+        may_check.then(|| CheckGuard {
+            circuit: Arc::clone(self),
+            policy,
+            result: CheckResult::Cancelled,
+        })
+    }
+
+    pub fn note_silence(&self, started: Instant) {
+        self.shared.lock().health.note_silence(started);
+    }
+
+    pub(super) fn count_waiting(self: Arc<Self>) -> WaitingGuard {
+        self.shared.lock().health.add_waiting(1);
+        WaitingGuard(self)
+    }
+
+    pub(super) fn release(&self, policy: &Policy, now: Instant) -> Instant {
+        self.shared.lock().health.release(policy, now)
+    }
+
+    pub(super) fn reset(&self, now: Instant) {
+        let shared = &mut *self.shared.lock();
+        shared.health.reset(now);
+        (shared.last_error, shared.unpublished) = (None, None);
+    }
+
+    /// Says whether the other node's change counted.
+    pub(super) fn apply_remote(&self, is_open: bool, at: Instant) -> bool {
+        let shared = &mut *self.shared.lock();
+        let counts = shared.health.apply_remote(is_open, at);
+        if counts && is_open && !shared.health.has_local_cause() {
+            shared.last_error = Some("failures on another node".into());
+        }
+        counts
     }
 
     /// Whether it has opened or closed, if it has since this was last asked.
-    pub fn take_unpublished(&self) -> Option<bool> {
-        self.health.lock().unpublished.take()
+    pub(super) fn take_unpublished(&self) -> Option<bool> {
+        self.shared.lock().unpublished.take()
     }
 
-    pub fn defer_probe_until(&self, until: Instant) {
-        self.health.lock().remote_probe_until = Some(until);
+    pub(super) fn defer_probe_until(&self, until: Instant) {
+        self.shared.lock().remote_probe_until = Some(until);
     }
 
     /// Notes that this node may hold the cluster's lock for the probe with this serial.
-    pub fn note_probe_lock(&self, serial: u64) {
-        let probe_lock = &mut self.health.lock().probe_lock;
+    pub(super) fn note_probe_lock(&self, serial: u64) {
+        let probe_lock = &mut self.shared.lock().probe_lock;
         *probe_lock = Some(serial).max(*probe_lock);
     }
 
-    pub fn take_probe_lock(&self) -> Option<u64> {
-        self.health.lock().probe_lock.take()
+    pub(super) fn take_probe_lock(&self) -> Option<u64> {
+        self.shared.lock().probe_lock.take()
     }
 
-    fn change<T>(&self, policy: &Policy, now: Instant, apply: impl FnOnce(&mut Breaker) -> T) -> T {
-        let mut health = self.health.lock();
-        let before = health.breaker.state(policy, now).as_str();
-        let result = apply(&mut health.breaker);
-        let after = health.breaker.state(policy, now);
+    /// Logs any change of the breaker's state, and keeps it for the other nodes unless its cause is local.
+    fn change<T>(&self, policy: &Policy, now: Instant, apply: impl FnOnce(&mut Shared) -> T) -> T {
+        let mut shared = self.shared.lock();
+        let before = shared.health.state(policy, now).as_str();
+        let result = apply(&mut shared);
+        let after = shared.health.state(policy, now);
         let state = after.as_str();
-        if state != before && !matches!(after, State::HalfOpen { .. }) {
-            health.unpublished = Some(after != State::Closed);
+        if state == before {
+            return result;
         }
-        drop(health);
-        if state != before {
-            tracing::warn!(
-                upstream = self.upstream,
-                model = self.model,
-                state,
-                "breaker changed state"
-            );
+        match after {
+            State::Closed => shared.unpublished = Some(false),
+            State::Open { .. } if !shared.health.has_local_cause() => {
+                shared.unpublished = Some(true)
+            }
+            State::Open { .. } | State::HalfOpen { .. } => {}
         }
+        drop(shared);
+        tracing::warn!(
+            upstream = self.upstream,
+            model = self.model,
+            state,
+            "breaker changed state"
+        );
         result
     }
 }
@@ -177,7 +243,7 @@ impl Circuit {
 /// One admitted attempt. Dropping it reports a neutral outcome, which frees a probe's slot.
 pub struct BreakerPermit {
     circuit: Arc<Circuit>,
-    admission: Option<Admission>,
+    permit: Option<Permit>,
     policy: Policy,
     pub is_probe: bool,
 }
@@ -185,30 +251,54 @@ pub struct BreakerPermit {
 impl BreakerPermit {
     /// Reports the attempt's first content.
     pub fn confirm(&mut self) {
-        if let Some(admission) = &mut self.admission {
+        if let Some(permit) = &mut self.permit {
             let now = clock::now();
-            self.circuit.change(&self.policy, now, |breaker| breaker.confirm(admission, now));
+            self.circuit.change(&self.policy, now, |it| it.health.confirm(permit, now));
         }
     }
 
-    pub fn pause_until(&self, until: Instant) {
-        let paused_until = &mut self.circuit.health.lock().paused_until;
-        *paused_until = Some(until).max(*paused_until);
-    }
-
-    /// Only the first report counts.
-    pub fn report(&mut self, outcome: Outcome) {
-        if let Some(admission) = self.admission.take() {
-            let (policy, now) = (&self.policy, clock::now());
-            self.circuit
-                .change(policy, now, |breaker| breaker.record(admission, outcome, policy, now));
-        }
+    /// `error` describes a failure. Says whether it was an isolated one. Only the first report counts.
+    pub fn report(&mut self, report: Report, error: Option<String>) -> bool {
+        let Some(permit) = self.permit.take() else { return false };
+        let (policy, now) = (&self.policy, clock::now());
+        self.circuit.change(policy, now, |it| {
+            it.last_error = error.or(it.last_error.take());
+            it.health.record(permit, report, policy, now)
+        })
     }
 }
 
 impl Drop for BreakerPermit {
     fn drop(&mut self) {
-        self.report(Outcome::Neutral);
+        self.report(Report::Neutral, None);
+    }
+}
+
+/// The right to make a circuit's one health check. Dropping it reports `result`.
+pub struct CheckGuard {
+    circuit: Arc<Circuit>,
+    policy: Policy,
+    pub result: CheckResult,
+}
+
+impl Drop for CheckGuard {
+    fn drop(&mut self) {
+        let (policy, now) = (&self.policy, clock::now());
+        self.circuit.change(policy, now, |it| {
+            it.health.end_check(self.result, policy, now);
+            if it.health.liveness(policy, now).is_hung {
+                it.last_error = Some("no answer to a health check".into());
+            }
+        });
+    }
+}
+
+/// Counts a call as waiting for a circuit.
+pub(super) struct WaitingGuard(pub Arc<Circuit>);
+
+impl Drop for WaitingGuard {
+    fn drop(&mut self) {
+        self.0.shared.lock().health.add_waiting(-1);
     }
 }
 

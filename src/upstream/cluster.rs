@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::Upstream;
 use super::circuit::{BreakerPermit, Circuit};
 use crate::resilience::breaker::{Policy, State};
+use crate::resilience::health::Health;
 use crate::runtime::clock;
 use crate::store::redis::{Probe, Redis};
 use crate::store::{PeerMessage, Store};
@@ -21,10 +22,13 @@ pub(super) async fn admit(
     store: &Store,
     circuit: Arc<Circuit>,
     policy: Policy,
+    is_waiting: bool,
     now: Instant,
 ) -> Option<BreakerPermit> {
-    let permit = Arc::clone(&circuit).admit(policy, now)?;
-    let Some(peers) = store.peers().filter(|_| permit.is_probe) else { return Some(permit) };
+    let permit = Arc::clone(&circuit).admit(policy, is_waiting, now)?;
+    // A node that has trouble of its own must neither wait for the others' probes nor hold them up.
+    let is_shared_probe = permit.is_probe && !circuit.read(Health::has_local_cause);
+    let Some(peers) = store.peers().filter(|_| is_shared_probe) else { return Some(permit) };
     // Noted before asking: if the caller leaves or the reply is lost, the lock must still be released.
     let serial = peers.serial();
     circuit.note_probe_lock(serial);
@@ -35,6 +39,13 @@ pub(super) async fn admit(
         return None;
     }
     Some(permit)
+}
+
+/// Closes an upstream's breakers and ends its pauses, on every node.
+pub fn reset(store: &Store, upstream: &Upstream) {
+    upstream.reset();
+    let message = || PeerMessage::Reset { upstream: upstream.settings.name.clone() };
+    store.peers().inspect(|peers| peers.publish(message()));
 }
 
 /// Publishes what this node has seen, applies what the others have, and renews or releases its probe locks.
@@ -85,16 +96,18 @@ fn apply_remote(upstreams: &[&Upstream], message: PeerMessage, age: Duration) {
             let Some(upstream) = find(&name) else { return };
             upstream.circuits.learn(&model);
             let circuit = upstream.circuits.find(&model);
-            if circuit.model == model {
+            if circuit.model == model
+                && circuit.apply_remote(is_open, now.checked_sub(age).unwrap_or(now))
+            {
                 tracing::warn!(
                     upstream = name,
                     model,
                     is_open,
                     "another node's breaker changed state"
                 );
-                circuit.apply_remote(is_open, now.checked_sub(age).unwrap_or(now));
             }
         }
+        PeerMessage::Reset { upstream: name } => find(&name).into_iter().for_each(|it| it.reset()),
         // Older usage has been partly refilled by now, and a token bucket cannot say by how much.
         PeerMessage::Drawn { upstream: name, requests, tokens } if age < Duration::from_secs(5) => {
             if let Some(upstream) = find(&name) {

@@ -1,13 +1,15 @@
-//! Why an attempt failed. The breaker, the next step and the bill are all read off this one type.
+//! Why an attempt failed. Model calls and service calls share this type.
 
 use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Upstream;
 use crate::dialect::translate::{Inexpressible, Untranslatable};
 use crate::dialect::{Class, ProviderError};
 use crate::error::{Reason, Refusal};
+use crate::resilience::health::{FailureKind, Report};
 use crate::runtime::memory::Overflow;
 use crate::telemetry::DecisionReason;
 use crate::transport::stream::ClientGone;
@@ -65,6 +67,20 @@ impl Failure {
             Self::ClientGone => DecisionReason::ClientLeft,
             Self::Forbidden(_) => Reason::ToolForbidden.into(),
         }
+    }
+
+    /// What the target's breaker is told, if the failure counts against it.
+    pub fn report(&self, upstream: &Upstream) -> Report {
+        let kind = match self {
+            Self::Unreachable(_) if !upstream.pool.has_connected() => FailureKind::Setup,
+            Self::Unreachable(_) | Self::Reset => FailureKind::Connection,
+            Self::TimedOut(_) => FailureKind::Timeout,
+            _ => match self.error().map(|error| error.class) {
+                Some(Class::BadKey | Class::OutOfCredit | Class::Misdirected) => FailureKind::Setup,
+                _ => FailureKind::Provider,
+            },
+        };
+        Report::Failure { kind, retry_after: self.retry_after() }
     }
 
     /// The delay that the provider asked for.
@@ -142,7 +158,7 @@ impl ProviderFailure {
     /// The provider's error in the gateway's form, for when its own reply cannot be passed on.
     pub fn to_refusal(&self) -> Refusal {
         let reason = match self.error.class {
-            Class::RateLimited => Reason::RateLimited,
+            Class::RateLimited | Class::RequestLimited => Reason::RateLimited,
             _ => Reason::InvalidRequest,
         };
         let message = Some(self.error.message.as_str()).filter(|message| !message.is_empty());

@@ -1,7 +1,7 @@
 //! Holds the traffic to an upstream to its `max_concurrent`, `rpm`, `tpm` and retry budget.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -68,13 +68,14 @@ impl Limiter {
         state.unpublished = unpublished;
     }
 
-    pub fn may_retry(&self, now: Instant) -> bool {
-        self.state.lock().retries.wait_for(1.0, RETRY_FLOOR, now).is_none()
+    /// How long until the retry budget can pay for a retry, if it cannot now.
+    pub fn wait_for_retry(&self, now: Instant) -> Option<Duration> {
+        self.state.lock().retries.wait_for(1.0, RETRY_FLOOR, now)
     }
 
-    /// A retry spends one from the retry budget, and any other attempt earns it `share`.
-    pub fn count_attempt(&self, is_retry: bool, share: f64, now: Instant) {
-        self.state.lock().retries.draw(if is_retry { 1.0 } else { -share }, RETRY_FLOOR, now);
+    /// Takes `cost` from the retry budget, or adds to it if that is negative.
+    pub fn charge_retry_budget(&self, cost: f64, now: Instant) {
+        self.state.lock().retries.draw(cost, RETRY_FLOOR, now);
     }
 }
 

@@ -2,9 +2,9 @@
 //! are made on them.
 //!
 //! An upstream's state is keyed by its name and handed from one config to the next, so a reload
-//! forgets nothing.
+//! forgets nothing, unless it changes the address or the key.
 
-mod attempt;
+mod attempt_permit;
 mod circuit;
 pub mod cluster;
 mod executor;
@@ -12,23 +12,23 @@ mod failure;
 mod limiter;
 #[cfg(test)]
 pub mod testing;
-mod traffic;
+mod traffic_history;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-pub use self::attempt::{Attempt, Timeout};
-pub use self::circuit::ANY_MODEL;
+pub use self::attempt_permit::{AttemptPermit, Timeout};
 use self::circuit::Circuits;
-pub use self::executor::{Executor, Step, Target, Wait};
+pub use self::circuit::{ANY_MODEL, CheckGuard, Circuit};
+pub use self::executor::{Executor, Step, TargetRef, Wait};
 pub use self::failure::{Failure, ProviderFailure};
 use self::limiter::Limiter;
-pub use self::traffic::Traffic;
+pub use self::traffic_history::Traffic;
 use crate::config;
-use crate::resilience::Readiness;
 use crate::resilience::breaker::State;
+use crate::runtime::clock;
 use crate::telemetry::{Metrics, UpstreamMetrics};
 use crate::transport::{LocalServer, Pool};
 
@@ -51,10 +51,15 @@ impl Upstream {
         metrics: &Metrics,
         simulator: &LocalServer,
     ) -> Arc<Self> {
-        let circuits =
-            earlier.map_or_else(|| Circuits::new(&settings.name), |it| Arc::clone(&it.circuits));
+        // What was learned about another address or another key says nothing of these.
+        let same = earlier.filter(|it| it.settings.address == settings.address);
+        let circuits = same
+            .filter(|it| {
+                it.settings.base_path == settings.base_path && it.settings.key == settings.key
+            })
+            .map_or_else(|| Circuits::new(&settings.name), |it| Arc::clone(&it.circuits));
         circuits.declare(named);
-        let pool = match earlier.filter(|it| it.settings.address == settings.address) {
+        let pool = match same {
             Some(earlier) => Arc::clone(&earlier.pool),
             None => Pool::new(settings.address.clone(), Some(Arc::clone(simulator))),
         };
@@ -68,12 +73,10 @@ impl Upstream {
         })
     }
 
-    /// Whether a call for `model` of about `tokens` could be sent now.
-    pub fn readiness(&self, model: &str, tokens: u64, now: Instant) -> Readiness {
-        match self.circuits.find(model).readiness(&self.settings.breaker, now) {
-            Readiness::Ready => self.limiter.readiness(self.settings.capacity, tokens, now),
-            readiness => readiness,
-        }
+    /// Closes its breakers and ends its pauses, on this node.
+    fn reset(&self) {
+        self.circuits.all().iter().for_each(|circuit| circuit.reset(clock::now()));
+        tracing::warn!(upstream = self.settings.name, "breakers and pauses were reset");
     }
 
     /// Whether any of its breakers is open or half-open.

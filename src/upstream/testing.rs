@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt as _, BufReader, DuplexStream};
 use tokio::sync::mpsc;
 
-use super::{ANY_MODEL, Attempt, Upstream};
+use super::{ANY_MODEL, AttemptPermit, Upstream};
 use crate::config::Config;
 use crate::runtime::clock;
 use crate::telemetry::Metrics;
@@ -37,12 +37,11 @@ impl TestUpstream {
         }
     }
 
-    pub fn attempt(&self) -> Attempt {
+    pub fn attempt(&self) -> AttemptPermit {
         let (upstream, now) = (&self.upstream, clock::now());
         let slot = upstream.limiter.acquire(upstream.settings.capacity, 0, now).unwrap();
-        let permit =
-            upstream.circuits.find(ANY_MODEL).admit(upstream.settings.breaker, now).unwrap();
-        Attempt::new(upstream, 0, (slot, permit), false, 0.0)
+        let permit = upstream.circuits.find(ANY_MODEL).admit(upstream.settings.breaker, false, now);
+        AttemptPermit::new(upstream, 0, (slot, permit), false, 0.0)
     }
 
     /// The next connection, once the head of a request has arrived on it.

@@ -101,6 +101,7 @@ class Run:
     def good_request(self, name):
         operation = OPERATIONS[name]
         place = {"id": self.ticket} if "/tickets/" in operation.path else self.place
+        place = place | {"name": "upstream-1"}
         request = {key: place[key] for key in PARAMETERS.findall(operation.path)}
         if "requestBody" in operation.spec:
             grant = {"iterations": 1, "tokens": 10, "usd": 0.25}
@@ -142,7 +143,7 @@ def test_each_response_is_given_and_fits_its_schema(admin, admin_without_store, 
         case 401:
             caller = replace(caller, token="wrong")
         case 404:
-            request["id"] = "nobody"
+            request["name" if "name" in request else "id"] = "nobody"
         case 409:
             admin.call("denyTicket", id=run.ticket)
         case 413:

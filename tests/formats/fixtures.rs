@@ -58,7 +58,7 @@ async fn the_released_binary_reads_this_builds_folder_whole_or_refuses_it() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_released_redis_opens_whole() {
-    let (provider, redis) = (Provider::start().await, Redis::start().unwrap());
+    let (provider, redis) = (Provider::start().await, Redis::start());
     let mut connection = redis.connection();
     for line in fs::read_to_string(fixture("redis.txt")).unwrap().lines() {
         let line = line.to_owned();

@@ -170,7 +170,7 @@ struct Pair {
 
 impl Pair {
     async fn start() -> Self {
-        let (provider, redis) = (Provider::start().await, Redis::start().unwrap());
+        let (provider, redis) = (Provider::start().await, Redis::start());
         let homes = [(); 2].map(|()| Home::new(&provider, Some(&redis)));
         let (old, new) =
             tokio::join!(homes[0].start(Build::Released), homes[1].start(Build::Current));

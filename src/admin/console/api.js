@@ -60,6 +60,7 @@
  * @property {"closed" | "open" | "half_open"} state
  * @property {boolean} probing
  * @property {string | null} paused_until
+ * @property {number} waiting
  */
 
 /**

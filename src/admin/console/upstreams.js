@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { Feed } from "./feed.js";
-import { count, dollars, facts, latency, percent, words } from "./format.js";
+import { count, dollars, facts, latency, percent, plural, words } from "./format.js";
 import { route } from "./route.js";
 import { badge, choice, heading, whenLoaded } from "./widgets.js";
 
@@ -90,6 +90,7 @@ export function upstreamTiles(all) {
     const { total } = upstream.traffic;
     const wait = total.first_content_mean;
     const about = facts(
+      waitingCalls(upstream),
       `${percent(errorShare(total))} errors`,
       wait !== null && `${latency(wait)} to first content`,
     );
@@ -115,6 +116,7 @@ function card(upstream) {
   const about = facts(
     apis.join(", ") || "service",
     `${count(in_flight)} in flight`,
+    waitingCalls(upstream),
     `${dollars(traffic.total.usd)} charged`,
   );
   const breakers = upstream.breakers.map((breaker) => {
@@ -169,6 +171,12 @@ function health({ disabled, breakers, traffic }) {
     return ["idle", "Idle"];
   }
   return errorShare(latest) >= 0.5 ? ["warn", "Failing"] : ["good", "Up"];
+}
+
+/** @param {Upstream} upstream */
+function waitingCalls({ breakers }) {
+  const calls = breakers.reduce((sum, breaker) => sum + breaker.waiting, 0);
+  return calls > 0 && `${plural(calls, "call")} waiting`;
 }
 
 /** @param {Breaker} breaker */

@@ -1,4 +1,4 @@
-//! `fuseline status`, `kill`, `grant` and `tickets`.
+//! `fuseline status`, `kill`, `grant`, `reset` and `tickets`.
 
 mod client;
 mod report;
@@ -50,6 +50,14 @@ pub struct GrantArgs {
 }
 
 #[derive(clap::Args)]
+pub struct ResetArgs {
+    /// The upstream, or a service as services/NAME
+    upstream: String,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 struct Amounts {
     /// Model calls to add
@@ -85,6 +93,14 @@ pub fn kill(file: &ConfigFile, args: &KillArgs) -> anyhow::Result<ExitCode> {
 
 pub fn grant(file: &ConfigFile, args: &GrantArgs) -> anyhow::Result<ExitCode> {
     post_action(file, &args.target, "grant", &args.amounts.body())
+}
+
+pub fn reset(file: &ConfigFile, args: &ResetArgs) -> anyhow::Result<ExitCode> {
+    let route = format!("/upstreams/{}/reset", escaped(args.upstream.trim()));
+    show(&args.options, &Client::new(file, &args.options)?.post(&route, &json!({}))?, |upstream| {
+        let name = upstream["name"].as_str().unwrap_or_default();
+        format!("{name} takes calls again: its breakers are closed and its pauses have ended.")
+    })
 }
 
 impl Amounts {

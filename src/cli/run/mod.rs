@@ -7,6 +7,7 @@ mod codex;
 mod environment;
 mod launcher;
 mod report;
+mod waiting;
 
 use std::ffi::OsString;
 use std::io::{self, Write as _};
@@ -86,7 +87,11 @@ async fn run_agent(
     let warnings = warnings(&snapshot.config, verified.own.limits.max_usd.is_some());
     print_lines(warnings.iter().map(|warning| format!("warning: {warning}")));
 
-    let code = match tokio::task::spawn_blocking(move || runner.run(command)).await? {
+    let ran = tokio::select! {
+        ran = tokio::task::spawn_blocking(move || runner.run(command)) => ran?,
+        never = waiting::announce(&gateway) => match never {},
+    };
+    let code = match ran {
         Ok(code) => code,
         Err(error) => {
             print_lines([format!("cannot run {}: {error}", program.display())]);

@@ -2,7 +2,7 @@
 
 use super::Chat;
 use crate::dialect::request::{
-    Options, RequestFormat, choices, flag, reject_duplicate_keys, unmeterable, whole_number,
+    Options, PING, RequestFormat, choices, flag, reject_duplicate_keys, unmeterable, whole_number,
 };
 use crate::dialect::{CapField, Edits, Request};
 use crate::error::Refusal;
@@ -30,6 +30,10 @@ impl RequestFormat for Chat {
             output_cap: output_cap.filter(|cap| is_enforced && *cap > 0),
             ..uncapped(root, streams)?
         })
+    }
+
+    fn ping(&self) -> serde_json::Value {
+        serde_json::json!({ "messages": [{ "role": "user", "content": PING }] })
     }
 
     fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {

@@ -3,7 +3,7 @@
 use super::Chat;
 use crate::dialect::reader::Event;
 use crate::dialect::tool_calls::{
-    Call, EditOutcome, MAX_NAME_AND_ID, Positions, SeenCalls, ToolCallFormat,
+    EditOutcome, MAX_NAME_AND_ID, Positions, SeenCalls, ToolCall, ToolCallFormat,
 };
 use crate::wire::json::{Splice, Value};
 
@@ -79,8 +79,9 @@ fn track_call(calls: &mut SeenCalls, choice: u64, fragment: Value<'_>) -> usize 
         let starts_afresh = own.is_allowed.is_some() && arguments.contents().starts_with(b"{");
         !has_other_id && (name == own.name || !starts_afresh)
     });
-    let at = continued
-        .unwrap_or_else(|| calls.add(Call { choice, index, id: id.into(), ..Call::default() }));
+    let at = continued.unwrap_or_else(|| {
+        calls.add(ToolCall { choice, index, id: id.into(), ..ToolCall::default() })
+    });
 
     let call = &mut calls.seen[at];
     // Some servers repeat the name in every fragment.

@@ -13,7 +13,7 @@ use http::HeaderMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::json;
 
-use crate::dialect::endpoint::{Delivery, PathFields};
+use crate::dialect::endpoint::{Framing, PathFields};
 use crate::dialect::headers::Headers;
 use crate::dialect::{Api, Dialect, Endpoint, KeyHeader, Operation, Profile, error};
 use crate::error::{Kind, Reason, Refusal};
@@ -31,14 +31,14 @@ impl Dialect for Gemini {
         let call = percent_decode_str(call).decode_utf8().ok()?;
         let (model, method) = call.rsplit_once(':')?;
         let as_events = query.split('&').any(|pair| pair == "alt=sse");
-        let (operation, delivery) = match method {
-            "generateContent" => (Operation::Generate, Delivery::Single),
-            "streamGenerateContent" if as_events => (Operation::Generate, Delivery::Events),
-            "streamGenerateContent" => (Operation::Generate, Delivery::Array),
-            "countTokens" => (Operation::CountTokens, Delivery::Single),
+        let (operation, framing) = match method {
+            "generateContent" => (Operation::Generate, Framing::Single),
+            "streamGenerateContent" if as_events => (Operation::Generate, Framing::Events),
+            "streamGenerateContent" => (Operation::Generate, Framing::Array),
+            "countTokens" => (Operation::CountTokens, Framing::Single),
             _ => return None,
         };
-        let in_path = Some(PathFields { model: model.to_owned(), delivery });
+        let in_path = Some(PathFields { model: model.to_owned(), framing });
         Some(Endpoint { api: Api::Gemini, operation, in_path })
     }
 
@@ -51,14 +51,14 @@ impl Dialect for Gemini {
         // The name is escaped as one segment, so that it cannot lead to another path.
         const ESCAPED: &AsciiSet =
             &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
-        let delivery = endpoint.in_path.as_ref().map_or(Delivery::Single, |fields| fields.delivery);
-        let method = match delivery {
+        let framing = endpoint.in_path.as_ref().map_or(Framing::Single, |fields| fields.framing);
+        let method = match framing {
             _ if endpoint.operation == Operation::CountTokens => "countTokens",
-            Delivery::Single => "generateContent",
-            Delivery::Events | Delivery::Array => "streamGenerateContent",
+            Framing::Single => "generateContent",
+            Framing::Events | Framing::Array => "streamGenerateContent",
         };
         let _ = write!(out, "/models/{}:{method}", utf8_percent_encode(model, ESCAPED));
-        (delivery == Delivery::Events).then_some("alt=sse")
+        (framing == Framing::Events).then_some("alt=sse")
     }
 
     fn recognises_client(&self, path: &str, headers: &HeaderMap) -> bool {

@@ -2,7 +2,7 @@
 
 use super::Gemini;
 use crate::dialect::request::{
-    Options, RequestFormat, choices, first_filled, reject_duplicate_keys, whole_number,
+    Options, PING, RequestFormat, choices, first_filled, reject_duplicate_keys, whole_number,
 };
 use crate::dialect::{Edits, Request};
 use crate::error::Refusal;
@@ -17,6 +17,10 @@ impl RequestFormat for Gemini {
             choices: choices(config, spelling(config, ["candidateCount", "candidate_count"])?)?,
             omits_usage: false,
         })
+    }
+
+    fn ping(&self) -> serde_json::Value {
+        serde_json::json!({ "contents": [{ "role": "user", "parts": [{ "text": PING }] }] })
     }
 
     fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {

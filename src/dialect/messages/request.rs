@@ -1,7 +1,9 @@
 //! Reads and edits a Messages request.
 
 use super::Messages;
-use crate::dialect::request::{Options, RequestFormat, first_filled, unmeterable, whole_number};
+use crate::dialect::request::{
+    Options, PING, RequestFormat, first_filled, unmeterable, whole_number,
+};
 use crate::dialect::{Edits, Request};
 use crate::error::Refusal;
 use crate::wire::json::{Splice, Value};
@@ -12,6 +14,10 @@ impl RequestFormat for Messages {
             return Err(unmeterable("fallbacks"));
         }
         Ok(Options { output_cap: whole_number(root, "max_tokens")?, ..Options::default() })
+    }
+
+    fn ping(&self) -> serde_json::Value {
+        serde_json::json!({ "messages": [{ "role": "user", "content": PING }] })
     }
 
     fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {

@@ -47,15 +47,17 @@ impl ResponseFormat for Messages {
                 let block = event.get("content_block");
                 (progress.has_begun, progress.in_block) = (true, true);
                 let kind = block.get("type").contents();
-                progress.thinking =
-                    matches!(kind, b"thinking" | b"redacted_thinking" | b"compaction");
+                progress.runs_tool = matches!(kind, b"server_tool_use" | b"mcp_tool_use");
+                progress.thinking = progress.runs_tool
+                    || matches!(kind, b"thinking" | b"redacted_thinking" | b"compaction");
                 match kind {
                     b"text" | b"thinking" | b"compaction" => read_block(progress, block),
                     _ => true,
                 }
             }
             EventType::BlockStop => {
-                (progress.thinking, progress.in_block) = (false, false);
+                // A tool that the provider runs begins only when the block that calls it has ended.
+                (progress.thinking, progress.in_block) = (progress.runs_tool, false);
                 false
             }
             EventType::MessageStart => {

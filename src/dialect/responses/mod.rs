@@ -10,8 +10,9 @@ mod translate;
 use http::HeaderMap;
 use serde_json::json;
 
-use crate::dialect::translate::Translation;
-use crate::dialect::{Api, Dialect, Endpoint, Operation, Profile, chat, error};
+use super::provider_error::SAFETY_LABELS;
+use super::translate::Translation;
+use super::{Api, Dialect, Endpoint, Operation, Profile, chat, error};
 use crate::error::{Kind, Refusal};
 
 pub struct Responses;
@@ -39,8 +40,9 @@ impl Dialect for Responses {
         error::write(out, "error", &event);
 
         // Codex sends the request again unless it knows the code.
-        let is_unknown =
-            refusal.reason.kind() == Kind::Mistake && code != "context_length_exceeded";
+        let is_unknown = refusal.reason.kind() == Kind::Mistake
+            && code != "context_length_exceeded"
+            && !SAFETY_LABELS.contains(&code);
         let code = if is_unknown { "invalid_prompt" } else { code };
         let event = json!({
             "type": "response.failed", "sequence_number": sequence + 1,

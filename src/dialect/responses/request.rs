@@ -2,7 +2,7 @@
 
 use super::Responses;
 use crate::dialect::request::{
-    Options, RequestFormat, first_filled, flag, unmeterable, whole_number,
+    Options, PING, RequestFormat, first_filled, flag, unmeterable, whole_number,
 };
 use crate::dialect::{Edits, Request};
 use crate::error::Refusal;
@@ -22,6 +22,10 @@ impl RequestFormat for Responses {
         // Some servers read a cap of zero as none.
         let output_cap = whole_number(root, "max_output_tokens")?.filter(|cap| *cap > 0);
         Ok(Options { output_cap, ..Options::default() })
+    }
+
+    fn ping(&self) -> serde_json::Value {
+        serde_json::json!({ "input": PING, "store": false })
     }
 
     fn provider_state(&self, root: Value<'_>) -> Option<&'static str> {

@@ -14,6 +14,7 @@ pub enum EventType {
     SummaryPartAdded,
     Delta(Delta),
     PartialImage,
+    Compacting,
     Finished,
     Failed,
     Error,
@@ -42,6 +43,7 @@ impl EventType {
             b"response.reasoning_summary_part.added" => Self::SummaryPartAdded,
             b"response.completed" | b"response.incomplete" | b"response.done" => Self::Finished,
             b"response.failed" => Self::Failed,
+            b"response.compaction.compacting" => Self::Compacting,
             b"error" => Self::Error,
             kind if kind.ends_with(b".delta") => Self::Delta(Delta::Other),
             kind if kind.ends_with(b".partial_image") => Self::PartialImage,
@@ -72,7 +74,8 @@ impl ResponseFormat for Responses {
                 progress.has_begun = true;
                 let is_call = kind.ends_with(b"_call");
                 let client_runs = matches!(kind, b"function_call" | b"custom_tool_call");
-                progress.thinking = kind == b"reasoning" || (is_call && !client_runs);
+                progress.thinking =
+                    matches!(kind, b"reasoning" | b"compaction") || (is_call && !client_runs);
                 is_call
             }
             EventType::ItemDone => {
@@ -83,6 +86,10 @@ impl ResponseFormat for Responses {
                     || parts.any(|part| part.get("text").or(part.get("refusal")).is_filled())
             }
             EventType::Delta(_) => progress.add_output(event.get("delta")),
+            EventType::Compacting => {
+                (progress.has_begun, progress.thinking) = (true, true);
+                false
+            }
             EventType::PartialImage => true,
             EventType::SummaryPartAdded | EventType::Other => false,
         };

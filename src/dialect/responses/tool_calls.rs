@@ -5,7 +5,7 @@ use super::Responses;
 use super::response::EventType;
 use super::tool_list::check_names;
 use crate::dialect::reader::Event;
-use crate::dialect::tool_calls::{Call, EditOutcome, Positions, SeenCalls, ToolCallFormat};
+use crate::dialect::tool_calls::{EditOutcome, Positions, SeenCalls, ToolCall, ToolCallFormat};
 use crate::policy::Mask;
 use crate::wire::json::{Splice, Value};
 
@@ -84,7 +84,7 @@ fn track_call(
     is_whole: bool,
 ) -> usize {
     let at = at.unwrap_or_else(|| {
-        calls.add(Call { index, id: identity(item).contents().into(), ..Call::default() })
+        calls.add(ToolCall { index, id: identity(item).contents().into(), ..ToolCall::default() })
     });
     let (is_allowed, call) = (permits(&calls.mask, item), &mut calls.seen[at]);
     if is_whole && call.is_allowed != Some(false) {

@@ -29,7 +29,7 @@ pub struct Block {
     pub text: String,
     /// Whether it has had anything but white space.
     pub has_content: bool,
-    pub call: Call,
+    pub call: ToolCall,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,13 +38,13 @@ pub enum Kind {
     Text,
     Refusal,
     Reasoning,
-    Call,
+    ToolCall,
     /// A call whose `text` is free text. It is only ever whole.
     CustomCall,
 }
 
 #[derive(Debug, Default)]
-pub struct Call {
+pub struct ToolCall {
     /// What the provider's events refer to it by.
     pub index: Option<u64>,
     pub id: String,
@@ -122,10 +122,14 @@ impl Answer {
 
     /// Starts a call, and returns its position.
     pub fn begin_call(&mut self, index: Option<u64>, id: Value<'_>, name: Value<'_>) -> usize {
-        let call =
-            Call { index, id: id.escaped().into(), name: name.escaped().into(), ..Call::default() };
+        let call = ToolCall {
+            index,
+            id: id.escaped().into(),
+            name: name.escaped().into(),
+            ..ToolCall::default()
+        };
         self.size += call.id.len() + call.name.len();
-        self.push(Block { kind: Kind::Call, call, ..Block::default() })
+        self.push(Block { kind: Kind::ToolCall, call, ..Block::default() })
     }
 
     /// The position of the latest call with this index.
@@ -166,7 +170,7 @@ impl Answer {
 
 impl Block {
     pub fn is_call(&self) -> bool {
-        matches!(self.kind, Kind::Call | Kind::CustomCall)
+        matches!(self.kind, Kind::ToolCall | Kind::CustomCall)
     }
 
     /// Whether this block can still grow after a later block has begun.

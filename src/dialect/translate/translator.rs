@@ -63,7 +63,7 @@ pub struct Untranslatable;
 impl ResponseContext {
     pub fn of(request: &Request, prompt: &mut Prompt<'_>) -> Self {
         let ids = prompt.items.iter().filter_map(|item| match item {
-            Item::Call { id, .. } => Some(hash(id)),
+            Item::ToolCall { id, .. } => Some(hash(id)),
             _ => None,
         });
         Self {
@@ -181,7 +181,7 @@ impl Translator {
     /// A call's name is whole once its arguments have begun.
     fn may_open(&self, block: &Block) -> bool {
         match block.kind {
-            Kind::Call => {
+            Kind::ToolCall => {
                 let is_custom = self.alias(block).is_some_and(|alias| alias.is_custom);
                 block.has_content && !block.call.name.is_empty() && !is_custom
             }
@@ -220,7 +220,7 @@ impl Translator {
         }
         if let Some(alias) = context.aliases.iter().find(|alias| alias.flat == block.call.name) {
             (block.call.name, block.call.namespace) = (alias.name.clone(), alias.namespace.clone());
-            block.kind = if alias.is_custom { Kind::CustomCall } else { Kind::Call };
+            block.kind = if alias.is_custom { Kind::CustomCall } else { Kind::ToolCall };
         }
         let (rule, id) = (self.client.tool_ids, &block.call.id);
         let is_usable = rule.allows(id) && !context.ids.contains(&hash(id));

@@ -1,4 +1,4 @@
-//! Everything that is settled before a target is chosen. A request refused here has spent nothing.
+//! Everything that is decided before a target is chosen. A request refused here has spent nothing.
 
 use std::time::Instant;
 
@@ -41,6 +41,8 @@ pub(super) struct Admitted {
     pub keep_alive: KeepAlive,
     /// When the request's last byte came.
     pub received: Instant,
+    /// When it began to wait out an outage, if that was under an earlier config.
+    pub waiting_since: Option<Instant>,
     /// Whether it has lost the tools that its iteration may not use.
     is_wound_down: bool,
 }
@@ -79,11 +81,7 @@ pub(super) async fn admit(
             format!("This workflow's envelope does not allow model `{model}`. Do not retry.");
         context.enforce(Refusal::new(Reason::ModelForbidden, message).at_limit("models"))?;
     }
-    let route = route.ok_or_else(|| {
-        let message =
-            format!("No route serves model `{model}`. Ask for another, or add it under [routes].");
-        Refusal::new(Reason::NoRoute, message)
-    })?;
+    let route = route.ok_or_else(|| no_route(model))?;
 
     hold_to_list_price(context, &request)?;
     tools::restrict(context, &mut request).await?;
@@ -105,6 +103,7 @@ pub(super) async fn admit(
             0
         },
         default_output_cap: config.envelope.default_output_cap,
+        waiting_since: None,
         is_wound_down: false,
         loop_length: tools::find_loop(context, &request),
         key: idempotency_key,
@@ -140,12 +139,27 @@ impl Admitted {
         Ok(is_changed)
     }
 
+    /// Finds its route again, after the config has changed.
+    pub fn reroute(&mut self, context: &mut RequestContext) -> Result<(), Refusal> {
+        context.snapshot = context.gateway.snapshot();
+        let route = context.snapshot.config.routes.find(&self.request.model);
+        context.route = route.map_or(RouteId::Unmatched, RouteId::Model);
+        self.route = route.ok_or_else(|| no_route(&self.request.model))?;
+        Ok(())
+    }
+
     /// Frees what only another attempt would need.
     pub fn release(&mut self) {
         self.request.release_body();
         self.forwarded = Forwarded::default();
         let _ = self.index.resize(0);
     }
+}
+
+fn no_route(model: &str) -> Refusal {
+    let message =
+        format!("No route serves model `{model}`. Ask for another, or add it under [routes].");
+    Refusal::new(Reason::NoRoute, message)
 }
 
 /// A dollar ceiling counts list prices, so it would not hold over a call that is billed at more.

@@ -13,21 +13,22 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, Response, StatusCode, header};
 
 use super::admit::Admitted;
-use super::client::Events;
+use super::classify::TargetRole;
 use super::outbound::Outbound;
 use super::pipeline::ResponsePipeline;
-use super::recovery::TargetRole;
+use super::responder::Events;
 use super::stream_reader::StreamReader;
 use super::targets::Candidate;
-use crate::budget::{Price, Usage, Usd};
+use crate::budget::{Price, Spend, Usage, Usd};
 use crate::config::Timeouts;
 use crate::dialect::{Api, Dropped, Operation, ProviderError, Signal, ToolCallFilter, translate};
 use crate::proxy::context::RequestContext;
 use crate::resilience::breaker::Outcome;
+use crate::resilience::health::Report;
 use crate::route::Delivery;
 use crate::runtime::memory::{Buffer, MemoryBudget, Overflow, Purpose};
 use crate::runtime::{clock, offload};
-use crate::telemetry::{AttemptSpan, DecisionReason};
+use crate::telemetry::{AttemptSpan, DecisionReason, Details};
 use crate::transport::Reply;
 use crate::transport::encoding::{DecodeError, Encoding};
 use crate::upstream::{self, Failure, ProviderFailure, Timeout};
@@ -35,7 +36,7 @@ use crate::wire::json::{Document, SyntaxError};
 
 pub(super) struct Attempt {
     /// Its permits at the upstream. `None` once they have been released.
-    permits: Option<upstream::Attempt>,
+    permits: Option<upstream::AttemptPermit>,
     settings: AttemptSettings,
     state: State,
     pipeline: ResponsePipeline,
@@ -66,6 +67,7 @@ pub(super) struct AttemptSettings {
     pub memory: Arc<MemoryBudget>,
     pub max_reply: usize,
     pub max_event: usize,
+    pub timeouts: Timeouts,
 }
 
 /// The futures are kept here, so that [`Attempt::next`] can be cancelled and called again.
@@ -80,6 +82,8 @@ enum State {
 type WholeReply = (Response<Bytes>, Result<Document, SyntaxError>);
 
 pub(super) enum Progress {
+    /// The model has begun its answer, but none of that is for the client yet.
+    Content,
     /// Part of a streamed answer is ready in [`Attempt::take_events`].
     Events,
     /// A streamed answer is complete, and its remaining events are ready there.
@@ -88,18 +92,38 @@ pub(super) enum Progress {
     Whole(Response<Bytes>),
 }
 
-/// What an attempt is charged.
-pub(super) struct Bill {
+/// What an attempt is charged, and what its breaker made of it.
+pub(super) struct Closed {
     pub usage: Usage,
     /// `None` if the model has no price.
     pub cost: Option<Usd>,
     pub is_estimated: bool,
+    /// Whether it was its target's only recent failure.
+    pub is_isolated: bool,
+}
+
+impl Closed {
+    pub fn charge(&self) -> Spend {
+        let (input_tokens, output_tokens) = (self.usage.input(), self.usage.output);
+        Spend { iterations: 0, input_tokens, output_tokens, usd: self.cost.unwrap_or_default() }
+    }
+
+    /// The charge, for a decision record.
+    pub fn details(&self) -> Details<'static> {
+        Details {
+            input_tokens: Some(self.usage.input()),
+            output_tokens: Some(self.usage.output),
+            usd: self.cost,
+            estimated: self.is_estimated.then_some(true),
+            ..Details::default()
+        }
+    }
 }
 
 impl Attempt {
     /// A request that could not be built makes an attempt that fails at once.
     pub fn start(
-        permits: upstream::Attempt,
+        permits: upstream::AttemptPermit,
         outbound: Result<Outbound, Failure>,
         settings: AttemptSettings,
         filter: Option<Box<ToolCallFilter>>,
@@ -108,7 +132,7 @@ impl Attempt {
         let (sending, translator, dropped): (BoxFuture<'static, _>, _, _) = match outbound {
             Ok(Outbound { mut request, translator, dropped }) => {
                 span.as_ref().inspect(|span| span.propagate(request.headers_mut()));
-                let timeout = settings.headers_timeout(&permits.upstream.settings.timeouts);
+                let timeout = settings.headers_timeout();
                 (Box::pin(permits.send(request, timeout, |_| {})), translator, dropped)
             }
             Err(failure) => (Box::pin(ready(Err(failure))), None, Dropped::default()),
@@ -131,7 +155,7 @@ impl Attempt {
     }
 
     /// Waits until there is something for the client. Nothing is lost if it is cancelled, so
-    /// several attempts can be raced. It must not be called again after anything but `Events`.
+    /// several attempts can be raced. It must not be called again once it has ended or failed.
     pub async fn next(&mut self) -> Result<Progress, Failure> {
         loop {
             match &mut self.state {
@@ -139,6 +163,7 @@ impl Attempt {
                     let span = self.span.as_deref_mut();
                     let is_complete = stream.read(&mut self.pipeline, &self.settings, span).await;
                     let (has_content, has_events) = (stream.has_content(), stream.has_events());
+                    let is_first_content = has_content && !self.is_confirmed;
                     if has_content {
                         self.confirm();
                     }
@@ -146,6 +171,8 @@ impl Attempt {
                         return self.complete_stream();
                     } else if has_events && self.is_live() {
                         return Ok(Progress::Events);
+                    } else if is_first_content {
+                        return Ok(Progress::Content);
                     }
                 }
                 State::Sending(sending) => {
@@ -166,6 +193,10 @@ impl Attempt {
                 State::Done => return Err(Failure::Cut),
             }
         }
+    }
+
+    pub fn has_content(&self) -> bool {
+        self.is_confirmed
     }
 
     /// Whether events that have been read are due to the client, whatever becomes of the rest.
@@ -223,11 +254,11 @@ impl Attempt {
     /// Reports its end to its upstream and its trace, and says what it cost at `price`.
     pub fn close(
         &mut self,
-        outcome: Outcome,
+        report: Report,
         failure: Option<&Failure>,
         error: Option<DecisionReason>,
         price: Option<&Price>,
-    ) -> Bill {
+    ) -> Closed {
         let reader = self.pipeline.reader();
         let is_rejected = self.is_rejected
             || (failure.is_some_and(|it| it.error().is_some()) && !reader.has_spent());
@@ -237,16 +268,15 @@ impl Attempt {
             if is_billed { reader.usage(self.settings.input_tokens) } else { Default::default() };
         let cost = price.map(|price| price.cost(&usage));
 
-        if let Some(permits) = &mut self.permits {
-            let retry_after = failure.and_then(Failure::retry_after);
-            permits.report(outcome, retry_after, &usage, cost.unwrap_or_default());
-        }
+        let text = failure.filter(|_| report.outcome() == Outcome::Failure).map(Failure::to_string);
+        let is_isolated = (self.permits.as_mut())
+            .is_some_and(|permits| permits.report(report, text, &usage, cost.unwrap_or_default()));
         if let Some(mut span) = self.span.take() {
             span.set_usage(&usage, cost, is_estimated);
             span.end(error.map(DecisionReason::as_str));
         }
         self.pipeline.dropped_fields().iter().for_each(|name| self.dropped.add(name));
-        Bill { usage, cost, is_estimated }
+        Closed { usage, cost, is_estimated, is_isolated }
     }
 
     /// Frees its slot at the upstream, although the end of its stream may still be read.
@@ -269,7 +299,7 @@ impl Attempt {
             span.read_status(reply.status);
         }
         let Some(permits) = &self.permits else { return Ok(()) };
-        let (settings, timeouts) = (&self.settings, &permits.upstream.settings.timeouts);
+        let (settings, timeouts) = (&self.settings, &self.settings.timeouts);
         let sent_at = permits.sent_at().unwrap_or_else(clock::now);
         self.is_rejected = !reply.status.is_success();
         self.state = if self.is_rejected {
@@ -278,7 +308,7 @@ impl Attempt {
                 clock::now() + timeouts.connect.min(timeouts.headers).min(timeouts.unstreamed);
             State::ReadingError(Box::pin(read_error(reply, buffer, due, settings.input_tokens)))
         } else if settings.streams {
-            let stream = StreamReader::new(reply, sent_at, timeouts, &mut self.pipeline, settings)?;
+            let stream = StreamReader::new(reply, sent_at, &mut self.pipeline, settings)?;
             State::Streaming(Box::new(stream))
         } else {
             let reading =
@@ -357,11 +387,22 @@ impl Attempt {
 }
 
 impl AttemptSettings {
-    pub fn new(context: &RequestContext, admitted: &Admitted, candidate: &Candidate<'_>) -> Self {
+    pub fn new(
+        context: &RequestContext,
+        admitted: &Admitted,
+        candidate: &Candidate<'_>,
+        has_alternative: bool,
+    ) -> Self {
+        let mut timeouts = candidate.settings.timeouts;
+        // With nowhere else to go, giving up on a slow model could only lose its answer.
+        if timeouts.is_patient && !has_alternative {
+            timeouts.first_content = timeouts.first_content.max(timeouts.unstreamed);
+            timeouts.headers = timeouts.first_content;
+        }
         let (request, limits) = (&admitted.request, &context.snapshot.config.limits);
         Self {
             client_api: request.endpoint.api,
-            upstream_api: candidate.translation.map_or(request.endpoint.api, |target| target.api),
+            upstream_api: candidate.upstream_api(request),
             operation: request.endpoint.operation,
             streams: request.streams,
             delivery: admitted.delivery,
@@ -373,6 +414,7 @@ impl AttemptSettings {
             memory: Arc::clone(&context.gateway.memory),
             max_reply: limits.reply_body,
             max_event: limits.event,
+            timeouts,
         }
     }
 
@@ -381,11 +423,11 @@ impl AttemptSettings {
         self.memory.buffer(Purpose::Reply, self.max_reply)
     }
 
-    fn headers_timeout(&self, timeouts: &Timeouts) -> Timeout {
+    fn headers_timeout(&self) -> Timeout {
+        let Timeouts { headers, first_content, unstreamed, .. } = self.timeouts;
         match self.streams {
-            true => Timeout(timeouts.headers, "headers")
-                .min(Timeout(timeouts.first_content, "first_content")),
-            false => Timeout(timeouts.unstreamed, "unstreamed"),
+            true => Timeout(headers, "headers").min(Timeout(first_content, "first_content")),
+            false => Timeout(unstreamed, "unstreamed"),
         }
     }
 }
@@ -460,11 +502,13 @@ mod tests {
                 is_fallback: false,
                 model_is_ours: false,
                 is_translated: false,
+                scope: None,
             },
             last_moment: clock::now() + Duration::from_secs(3600),
             memory: MemoryBudget::new(1 << 20),
             max_reply: 1 << 20,
             max_event: 1 << 20,
+            timeouts: Timeouts::default(),
         };
         let outbound =
             Outbound { request: Default::default(), translator: None, dropped: Dropped::default() };
@@ -506,8 +550,7 @@ mod tests {
                 async { server.request().await.write_all(reply.as_bytes()).await.unwrap() };
             let failure = tokio::join!(attempt.next(), answer).0.err().unwrap();
 
-            let bill =
-                attempt.close(Outcome::Failure, Some(&failure), Some(failure.reason()), None);
+            let bill = attempt.close(Report::Neutral, Some(&failure), Some(failure.reason()), None);
             assert_eq!((bill.usage.input(), bill.is_estimated), (input_tokens, input_tokens > 0));
         }
     }

@@ -26,7 +26,7 @@ pub(super) struct Billing {
     lease: LeaseHandle,
     iteration: Iteration,
     /// The call's first reservation.
-    admission: Option<Reservation>,
+    first_reservation: Option<Reservation>,
     awaited_approval: Option<Box<Refusal>>,
     /// Whether a wait for budget that others hold has been recorded.
     has_waited: bool,
@@ -35,6 +35,7 @@ pub(super) struct Billing {
     /// Whether limits are only observed.
     observes: bool,
     cooldown: Duration,
+    began: Instant,
     deadline: Instant,
 }
 
@@ -75,6 +76,14 @@ pub(super) enum Reserved {
     Later(BoxFuture<'static, ()>),
 }
 
+/// Why there is no reservation for something that a call can do without.
+#[derive(PartialEq, Eq)]
+pub(super) enum NoRoom {
+    /// Calls in flight hold what it needs.
+    Held,
+    Refused,
+}
+
 impl Billing {
     pub fn new(context: &RequestContext, takes_iteration: bool, deadline: Instant) -> Self {
         Self {
@@ -82,27 +91,28 @@ impl Billing {
             chain: context.chain(),
             lease: LeaseHandle::default(),
             iteration: if takes_iteration { Iteration::Due } else { Iteration::Free },
-            admission: None,
+            first_reservation: None,
             awaited_approval: None,
             has_waited: false,
             unsettled: Spend::default(),
             observes: context.observes(),
             cooldown: context.snapshot.config.breaker.cooldown,
+            began: clock::now(),
             deadline,
         }
     }
 
     /// The reservation that gave the call its iteration.
-    pub fn admission(&self) -> Option<&Reservation> {
-        self.admission.as_ref().filter(|reservation| reservation.hold.iterations > 0)
+    pub fn first_reservation(&self) -> Option<&Reservation> {
+        self.first_reservation.as_ref().filter(|reservation| reservation.hold.iterations > 0)
     }
 
     pub fn iteration(&self) -> Option<u64> {
-        self.admission().map(|reservation| reservation.iteration)
+        self.first_reservation().map(|reservation| reservation.iteration)
     }
 
     pub fn tool_access(&self) -> ToolAccess {
-        self.admission().map(|reservation| reservation.tool_access).unwrap_or_default()
+        self.first_reservation().map(|reservation| reservation.tool_access).unwrap_or_default()
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -129,7 +139,7 @@ impl Billing {
         }
         let config = &context.snapshot.config;
         let request = ReserveRequest {
-            opens: self.admission.is_none(),
+            opens: self.first_reservation.is_none(),
             iteration: self.iteration == Iteration::Due,
             cooldown: self.cooldown,
             observes: config.envelope.observes,
@@ -170,13 +180,37 @@ impl Billing {
         }
     }
 
+    /// Reserves for a health check, or for an attempt beside another. It never waits or opens a ticket.
+    pub async fn try_reserve(
+        &mut self,
+        request: ReserveRequest,
+        context: &RequestContext,
+    ) -> Result<Hold, NoRoom> {
+        if self.chain.is_empty() {
+            return Ok(Hold::default());
+        }
+        let request = ReserveRequest { observes: self.observes, ..request };
+        match self.gateway.store.reserve(&mut self.lease, &self.chain, &request).await {
+            Ok(ReserveOutcome::Reserved(reservation)) => {
+                Ok(self.accept(reservation, &request, context))
+            }
+            Ok(ReserveOutcome::Busy(_)) => Err(NoRoom::Held),
+            Err(StoreError::Unavailable)
+                if context.snapshot.config.on_outage == OnOutage::Allow =>
+            {
+                Ok(Hold::default())
+            }
+            Ok(ReserveOutcome::Denied(_)) | Err(_) => Err(NoRoom::Refused),
+        }
+    }
+
     /// Takes the call's iteration, if it has none yet, and checks that `smallest` could be paid for.
-    pub async fn check_admission(
+    pub async fn check_budget(
         &mut self,
         smallest: ReserveRequest,
         context: &RequestContext,
     ) -> Result<(), Refusal> {
-        while self.admission.is_none() && !self.chain.is_empty() {
+        while self.first_reservation.is_none() && !self.chain.is_empty() {
             match self.reserve(smallest, context).await? {
                 Reserved::Later(decided) if self.awaited_approval.is_some() => {
                     decided.await;
@@ -203,9 +237,10 @@ impl Billing {
             settlement.charge.iterations = if is_returned { 0 } else { held };
             settlement.ending = match end {
                 CallEnd::Completed => Some(Ending::Completed),
-                CallEnd::Broken | CallEnd::Unanswered => {
-                    Some(Ending::Failed { next_trial: clock::wall().plus(self.cooldown) })
-                }
+                CallEnd::Broken | CallEnd::Unanswered => Some(Ending::Failed {
+                    next_trial: clock::wall().plus(self.cooldown),
+                    took: clock::now() - self.began,
+                }),
                 CallEnd::Abandoned | CallEnd::Unattempted => None,
             };
             self.iteration = Iteration::Settled;
@@ -263,7 +298,7 @@ impl Billing {
         request: &ReserveRequest,
         context: &RequestContext,
     ) -> Hold {
-        self.admission.get_or_insert(reservation);
+        self.first_reservation.get_or_insert(reservation);
         if request.iteration {
             self.iteration = Iteration::Held;
         }

@@ -1,17 +1,25 @@
 //! One call's way through its route: which target is next, and why the others did not answer.
 
+use std::time::{Duration, Instant};
+
 use super::CallError;
 use super::admit::Admitted;
+use super::classify::Recovery;
 use super::outbound::Draft;
-use super::recovery::Recovery;
-use super::targets::{self, Candidate, Requirements, SkipReason};
+use super::responder::{Responder, Stage};
+use super::targets::{Candidate, Requirements};
+use super::unanswered::{self, SkipReason, Unanswered};
 use crate::dialect::Request;
 use crate::error::{Reason, Refusal};
 use crate::proxy::context::RequestContext;
-use crate::resilience::Readiness;
+use crate::resilience::health::{FailureKind, Report};
+use crate::resilience::silence::Trigger;
+use crate::resilience::{Failed, Readiness, Try};
+use crate::route;
 use crate::runtime::clock;
+use crate::store::kv::digest;
 use crate::telemetry::{Decision, DecisionReason, Details};
-use crate::upstream::{Executor, Failure, ProviderFailure, Step, Target, Wait};
+use crate::upstream::{AttemptPermit, Executor, Failure, ProviderFailure, Step, TargetRef, Wait};
 
 pub(super) struct Failover<'a> {
     context: &'a RequestContext,
@@ -25,6 +33,19 @@ pub(super) struct Failover<'a> {
     provider_error: Option<Box<ProviderFailure>>,
     /// A target that has turned down the reasoning in the history, and is now sent none.
     without_reasoning: Option<usize>,
+    /// Whether the decisions say that the call is waiting out an outage, and that a retry was put off.
+    has_recorded_wait: bool,
+    has_recorded_budget: bool,
+}
+
+/// An attempt that has failed, and what has been made of that so far.
+pub(super) struct FailedAttempt {
+    pub target: usize,
+    pub failure: Failure,
+    pub recovery: Recovery,
+    /// What its target's breaker was told.
+    pub report: Report,
+    pub is_isolated: bool,
 }
 
 impl<'a> Failover<'a> {
@@ -48,13 +69,18 @@ impl<'a> Failover<'a> {
         let output = request.options.output_cap.unwrap_or(0) * request.options.choices;
         let mut executor = Executor::new(
             &context.gateway.store,
-            candidates.iter().map(|it| Target { upstream: it.upstream, model: it.model }),
-            config.routes[admitted.route].order(&mut fastrand::Rng::new()),
+            candidates.iter().map(|it| TargetRef {
+                upstream: it.upstream,
+                model: it.model,
+                scope: it.role.scope,
+            }),
+            config.routes[admitted.route].order(|target| draw(context, target)),
             config.retry,
             admitted.input_tokens + output,
             admitted.deadline.last_start(),
         );
-        executor.rule_out(|target| skipped[target].is_some());
+        executor.plan.rule_out(|target| skipped[target].is_some());
+        executor.plan.resume_waiting(admitted.waiting_since);
         Self {
             context,
             executor,
@@ -63,6 +89,8 @@ impl<'a> Failover<'a> {
             cause: None,
             provider_error: None,
             without_reasoning: None,
+            has_recorded_wait: false,
+            has_recorded_budget: false,
         }
     }
 
@@ -74,16 +102,58 @@ impl<'a> Failover<'a> {
         &self.candidates[target]
     }
 
-    pub async fn next(&mut self) -> Step {
-        let step = self.executor.next().await;
-        if let Step::RetryBudgetSpent(target) = step {
+    pub fn has_alternative(&self, target: usize) -> bool {
+        self.executor.plan.has_alternative(target)
+    }
+
+    /// When the call first found that no target could answer.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.executor.plan.waiting_since()
+    }
+
+    pub fn next(&mut self) -> Step {
+        let step = self.executor.next();
+        if let Step::RetryBudgetSpent(target) = step
+            && (!std::mem::replace(&mut self.has_recorded_budget, true) || !self.may_wait())
+        {
             let details = self.candidates[target].details();
             self.context.record(Decision::Skipped, DecisionReason::RetryBudgetSpent, details);
         }
         step
     }
 
-    pub async fn wait(&self, wait: Wait) {
+    /// A target that can take an attempt at once, beside a silent one.
+    pub fn next_beside(&mut self, trigger: Trigger) -> Option<Try> {
+        self.executor.next_at_once(trigger == Trigger::Hang)
+    }
+
+    pub async fn acquire(&mut self, wanted: Try) -> Option<AttemptPermit> {
+        self.executor.acquire(wanted).await
+    }
+
+    pub fn health_check(&self, target: usize) -> Option<AttemptPermit> {
+        self.executor.health_check(target)
+    }
+
+    /// Whether a target other than this one would take the call now.
+    pub fn has_ready_alternative(&self, target: usize) -> bool {
+        let now = clock::now();
+        let readiness = |other| match other == target {
+            true => Readiness::Full,
+            false => self.executor.readiness(other, false, now),
+        };
+        self.executor.plan.next_at_once(now, false, readiness).is_some()
+    }
+
+    pub async fn wait(&mut self, wait: Wait) {
+        if let Some(target) = wait.outage
+            && !std::mem::replace(&mut self.has_recorded_wait, true)
+        {
+            let candidate = &self.candidates[target];
+            let error = candidate.circuit().last_error();
+            let details = Details { detail: error.as_deref(), ..candidate.details() };
+            self.context.record(Decision::Held, DecisionReason::Waiting, details);
+        }
         self.executor.wait(wait).await;
     }
 
@@ -95,15 +165,21 @@ impl<'a> Failover<'a> {
         match self.candidates[target].prepare(request) {
             Ok(translated) => Some(Draft { translated, provenance }),
             Err(skip) => {
-                self.executor.rule_out(|other| other == target);
+                self.executor.plan.rule_out(|other| other == target);
                 self.skipped[target] = Some(skip);
                 None
             }
         }
     }
 
-    /// Records why the attempt with this number goes to `target`.
-    pub fn record_start(&mut self, target: usize, is_retry: bool, number: u32) {
+    /// Notes that the attempt with this number goes to `target`, and records why.
+    pub fn start(&mut self, target: usize, is_retry: bool, number: u32, trigger: Option<Trigger>) {
+        self.executor.plan.started(target);
+        self.cause = match trigger {
+            Some(Trigger::Hedge) => Some(DecisionReason::Hedge),
+            Some(Trigger::Hang) => Some(DecisionReason::Hung),
+            None => self.cause,
+        };
         if !is_retry {
             self.record_skipped(Some(target));
         }
@@ -115,17 +191,34 @@ impl<'a> Failover<'a> {
         }
     }
 
+    /// Notes that the attempt at `target` was closed because another had content first.
+    pub fn stop(&mut self, target: usize) {
+        self.executor.plan.stopped(target);
+    }
+
+    /// Gives up on a target that has hung.
+    pub fn leave_hung(&mut self, target: usize) {
+        self.executor.plan.rule_out(|other| other == target);
+        self.skipped[target] =
+            Some(SkipReason::new(unanswered::SkipKind::Down, DecisionReason::Hung, "it has hung"));
+        self.cause = Some(DecisionReason::Hung);
+    }
+
     /// Takes in a failed attempt, or ends the call if nothing can follow it.
     pub fn recover(
         &mut self,
-        target: usize,
-        failure: Failure,
-        recovery: Recovery,
+        failed: FailedAttempt,
         request: &Request,
-        is_committed: bool,
+        responder: &Responder,
     ) -> Result<(), CallError> {
-        let recovery =
-            self.blame_history(target, &failure, request, is_committed).unwrap_or(recovery);
+        let FailedAttempt { target, failure, recovery, report, is_isolated } = failed;
+        let is_committed = responder.stage() != Stage::Open;
+        let recovery = match failure {
+            // The client's own retry policy decides whether a timeout is worth paying for again,
+            // unless a keep-alive has left it no way to be given an error status.
+            Failure::TimedOut(_) if responder.has_headers() && self.may_wait() => Recovery::Retry,
+            _ => self.blame_history(target, &failure, request, is_committed).unwrap_or(recovery),
+        };
         let (skip, retry_after) = (SkipReason::failed(&failure), failure.retry_after());
         match failure {
             Failure::ClientGone => return Err(CallError::ClientGone),
@@ -150,14 +243,22 @@ impl<'a> Failover<'a> {
             _ => {}
         }
 
-        let window = |target: usize| self.candidates[target].target.context;
+        let (plan, window) =
+            (&mut self.executor.plan, |it: usize| self.candidates[it].target.context);
         match recovery {
-            Recovery::Retry => self.executor.failed(target, retry_after),
-            Recovery::Again => {}
-            Recovery::LargerOrRelay => {
-                self.executor.rule_out(|other| window(other) <= window(target))
+            Recovery::Retry | Recovery::RetryOrRelay => {
+                let kind =
+                    if let Report::Failure { kind, .. } = report { Some(kind) } else { None };
+                let is_outage = kind.is_some_and(|kind| kind != FailureKind::Setup);
+                let is_isolated = is_isolated && is_outage && kind != Some(FailureKind::Timeout);
+                self.executor.failed(
+                    target,
+                    Failed { retry_after, is_outage, is_isolated, ..Failed::default() },
+                );
             }
-            _ => self.executor.rule_out(|other| other == target),
+            Recovery::Again => plan.stopped(target),
+            Recovery::LargerOrRelay => plan.rule_out(|other| window(other) <= window(target)),
+            _ => plan.rule_out(|other| other == target),
         }
         self.cause = Some(skip.reason);
         self.skipped[target] = Some(skip);
@@ -167,10 +268,24 @@ impl<'a> Failover<'a> {
     /// The error of a call that has no target left.
     pub fn give_up(&mut self) -> CallError {
         self.record_skipped(None);
-        match self.provider_error.take() {
-            Some(error) => CallError::Provider(error),
-            None => targets::exhausted(&self.candidates, &self.skipped).into(),
+        if let Some(error) = self.provider_error.take() {
+            return CallError::Provider(error);
         }
+        let now = clock::now();
+        let targets = self.candidates.iter().zip(&self.skipped).enumerate();
+        let targets = targets.filter_map(|(target, (candidate, why))| {
+            Some(Unanswered {
+                why: why.as_ref()?,
+                name: format!("{}/{}", candidate.settings.name, candidate.model),
+                readiness: self.executor.readiness(target, self.may_wait(), now),
+            })
+        });
+        let waited = self.waiting_since().map_or(Duration::ZERO, |since| now - since);
+        unanswered::refusal(&Vec::from_iter(targets), self.candidates.len() > 1, waited, now).into()
+    }
+
+    fn may_wait(&self) -> bool {
+        !self.context.snapshot.config.retry.wait.is_zero()
     }
 
     /// Some errors are the caller's only on a route with one upstream. Among several, they say that
@@ -197,13 +312,15 @@ impl<'a> Failover<'a> {
 
     /// Records the targets that come before `chosen`, or all of them, that were never tried.
     fn record_skipped(&mut self, chosen: Option<usize>) {
-        for target in self.executor.newly_skipped(chosen) {
-            let (now, skip) = (clock::now(), &mut self.skipped[target]);
+        for target in self.executor.plan.newly_skipped(chosen) {
+            let (now, skip) = (self.executor.decided_at(), &mut self.skipped[target]);
             if skip.is_none() {
                 // A target that is ready by now was full a moment ago.
-                let was_full = || SkipReason::not_ready(Readiness::Full, now);
-                *skip = SkipReason::not_ready(self.executor.readiness(target, now), now)
-                    .or_else(|| was_full().filter(|_| self.provider_error.is_none()));
+                let was_full = || SkipReason::not_ready(Readiness::Full, None);
+                let last_error = self.candidates[target].circuit().last_error();
+                *skip =
+                    SkipReason::not_ready(self.executor.readiness(target, false, now), last_error)
+                        .or_else(|| was_full().filter(|_| self.provider_error.is_none()));
             }
             if let Some(SkipReason { reason, text, .. }) = skip {
                 let details = Details { detail: Some(text), ..self.candidates[target].details() };
@@ -212,4 +329,13 @@ impl<'a> Failover<'a> {
             }
         }
     }
+}
+
+/// A number from zero to one that is the same for a workflow and a target on every node.
+fn draw(context: &RequestContext, target: &route::Target) -> f64 {
+    let Some(workflow) = context.account() else { return fastrand::f64() };
+    let upstream = &context.snapshot.config.upstreams[target.upstream].name;
+    let model = target.model.as_deref().unwrap_or_default();
+    let [a, b, c, d, ..] = digest(&[workflow.as_str(), upstream, model].map(str::as_bytes));
+    f64::from(u32::from_be_bytes([a, b, c, d])) / f64::from(u32::MAX)
 }

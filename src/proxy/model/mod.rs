@@ -1,27 +1,32 @@
 //! One model call, from its admission to the last byte that its client gets.
 //!
 //! 1. [`mod@admit`] checks the envelope, reads the body and finds the route.
-//! 2. [`Call`] runs the rest under the deadline, and turns a failure into the [`client`]'s error.
-//! 3. [`dispatch`] is the attempt loop. [`failover`] picks the next of the route's [`targets`],
+//! 2. [`Call`] runs the rest under the deadline, and turns a failure into an error that the [`responder`] sends.
+//! 3. [`attempt_loop`] is the attempt loop. [`failover`] picks the next of the route's [`targets`],
 //!    [`billing`] reserves its cost, and [`outbound`] builds its request.
 //! 4. An [`attempt`] sends that request, and reads the reply whole or with a [`stream_reader`]. The
 //!    reply goes through a [`pipeline`], which translates it and removes forbidden tool calls.
-//! 5. [`dispatch`] passes the answer to the client and settles the bill. After a failure,
-//!    [`recovery`] says what comes next.
+//! 5. [`attempt_loop`] passes the answer to the client and settles the bill. After a failure,
+//!    [`classify`] says what comes next. If no target is left, [`unanswered`] words the error.
+//!
+//! While a [`running`] attempt is silent, a [`health_check`] finds out whether its target has hung.
 //!
 //! The call owns its attempts: dropping it closes the upstream connection and settles the bill.
 
 mod admit;
 mod attempt;
+mod attempt_loop;
 mod billing;
-mod client;
-mod dispatch;
+mod classify;
 mod failover;
+mod health_check;
 mod outbound;
 mod pipeline;
-mod recovery;
+mod responder;
+mod running;
 mod stream_reader;
 mod targets;
+mod unanswered;
 
 use std::future::{pending, ready};
 use std::pin::pin;
@@ -30,16 +35,16 @@ use http::HeaderMap;
 use http::request::Parts;
 
 use self::admit::{Admitted, admit};
+use self::attempt_loop::AttemptLoop;
 use self::billing::{Billing, CallEnd};
-use self::client::{Client, Stage};
-use self::dispatch::Dispatch;
+use self::responder::{Responder, Stage};
 use super::context::RequestContext;
 use super::interruption::{self, Interruption};
 use super::replay::Subscriber;
 use super::workflow_state::WorkflowState;
 use super::{InFlight, headers, tools};
 use crate::dialect::Endpoint;
-use crate::error::{Reason, Refusal};
+use crate::error::Refusal;
 use crate::idempotency::{Effect, IdempotencyKey};
 use crate::runtime::wake_flag::poll_when_woken;
 use crate::telemetry::{CallOutcome, Decision, DecisionReason, Details, GaugeGuard};
@@ -52,7 +57,7 @@ struct Call {
     context: RequestContext,
     admitted: Admitted,
     billing: Billing,
-    client: Client,
+    responder: Responder,
 }
 
 enum Answer {
@@ -120,7 +125,7 @@ impl Call {
     fn new(context: RequestContext, admitted: Admitted) -> Box<Self> {
         let takes_iteration = admitted.request.endpoint.operation.takes_iteration();
         let billing = Billing::new(&context, takes_iteration, admitted.deadline.at);
-        Box::new(Self { client: Client::new(context.id), context, admitted, billing })
+        Box::new(Self { responder: Responder::new(context.id), context, admitted, billing })
     }
 
     async fn respond(mut self: Box<Self>, in_flight: impl InFlight) -> Response {
@@ -148,29 +153,39 @@ impl Call {
 
     async fn stream(&mut self, sender: BodySender) {
         let disconnected = sender.client_disconnected();
-        self.client.attach(sender);
+        self.responder.attach(sender);
         match self.run(disconnected).await {
             Err(CallError::ClientGone) => {}
             // What follows a complete answer cannot spoil it.
-            Err(error) if self.client.stage() != Stage::Delivered => {
+            Err(error) if self.responder.stage() != Stage::Delivered => {
                 let (response, refusal) = self.fail(error);
                 let api = self.admitted.request.endpoint.api;
-                Box::pin(self.client.send_error(api, response, &refusal)).await;
+                Box::pin(self.responder.send_error(api, response, &refusal)).await;
             }
-            _ => self.client.end_stream(),
+            _ => self.responder.end_stream(),
         }
     }
 
     /// Works through the targets until one answers, or until something outside ends the call.
     async fn run(&mut self, disconnected: impl Future<Output = ()>) -> Result<Answer, CallError> {
-        let Self { context, admitted, billing, client } = self;
+        let Self { context, admitted, billing, responder } = self;
         let model = admitted.request.model.clone();
         let interrupted = pin!(interruption::watch(context, admitted.deadline));
-        let mut dispatch = Dispatch::new(context, &model, admitted, billing, client);
+        let attempt_loop = async {
+            loop {
+                if let Some(answer) =
+                    AttemptLoop::new(context, &model, admitted, billing, responder).run().await?
+                {
+                    return Ok(answer);
+                }
+                // A new key, address or fallback is just what a waiting call may need.
+                admitted.reroute(context)?;
+            }
+        };
         tokio::select! {
             biased;
             () = disconnected => Err(CallError::ClientGone),
-            result = dispatch.run() => result,
+            result = attempt_loop => result,
             interruption = poll_when_woken(interrupted) => Err(CallError::Interrupted(interruption)),
         }
     }
@@ -178,17 +193,15 @@ impl Call {
     /// Settles and records a failed call. Returns its error as a response, and also as a refusal
     /// that an event can carry to a client that already has its headers.
     fn fail(&mut self, error: CallError) -> (Response, Refusal) {
-        let is_outage =
-            matches!(&error, CallError::Refused(it) if it.reason == Reason::UpstreamsUnavailable);
         self.billing.end(match error {
             CallError::Interrupted(_) | CallError::Forbidden(_) | CallError::ClientGone => {
                 CallEnd::Abandoned
             }
-            _ if self.client.stage() == Stage::Committed => CallEnd::Broken,
-            _ if self.client.attempts() > 0 || is_outage => CallEnd::Unanswered,
+            _ if self.responder.stage() == Stage::Committed => CallEnd::Broken,
+            _ if self.responder.attempts() > 0 => CallEnd::Unanswered,
             _ => CallEnd::Unattempted,
         });
-        self.client.mark_failed();
+        self.responder.mark_failed();
         self.context.set_effect(Effect::NotDone);
 
         let recorded = |refusal| {
@@ -214,14 +227,14 @@ impl Call {
             Some(reply) => reply.map(respond::whole),
             None => respond::refusal(self.admitted.request.endpoint.api, &refusal),
         };
-        self.client.add_headers(&self.billing, response.headers_mut());
+        self.responder.add_headers(&self.billing, response.headers_mut());
         (response, refusal)
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if matches!(self.client.stage(), Stage::Open | Stage::Committed) {
+        if matches!(self.responder.stage(), Stage::Open | Stage::Committed) {
             self.context.metrics().count(CallOutcome::Cancelled);
             self.context.record(Decision::Failed, DecisionReason::ClientLeft, Details::default());
         }

@@ -17,7 +17,7 @@ use crate::transport::{ConnectError, Payload};
 use crate::upstream::Failure;
 use crate::wire::json::quote;
 
-/// What was settled about an attempt before it was reserved.
+/// What was decided about an attempt before it was reserved.
 pub(super) struct Draft {
     /// Present if the target is reached by translation.
     pub translated: Option<Box<Translated>>,
@@ -94,22 +94,52 @@ impl Draft {
             }
         };
 
-        let mut path =
-            [&settings.base_path, endpoint.api.dialect().path_prefix(&settings.quirks)].concat();
-        let query = endpoint.write_path(candidate.model, &mut path);
-        let to = Destination {
-            upstream: settings,
-            api: endpoint.api,
-            path,
-            query,
-            owner: candidate.role.key,
-        };
-        let request = admitted.forwarded.request(to, Method::POST, body.into());
-        let request = request.ok_or_else(|| {
-            Failure::Unreachable(ConnectError::Network("its URL is not valid".into()))
-        })?;
+        let request = address(admitted, candidate, endpoint, body)?;
         Ok(Outbound { request, translator, dropped })
     }
+}
+
+/// A health check's `request`, as the target takes it.
+pub(super) fn health_check(
+    admitted: &Admitted,
+    candidate: &Candidate<'_>,
+    request: &Request,
+    output_cap: u64,
+) -> Result<Outbound, Failure> {
+    let edits = Edits {
+        model: candidate.model,
+        output_cap: Some(output_cap),
+        quirks: &candidate.settings.quirks,
+        is_substitute: false,
+        provenance: Provenance::default(),
+    };
+    let mut dropped = Dropped::default();
+    let request =
+        address(admitted, candidate, &request.endpoint, request.edited(&edits, &mut dropped))?;
+    Ok(Outbound { request, translator: None, dropped })
+}
+
+/// Adds the target's path, its key and the headers that it may see.
+fn address(
+    admitted: &Admitted,
+    candidate: &Candidate<'_>,
+    endpoint: &Endpoint,
+    body: Vec<Bytes>,
+) -> Result<http::Request<Payload>, Failure> {
+    let settings = candidate.settings;
+    let mut path =
+        [&settings.base_path, endpoint.api.dialect().path_prefix(&settings.quirks)].concat();
+    let query = endpoint.write_path(candidate.model, &mut path);
+    let to = Destination {
+        upstream: settings,
+        api: endpoint.api,
+        path,
+        query,
+        owner: candidate.role.key,
+    };
+    let request = admitted.forwarded.request(to, Method::POST, body.into());
+    request
+        .ok_or_else(|| Failure::Unreachable(ConnectError::Network("its URL is not valid".into())))
 }
 
 /// The cap that replaces the client's, if one does.

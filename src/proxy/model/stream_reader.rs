@@ -9,8 +9,8 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 use super::attempt::{AttemptSettings, response};
+use super::classify::classify_error;
 use super::pipeline::ResponsePipeline;
-use super::recovery::classify_error;
 use crate::budget::Usage;
 use crate::config::Timeouts;
 use crate::dialect::{ProviderError, Signal};
@@ -29,8 +29,6 @@ pub(super) struct StreamReader {
     /// Events that have been read and not yet taken.
     events: Buffer,
     timer: DeadlineTimer,
-    /// The `first_content`, `idle` and `unstreamed` timeouts.
-    timeouts: [Duration; 3],
     has_content: bool,
     /// When the model last showed progress. Pings are not progress.
     progressed: Instant,
@@ -49,7 +47,6 @@ impl StreamReader {
     pub fn new(
         reply: Reply,
         sent_at: Instant,
-        timeouts: &Timeouts,
         pipeline: &mut ResponsePipeline,
         settings: &AttemptSettings,
     ) -> Result<Self, Failure> {
@@ -61,7 +58,6 @@ impl StreamReader {
             partial: settings.memory.permit(Purpose::Reply),
             events,
             timer: DeadlineTimer::new(),
-            timeouts: [timeouts.first_content, timeouts.idle, timeouts.unstreamed],
             has_content: false,
             progressed: sent_at,
             latest: None,
@@ -146,7 +142,7 @@ impl StreamReader {
         pipeline: &ResponsePipeline,
         settings: &AttemptSettings,
     ) -> (Instant, &'static str) {
-        let [first_content, idle, unstreamed] = self.timeouts;
+        let Timeouts { first_content, idle, unstreamed, .. } = settings.timeouts;
         let usual = match self.has_content {
             true => Timeout(idle, "idle"),
             false => Timeout(first_content, "first_content"),

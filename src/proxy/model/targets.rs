@@ -1,23 +1,22 @@
-//! A route's targets as one call sees them, and what became of each.
+//! A route's targets as one call sees them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use http::{HeaderMap, HeaderValue, header};
 
 use super::admit::Admitted;
-use super::recovery::TargetRole;
+use super::classify::TargetRole;
+use super::unanswered::{SkipKind, SkipReason};
 use crate::budget::{Price, ReserveRequest};
 use crate::config::{self, Auth};
 use crate::dialect::translate::{self, Translated};
 use crate::dialect::{Api, Operation, Provenance, Request};
-use crate::error::{Reason, Refusal};
+use crate::error::Reason;
 use crate::gateway::Snapshot;
 use crate::proxy::headers::{self, KeyOwner};
-use crate::resilience::Readiness;
 use crate::route;
 use crate::telemetry::{DecisionReason, Details};
-use crate::upstream::{Failure, Upstream};
+use crate::upstream::{Circuit, Upstream};
 
 /// One target, with everything that the config says of it looked up.
 pub(super) struct Candidate<'a> {
@@ -56,6 +55,7 @@ impl<'a> Candidate<'a> {
         let is_native = |target: &route::Target| {
             endpoint.is_served_by(&snapshot.config.upstreams[target.upstream].apis)
         };
+        let scope = admitted.request.rate_limit_scope();
         let home =
             route.targets.iter().find(|target| is_native(target)).map(|target| target.upstream);
         let candidate = |(index, target): (usize, &'a route::Target)| {
@@ -97,6 +97,7 @@ impl<'a> Candidate<'a> {
                     is_fallback: route.is_fallback(index),
                     model_is_ours: model != requested,
                     is_translated: translation.is_some(),
+                    scope: scope.filter(|_| translation.is_none()),
                 },
             }
         };
@@ -230,6 +231,14 @@ impl<'a> Candidate<'a> {
         headers
     }
 
+    pub fn upstream_api(&self, request: &Request) -> Api {
+        self.translation.map_or(request.endpoint.api, |target| target.api)
+    }
+
+    pub fn circuit(&self) -> Arc<Circuit> {
+        self.upstream.circuits.find(self.model)
+    }
+
     pub fn details(&self) -> Details<'a> {
         Details {
             upstream: Some(&self.settings.name),
@@ -238,100 +247,3 @@ impl<'a> Candidate<'a> {
         }
     }
 }
-
-/// Why one target did not answer.
-#[derive(Debug)]
-pub(super) struct SkipReason {
-    kind: SkipKind,
-    pub reason: DecisionReason,
-    pub text: String,
-    retry_after: Option<Duration>,
-}
-
-/// From the least to the most telling: a call is refused for the most telling reason among its targets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum SkipKind {
-    Unable,
-    Unpriced,
-    Throttled,
-    Full,
-    Down,
-}
-
-impl SkipReason {
-    fn new(kind: SkipKind, reason: DecisionReason, text: impl ToString) -> Self {
-        Self { kind, reason, text: text.to_string(), retry_after: None }
-    }
-
-    pub fn failed(failure: &Failure) -> Self {
-        let retry_after = failure.retry_after();
-        let kind = if matches!(failure, Failure::Inexpressible(_)) {
-            SkipKind::Unable
-        } else {
-            SkipKind::Down
-        };
-        Self { retry_after, ..Self::new(kind, failure.reason(), failure) }
-    }
-
-    /// For a target that was never tried. `None` if it is ready.
-    pub fn not_ready(readiness: Readiness, now: Instant) -> Option<Self> {
-        let (kind, reason, text, until) = match readiness {
-            Readiness::Ready => return None,
-            Readiness::Open { until } => {
-                (SkipKind::Down, DecisionReason::BreakerOpen, "its breaker is open", until)
-            }
-            Readiness::Paused { until } => {
-                (SkipKind::Down, DecisionReason::Paused, "it asked for a pause", until)
-            }
-            Readiness::Throttled { until } => (
-                SkipKind::Throttled,
-                DecisionReason::Throttled,
-                "it is at its `rpm` or `tpm`",
-                until,
-            ),
-            Readiness::Full => {
-                (SkipKind::Full, DecisionReason::Full, "it is at its `max_concurrent`", now)
-            }
-        };
-        Some(Self { retry_after: Some(until.duration_since(now)), ..Self::new(kind, reason, text) })
-    }
-}
-
-/// The error for a call that no target answered. It lists each target and why.
-pub(super) fn exhausted(candidates: &[Candidate<'_>], skipped: &[Option<SkipReason>]) -> Refusal {
-    let noted =
-        || candidates.iter().zip(skipped).filter_map(|(it, skip)| Some((it, skip.as_ref()?)));
-    let list: Vec<_> = noted()
-        .map(|(it, skip)| format!("{}/{}: {}", it.settings.name, it.model, skip.text))
-        .collect();
-    let kind = noted().map(|(_, skip)| skip.kind).max().unwrap_or(SkipKind::Down);
-    let (reason, opening, advice) = match kind {
-        SkipKind::Unable => (
-            Reason::InvalidRequest,
-            "No target can express this request",
-            "Change it or the route.",
-        ),
-        SkipKind::Unpriced => (
-            Reason::ModelUnpriced,
-            "A dollar ceiling needs a priced target",
-            "Add one under [prices]. Do not retry.",
-        ),
-        SkipKind::Throttled => (Reason::RateLimited, "No target has room", "Try again later."),
-        SkipKind::Full => (Reason::Overloaded, "No target has room", "Try again shortly."),
-        SkipKind::Down => {
-            (Reason::UpstreamsUnavailable, "No target could answer", "Try again shortly.")
-        }
-    };
-    let refusal = Refusal::new(reason, format!("{opening} ({}). {advice}", list.join("; ")));
-    match noted().filter_map(|(_, skip)| skip.retry_after).min() {
-        Some(delay) if kind == SkipKind::Throttled => refusal.retry_after(delay),
-        _ if kind == SkipKind::Unpriced => refusal.at_limit("max_usd"),
-        // Some clients sleep through any delay that they are told, however long.
-        Some(delay) if kind == SkipKind::Down => {
-            refusal.retry_after(delay.min(LONGEST_RETRY_AFTER))
-        }
-        _ => refusal,
-    }
-}
-
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);

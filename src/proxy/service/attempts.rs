@@ -12,13 +12,15 @@ use crate::error::{Reason, Refusal};
 use crate::idempotency::outcome_unknown;
 use crate::proxy::context::RequestContext;
 use crate::proxy::deadline::TIMEOUT;
-use crate::resilience::Readiness;
-use crate::resilience::breaker::Outcome;
+use crate::resilience::health::{FailureKind, Report};
+use crate::resilience::{Failed, Readiness, RetryPolicy};
 use crate::runtime::clock;
 use crate::runtime::memory::Purpose;
 use crate::telemetry::{AttemptSpan, Decision, DecisionReason, Details};
 use crate::transport::{ConnectError, Payload, Reply};
-use crate::upstream::{ANY_MODEL, Attempt, Executor, Failure, Step, Target, Timeout};
+use crate::upstream::{
+    ANY_MODEL, AttemptPermit, Executor, Failure, Step, TargetRef, Timeout, Upstream,
+};
 
 /// The attempts of one call. What they did is still known if [`Attempts::run`] is cancelled.
 #[derive(Default)]
@@ -26,7 +28,7 @@ pub(super) struct Attempts {
     count: u32,
     /// Whether the service may have read the request in an attempt that has ended.
     was_sent: bool,
-    running: Option<Attempt>,
+    running: Option<AttemptPermit>,
 }
 
 /// A reply's head, and its body unless that is a stream.
@@ -42,6 +44,11 @@ impl Attempts {
         self.was_sent || self.running.as_ref().is_some_and(|it| it.sent_at().is_some())
     }
 
+    /// Gives up the permits of the attempt that is running, if one is.
+    pub fn release(&mut self) {
+        (self.was_sent, self.running) = (self.is_sent(), None);
+    }
+
     /// Returns the first reply that is no failure, or else the last.
     pub async fn run(
         &mut self,
@@ -49,28 +56,28 @@ impl Attempts {
         request: &ServiceRequest,
     ) -> Result<Received, Refusal> {
         let upstream = &context.snapshot.services[request.service];
-        let (policy, last_start) = (context.snapshot.config.retry, request.deadline.last_start());
-        let target = Target { upstream, model: ANY_MODEL };
+        // An agent can work around a tool that fails, so it hears of that soon and is not kept waiting.
+        let policy = RetryPolicy { wait: Duration::ZERO, ..context.snapshot.config.retry };
+        let last_start = request.deadline.last_start();
+        let target = TargetRef { upstream, model: ANY_MODEL, scope: None };
         let mut executor =
             Executor::new(&context.gateway.store, [target], [0], policy, 0, last_start);
         let disabled = upstream.settings.disabled.clone();
-        executor.rule_out(|_| disabled.is_some());
+        executor.plan.rule_out(|_| disabled.is_some());
         let mut last =
             Err(disabled.unwrap_or("its breaker is open, or it asked for a pause".into()));
         loop {
-            match executor.next().await {
-                Step::Start(attempt) => {
-                    let (received, outcome, retry_after) =
-                        self.attempt(attempt, context, request).await;
+            match executor.next() {
+                Step::Try(wanted) => {
+                    let Some(attempt) = executor.acquire(wanted).await else { continue };
+                    let (received, report) = self.attempt(attempt, context, request).await;
                     let timed_out = matches!(received, Err(Failure::TimedOut(_)));
                     last = received.map_err(|failure| failure.to_string());
-                    if outcome != Outcome::Failure
-                        || timed_out
-                        || (request.is_write && self.was_sent)
-                    {
+                    let Report::Failure { retry_after, .. } = report else { break };
+                    if timed_out || (request.is_write && self.was_sent) {
                         break;
                     }
-                    executor.failed(0, retry_after);
+                    executor.failed(0, Failed { retry_after, ..Failed::default() });
                 }
                 Step::Wait(wait) => executor.wait(wait).await,
                 Step::RetryBudgetSpent(_) | Step::GiveUp => break,
@@ -85,8 +92,8 @@ impl Attempts {
             let message =
                 format!("The service `{name}` could not answer: {why}. Try again shortly.");
             let refusal = Refusal::new(Reason::UpstreamsUnavailable, message);
-            match executor.readiness(0, now) {
-                Readiness::Paused { until } => refusal.retry_after(until - now),
+            match executor.readiness(0, false, now) {
+                Readiness::Paused { until, .. } => refusal.retry_after(until - now),
                 _ => refusal,
             }
         })
@@ -94,10 +101,10 @@ impl Attempts {
 
     async fn attempt(
         &mut self,
-        attempt: Attempt,
+        attempt: AttemptPermit,
         context: &RequestContext,
         request: &ServiceRequest,
-    ) -> (Result<Received, Failure>, Outcome, Option<Duration>) {
+    ) -> (Result<Received, Failure>, Report) {
         self.count += 1;
         if attempt.is_retry {
             let details = Details { attempt: Some(self.count), ..request.details(context) };
@@ -121,9 +128,9 @@ impl Attempts {
         let received =
             clock::before(due, exchange).await.unwrap_or(Err(Failure::TimedOut(timeout.1)));
 
-        let (outcome, retry_after) = classify(&received);
-        attempt.report(outcome, retry_after, &Default::default(), Default::default());
-        (self.was_sent, self.running) = (self.is_sent(), None);
+        let report = classify(&received, &attempt.upstream);
+        attempt.report(report, None, &Default::default(), Default::default());
+        self.release();
         match (span, &received) {
             (Some(mut span), Ok((reply, _))) => {
                 span.read_status(reply.status);
@@ -132,7 +139,7 @@ impl Attempts {
             (Some(span), Err(failure)) => span.end(Some(failure.reason().as_str())),
             (None, _) => {}
         }
-        (received, outcome, retry_after)
+        (received, report)
     }
 }
 
@@ -177,19 +184,19 @@ async fn read(
 }
 
 /// A 401 or 403 may be about the one thing that was asked for, so it opens no breaker for others.
-fn classify(received: &Result<Received, Failure>) -> (Outcome, Option<Duration>) {
+fn classify(received: &Result<Received, Failure>, upstream: &Upstream) -> Report {
     match received {
         Ok((reply, _)) => match reply.status.as_u16() {
-            ..400 => (Outcome::Success, None),
-            status @ (408 | 429 | 500 | 502..) => (
-                Outcome::Failure,
-                ProviderError::from_reply(status, &reply.headers, b"", clock::wall()).retry_after,
-            ),
-            _ => (Outcome::Neutral, None),
+            ..400 => Report::Success,
+            status @ (408 | 429 | 500 | 502..) => {
+                let error = ProviderError::from_reply(status, &reply.headers, b"", clock::wall());
+                Report::Failure { kind: FailureKind::Provider, retry_after: error.retry_after }
+            }
+            _ => Report::Neutral,
         },
         Err(Failure::Overflow(_) | Failure::Unreachable(ConnectError::Exhausted)) => {
-            (Outcome::Neutral, None)
+            Report::Neutral
         }
-        Err(_) => (Outcome::Failure, None),
+        Err(failure) => failure.report(upstream),
     }
 }

@@ -61,6 +61,7 @@ impl ServiceCall {
             received = self.attempts.run(&self.context, &self.request) => received,
             interruption = &mut interrupted => Err(interruption.into()),
         };
+        self.attempts.release();
         match received {
             Ok((reply, Some(body))) => self.relay_whole(reply, body).await,
             Ok((reply, None)) => self.relay_events(reply, interrupted).await,

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 
 use super::PREFIX;
 use crate::config::{Address, Service};
-use crate::policy::path;
+use crate::policy::service_path;
 
 /// No URL keeps a parameter of the base URL, which may hold a key. One that lies under the base URL
 /// leads back through the gateway.
@@ -56,7 +56,7 @@ fn below_base(service: &Service, resource: &str) -> Option<String> {
         return None;
     }
     let below = uri.path().strip_prefix(&service.upstream.base_path)?;
-    ((below.is_empty() || below.starts_with('/')) && path::stays_below(below))
+    ((below.is_empty() || below.starts_with('/')) && service_path::stays_below(below))
         .then(|| below.to_owned())
 }
 

@@ -17,19 +17,18 @@ use http::request::Parts;
 use http::{HeaderMap, Method};
 
 use self::call::ServiceCall;
-use super::InFlight;
 use super::context::RequestContext;
 use super::deadline::Deadline;
 use super::replay::Subscriber;
 use super::workflow_state::WorkflowState;
-use super::{credentials, interruption, tools};
+use super::{InFlight, credentials, interruption, tools};
 use crate::budget::ToolAccess;
 use crate::config::{Service, ServiceKind};
 use crate::dialect::Api;
 use crate::error::{Reason, Refusal};
 use crate::gateway::RouteId;
 use crate::idempotency::IdempotencyKey;
-use crate::policy::path;
+use crate::policy::service_path;
 use crate::runtime::clock;
 use crate::runtime::memory::Purpose;
 use crate::telemetry::Details;
@@ -94,7 +93,7 @@ async fn admit(
     context.route = RouteId::Service(index);
     context.trace(|it| it.name_service(&service.name));
 
-    if !path::stays_below(path) {
+    if !service_path::stays_below(path) {
         return Err(Refusal::invalid(
             "The path could be read as leaving the service's base URL. Send it without dot segments or backslashes.",
         ));

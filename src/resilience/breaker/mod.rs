@@ -1,7 +1,9 @@
 //! The circuit breaker. No I/O and no clock.
 //!
-//! Closed admits everything. Open admits nothing until its cooldown ends. Half-open admits exactly
-//! one probe. Each admission is stamped with the breaker's generation, which every change of state
+//! Closed admits everything. Open admits nothing until its cooldown ends, or for a call that has
+//! nowhere else to go, until a shorter backoff ends. Half-open admits exactly one probe.
+//!
+//! Each admission is stamped with the breaker's generation, which every change of state
 //! advances, so a result from before a change cannot affect the state after it.
 
 mod window;
@@ -20,6 +22,10 @@ pub struct Policy {
     pub min_calls: u32,
     pub window: Duration,
     pub cooldown: Duration,
+    /// The time between probes, once the first has failed.
+    pub probe_every: Duration,
+    /// Whether a call with nowhere else to go may probe before those times have passed.
+    pub probes_early: bool,
 }
 
 #[derive(Debug, Default)]
@@ -28,8 +34,12 @@ pub struct Breaker {
     generation: u64,
     /// When it last opened or closed.
     changed_at: Option<Instant>,
-    /// When each of the current run of failures happened.
+    /// How many probes have failed since it was last closed.
+    failed_probes: u32,
+    /// When each of the current run of failures happened, apart from timeouts.
     run: VecDeque<Instant>,
+    /// The timeouts in that run. They never leave the window, since one can take longer than it lasts.
+    timeouts: u32,
     window: Window,
 }
 
@@ -63,16 +73,29 @@ impl Breaker {
     /// The state as of `now`: an open breaker whose cooldown has ended is half-open.
     pub fn state(&self, policy: &Policy, now: Instant) -> State {
         match self.state {
-            State::Open { since } if now >= since + policy.cooldown => {
+            State::Open { .. } if self.next_probe(policy, false).is_some_and(|at| now >= at) => {
                 State::HalfOpen { probing: false }
             }
             state => state,
         }
     }
 
-    pub fn admit(&mut self, policy: &Policy, now: Instant) -> Option<Admission> {
-        match self.state(policy, now) {
+    /// When an open breaker admits its next probe. `is_waiting` is for a call with nowhere else to go.
+    pub fn next_probe(&self, policy: &Policy, is_waiting: bool) -> Option<Instant> {
+        let State::Open { since } = self.state else { return None };
+        let usual = if self.failed_probes == 0 { policy.cooldown } else { policy.probe_every };
+        let early = FIRST_EARLY_PROBE * (1 << self.failed_probes.min(2));
+        Some(since + if is_waiting && policy.probes_early { usual.min(early) } else { usual })
+    }
+
+    pub fn admit(&mut self, policy: &Policy, is_waiting: bool, now: Instant) -> Option<Admission> {
+        match self.state {
             State::Closed => {}
+            State::Open { .. }
+                if self.next_probe(policy, is_waiting).is_some_and(|at| now >= at) =>
+            {
+                self.enter(State::HalfOpen { probing: true });
+            }
             State::HalfOpen { probing: false } => self.enter(State::HalfOpen { probing: true }),
             State::Open { .. } | State::HalfOpen { probing: true } => return None,
         }
@@ -103,21 +126,49 @@ impl Breaker {
             (State::Closed, Outcome::Neutral) | (State::Open { .. }, _) => {}
             (State::Closed, Outcome::Success) => {
                 self.run.clear();
+                self.timeouts = 0;
                 self.window.add(false, policy.window, now);
             }
             (State::Closed, Outcome::Failure) => {
-                if self.trips(policy, now) {
-                    self.turn(State::Open { since: now }, now);
-                }
+                self.run.push_back(now);
+                self.count_failure(policy, now);
             }
             (State::HalfOpen { .. }, Outcome::Success) => self.turn(State::Closed, now),
-            (State::HalfOpen { .. }, Outcome::Failure) => {
-                self.turn(State::Open { since: now }, now)
-            }
+            (State::HalfOpen { .. }, Outcome::Failure) => self.open(now),
             (State::HalfOpen { .. }, Outcome::Neutral) => {
                 self.enter(State::HalfOpen { probing: false });
             }
         }
+    }
+
+    /// As [`Self::record`], for a failure that was a timeout.
+    pub fn record_timeout(&mut self, admission: Admission, policy: &Policy, now: Instant) {
+        if self.is_current(&admission) && self.state == State::Closed {
+            self.timeouts += 1;
+            self.count_failure(policy, now);
+        } else {
+            self.record(admission, Outcome::Failure, policy, now);
+        }
+    }
+
+    /// Whether the breaker is still in the state that admitted this attempt.
+    pub fn is_current(&self, admission: &Admission) -> bool {
+        admission.generation == self.generation
+    }
+
+    /// Opens it, or opens it again, whatever its counts say.
+    pub fn open(&mut self, at: Instant) {
+        self.failed_probes = match self.state {
+            State::Closed => 0,
+            // Two nodes that open at about the same time have seen one outage, and no probe.
+            State::Open { since } if at < since + FIRST_EARLY_PROBE => self.failed_probes,
+            State::Open { .. } | State::HalfOpen { .. } => self.failed_probes.saturating_add(1),
+        };
+        self.turn(State::Open { since: at }, at);
+    }
+
+    pub fn close(&mut self, at: Instant) {
+        self.turn(State::Closed, at);
     }
 
     /// Takes in that another node's breaker opened or closed at `at`. A change that is older than its own latest is ignored.
@@ -125,22 +176,25 @@ impl Breaker {
         match self.state {
             _ if self.changed_at > Some(at) => {}
             State::Closed if !is_open => {}
-            _ => self.turn(if is_open { State::Open { since: at } } else { State::Closed }, at),
+            _ if is_open => self.open(at),
+            _ => self.close(at),
         }
     }
 
-    /// Counts a failure, and says whether it is one too many.
-    fn trips(&mut self, policy: &Policy, now: Instant) -> bool {
+    /// Opens the breaker if the failure that has just joined the run is one too many.
+    fn count_failure(&mut self, policy: &Policy, now: Instant) {
         while self.run.front().is_some_and(|at| now.duration_since(*at) > policy.window) {
             self.run.pop_front();
         }
-        self.run.push_back(now);
         self.window.add(true, policy.window, now);
 
         let (calls, failures) = self.window.totals();
-        self.run.len() >= policy.failures as usize
+        if self.run.len() + self.timeouts as usize >= policy.failures as usize
             || (calls >= policy.min_calls.into()
                 && failures as f64 >= policy.failure_ratio * calls as f64)
+        {
+            self.open(now);
+        }
     }
 
     /// Opens or closes.
@@ -150,8 +204,9 @@ impl Breaker {
     }
 
     fn enter(&mut self, state: State) {
-        let (generation, changed_at) = (self.generation + 1, self.changed_at);
-        *self = Self { state, generation, changed_at, ..Self::default() };
+        let Self { changed_at, failed_probes, .. } = *self;
+        let generation = self.generation + 1;
+        *self = Self { state, generation, changed_at, failed_probes, ..Self::default() };
     }
 }
 
@@ -173,9 +228,14 @@ impl Default for Policy {
             min_calls: 20,
             window: Duration::from_secs(60),
             cooldown: Duration::from_secs(30),
+            probe_every: Duration::from_secs(10),
+            probes_early: true,
         }
     }
 }
+
+/// Waiting calls probe after this long, then after twice that, and from then on after four times.
+const FIRST_EARLY_PROBE: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {
@@ -184,7 +244,7 @@ mod tests {
     fn feed(breaker: &mut Breaker, outcomes: &[Outcome], now: Instant) {
         let policy = Policy::default();
         for outcome in outcomes {
-            let admission = breaker.admit(&policy, now).unwrap();
+            let admission = breaker.admit(&policy, false, now).unwrap();
             breaker.record(admission, *outcome, &policy, now);
         }
     }
@@ -221,17 +281,53 @@ mod tests {
         assert_eq!(breaker.state, State::Open { since: after(41) });
     }
 
+    /// The seconds at which probes are admitted, when every one of them fails.
+    fn probes(policy: Policy, is_waiting: bool) -> Vec<u64> {
+        let (mut breaker, start) = (Breaker::default(), Instant::now());
+        feed(&mut breaker, &[Outcome::Failure; 5], start);
+        let is_probed = |second: &u64| {
+            let now = start + Duration::from_secs(*second);
+            let probe = breaker.admit(&policy, is_waiting, now);
+            probe.map(|probe| breaker.record(probe, Outcome::Failure, &policy, now)).is_some()
+        };
+        (0..100).filter(is_probed).take(4).collect()
+    }
+
+    #[test]
+    fn probes_come_after_the_cooldown_or_sooner_for_calls_that_wait() {
+        let usual = Policy::default();
+        assert_eq!(probes(usual, false), [30, 40, 50, 60]);
+        assert_eq!(probes(usual, true), [1, 3, 7, 11]);
+        let released = Policy { probe_every: usual.cooldown, probes_early: false, ..usual };
+        assert_eq!(probes(released, true), [30, 60, 90]);
+    }
+
+    #[test]
+    fn timeouts_count_however_far_apart_they_are_until_a_success() {
+        let (mut breaker, policy, mut now) =
+            (Breaker::default(), Policy::default(), Instant::now());
+        for count in [4, 5] {
+            feed(&mut breaker, &[Outcome::Success], now);
+            for _ in 0..count {
+                let admission = breaker.admit(&policy, false, now).unwrap();
+                now += Duration::from_mins(9);
+                breaker.record_timeout(admission, &policy, now);
+            }
+            assert_eq!(breaker.state == State::Closed, count == 4);
+        }
+    }
+
     #[test]
     fn one_probe_decides_and_old_news_is_ignored() {
         let (mut breaker, policy, start) = (Breaker::default(), Policy::default(), Instant::now());
-        let straggler = breaker.admit(&policy, start).unwrap();
+        let straggler = breaker.admit(&policy, false, start).unwrap();
         feed(&mut breaker, &[Outcome::Failure; 5], start);
-        assert!(breaker.admit(&policy, start).is_none());
+        assert!(breaker.admit(&policy, false, start).is_none());
 
         let cooled = start + policy.cooldown;
-        let mut probe = breaker.admit(&policy, cooled).unwrap();
+        let mut probe = breaker.admit(&policy, false, cooled).unwrap();
         breaker.record(straggler, Outcome::Success, &policy, cooled);
-        assert!(breaker.admit(&policy, cooled).is_none());
+        assert!(breaker.admit(&policy, false, cooled).is_none());
         breaker.confirm(&mut probe, cooled);
         assert_eq!(breaker.state, State::Closed);
     }

@@ -100,7 +100,7 @@ impl Ledger {
                 }
                 self.write(chain, &mut rows).inspect_err(|_| {
                     let undo = Settlement { release: reservation.hold, ..Settlement::default() };
-                    rows.iter_mut().for_each(|row| row.account.settle(&undo, now));
+                    rows.iter_mut().for_each(|row| row.account.settle(&undo, false, now));
                 })?;
                 Ok(ReserveOutcome::Reserved(reservation))
             }
@@ -126,8 +126,8 @@ impl Ledger {
             return;
         };
         let mut rows: Chain<_> = rows.iter().map(|row| row.lock()).collect();
-        for row in &mut rows {
-            row.account.settle(settlement, now);
+        for (level, row) in rows.iter_mut().enumerate() {
+            row.account.settle(settlement, level + 1 == chain.len(), now);
             row.wake();
         }
         // The charge is kept in memory either way, and maintenance writes it once the disk allows.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use redis::{Script, ScriptInvocation};
 
-use super::codec::{self, MANAGE, NODES, Numbers, Reply, millis};
+use super::codec::{self, MANAGE, NODES, Numbers, ScriptReply, millis};
 use super::{Redis, keys};
 use crate::budget::{Account, AccountId, Grant, Link};
 use crate::runtime::clock;
@@ -18,7 +18,7 @@ impl Redis {
         for link in chain {
             call.key(keys::account(&link.id)).arg(codec::terms(link));
         }
-        self.count_opened(chain, Reply::new(self.connector.run(&call).await?).opened()?);
+        self.count_opened(chain, ScriptReply::new(self.connector.run(&call).await?).opened()?);
         Ok(())
     }
 
@@ -32,7 +32,7 @@ impl Redis {
         }
         let accounts: Vec<(Vec<i64>, Vec<String>)> = self.connector.run(&call).await?;
         let read = |(numbers, models): (Vec<i64>, _)| {
-            (!numbers.is_empty()).then(|| Reply::new(numbers).account(models))
+            (!numbers.is_empty()).then(|| ScriptReply::new(numbers).account(models))
         };
         Ok(accounts.into_iter().map(read).collect())
     }

@@ -81,9 +81,9 @@ pub(super) fn terms(link: &Link) -> Vec<u8> {
 }
 
 /// A script's reply, read from the front.
-pub(super) struct Reply(std::vec::IntoIter<i64>);
+pub(super) struct ScriptReply(std::vec::IntoIter<i64>);
 
-impl Reply {
+impl ScriptReply {
     pub fn new(numbers: Vec<i64>) -> Self {
         Self(numbers.into_iter())
     }

@@ -24,7 +24,7 @@ pub(super) enum Connection {
 }
 
 /// Why a try failed.
-pub(super) enum Failure {
+pub(super) enum RedisFailure {
     /// Redis is out of reach, or can take nothing for now.
     Outage(RedisError),
     /// Redis will not run this script on these keys, and would say so again.
@@ -116,7 +116,7 @@ fn shuffled_seeds(target: &RedisTarget) -> Vec<ConnectionInfo> {
     seeds
 }
 
-impl Failure {
+impl RedisFailure {
     pub fn of(error: RedisError) -> Self {
         let is_rejection = match error.code() {
             Some(code) => !TRANSIENT_ERRORS.contains(&code),
@@ -128,18 +128,22 @@ impl Failure {
 
 /// Says whether a server is part of a cluster, and warns of a setting that can lose accounts.
 async fn inspect_server(connection: &mut MultiplexedConnection) -> RedisResult<bool> {
-    let info: String = match redis::cmd("INFO").query_async(connection).await.map_err(Failure::of) {
+    let info: String = match redis::cmd("INFO")
+        .query_async(connection)
+        .await
+        .map_err(RedisFailure::of)
+    {
         Ok(info) => info,
-        Err(Failure::Outage(error)) => return Err(error),
-        Err(Failure::Rejection(error)) => {
+        Err(RedisFailure::Outage(error)) => return Err(error),
+        Err(RedisFailure::Rejection(error)) => {
             tracing::warn!(%error, "Redis refuses INFO, so its eviction policy is unknown; it must be noeviction");
             return match redis::cmd("CLUSTER")
                 .arg("SLOTS")
                 .exec_async(connection)
                 .await
-                .map_err(Failure::of)
+                .map_err(RedisFailure::of)
             {
-                Err(Failure::Outage(error)) => Err(error),
+                Err(RedisFailure::Outage(error)) => Err(error),
                 slots => Ok(slots.is_ok()),
             };
         }

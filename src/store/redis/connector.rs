@@ -12,7 +12,7 @@ use arc_swap::ArcSwapOption;
 use redis::{FromRedisValue, RedisError, RedisResult, ScriptInvocation};
 use tokio::sync::{Mutex, Notify};
 
-use super::connection::{Connection, Failure, TIMEOUT, connect, find_master, io_error};
+use super::connection::{Connection, RedisFailure, TIMEOUT, connect, find_master, io_error};
 use crate::config::RedisTarget;
 use crate::runtime::clock;
 use crate::store::StoreError;
@@ -74,7 +74,7 @@ impl Connector {
     ) -> Result<T, StoreError> {
         self.try_twice(script).await.map_err(|failure| match failure {
             // The loss of one shard is not an outage of the others.
-            Failure::Outage(error) if self.is_cluster() => {
+            RedisFailure::Outage(error) if self.is_cluster() => {
                 self.log_error(&error, "a shard of Redis is unavailable");
                 StoreError::Unavailable
             }
@@ -135,15 +135,15 @@ impl Connector {
         matches!(self.current.load().as_deref(), Some(Connection::Cluster(_)))
     }
 
-    fn report(&self, failure: Failure) -> StoreError {
+    fn report(&self, failure: RedisFailure) -> StoreError {
         match failure {
-            Failure::Outage(error) => {
+            RedisFailure::Outage(error) => {
                 if !self.is_down.swap(true, Ordering::Relaxed) {
                     tracing::error!(%error, "Redis is unavailable");
                 }
                 StoreError::Unavailable
             }
-            Failure::Rejection(error) => {
+            RedisFailure::Rejection(error) => {
                 self.log_error(&error, "Redis rejected an operation");
                 StoreError::Rejected
             }
@@ -162,9 +162,9 @@ impl Connector {
     async fn try_twice<T: FromRedisValue>(
         &self,
         script: &ScriptInvocation<'_>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RedisFailure> {
         match self.try_once(script).await {
-            Err(Failure::Outage(_)) => self.try_once(script).await,
+            Err(RedisFailure::Outage(_)) => self.try_once(script).await,
             outcome => outcome,
         }
     }
@@ -172,10 +172,11 @@ impl Connector {
     async fn try_once<T: FromRedisValue>(
         &self,
         script: &ScriptInvocation<'_>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RedisFailure> {
         let mut used = None;
         let exchange = async {
-            let reply = match &**used.insert(self.connection().await.map_err(Failure::Outage)?) {
+            let reply = match &**used.insert(self.connection().await.map_err(RedisFailure::Outage)?)
+            {
                 Connection::Single(connection, _) => {
                     script.invoke_async(&mut connection.clone()).await
                 }
@@ -183,12 +184,12 @@ impl Connector {
                     script.invoke_async(&mut connection.clone()).await
                 }
             };
-            reply.map_err(Failure::of)
+            reply.map_err(RedisFailure::of)
         };
         let reply = clock::before(clock::now() + TIMEOUT, exchange)
             .await
-            .unwrap_or_else(|| Err(Failure::Outage(io_error("it did not answer in time"))));
-        if let Err(Failure::Outage(_)) = reply {
+            .unwrap_or_else(|| Err(RedisFailure::Outage(io_error("it did not answer in time"))));
+        if let Err(RedisFailure::Outage(_)) = reply {
             self.has_recent_failure.store(true, Ordering::Relaxed);
             self.failures.fetch_add(used.is_some().into(), Ordering::Relaxed);
             if let Some(Connection::Single(..)) = used.as_deref() {

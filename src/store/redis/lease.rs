@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use redis::{Script, ScriptInvocation};
 
-use super::codec::{self, Numbers, RESERVE, Reply, SETTLE, millis};
+use super::codec::{self, Numbers, RESERVE, SETTLE, ScriptReply, millis};
 use super::{Redis, keys};
 use crate::budget::{Ending, Link, ReserveRequest, Settlement, Spend, Verdict};
 use crate::runtime::clock;
@@ -81,7 +81,7 @@ impl Lease {
         self.state.is_in_doubt = was_in_doubt
             || reply == Err(StoreError::Unavailable)
             || (was_repeated && self.state.renewal.is_none());
-        let mut reply = Reply::new(reply?);
+        let mut reply = ScriptReply::new(reply?);
         self.store.count_opened(&self.chain, reply.opened()?);
 
         let state = &mut self.state;
@@ -114,9 +114,11 @@ impl Lease {
         // If nothing was reserved, Redis must keep a record in order to recognise a repeat of this message.
         let is_admitted = state.renewal.is_some();
         state.may_be_duplicated |= std::mem::take(&mut state.is_in_doubt) || !is_admitted;
-        let next_trial = match ending {
-            Some(Ending::Failed { next_trial }) => Some(next_trial.millis()),
-            _ => None,
+        let failure = match ending {
+            Some(Ending::Failed { next_trial, took }) => {
+                [Some(next_trial.millis()), Some(millis(took))]
+            }
+            _ => [None, None],
         };
         let numbers = Numbers::default()
             .add([state.settlements])
@@ -124,7 +126,7 @@ impl Lease {
                 [is_admitted, state.may_be_duplicated, ending == Some(Ending::Completed)]
                     .map(u64::from),
             )
-            .optional([next_trial])
+            .optional(failure)
             .add([release.input_tokens])
             .spend(charge);
         let script = self.message(&SETTLE, numbers, model, now);

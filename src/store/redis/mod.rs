@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use redis::ScriptInvocation;
 use tokio::sync::{Semaphore, broadcast};
 
-use self::codec::Reply;
+use self::codec::ScriptReply;
 use self::connector::Connector;
 pub(super) use self::lease::Lease;
 use self::lease::Renewal;
@@ -147,7 +147,7 @@ impl Redis {
             while outcome == Err(StoreError::Unavailable) {
                 outcome = Box::pin(store.resend(&script)).await;
             }
-            match outcome.and_then(|reply| Reply::new(reply).opened()) {
+            match outcome.and_then(|reply| ScriptReply::new(reply).opened()) {
                 Ok(true) => drop(store.new_tenants.lock().insert(account.tenant().to_owned())),
                 Ok(false) => {}
                 Err(_) => store.drop_settlement(&account),

@@ -204,7 +204,12 @@ async fn failures_stop_a_workflow(harness: &Harness) {
     let (cooling, cooled) = (harness.chain("cooling", limits), harness.chain("cooled", limits));
     for (chain, next_trial) in [(&cooling, in_minutes(10)), (&cooled, Timestamp::default())] {
         let call = harness.begin(chain, request(1, 1)).await;
-        harness.end(call, Spend::default(), "", Ending::Failed { next_trial });
+        harness.end(
+            call,
+            Spend::default(),
+            "",
+            Ending::Failed { next_trial, took: Duration::ZERO },
+        );
     }
     assert_eq!(harness.denied_by(&cooling).await, (0, Limit::Failures));
 

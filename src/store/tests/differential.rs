@@ -21,7 +21,7 @@ const WORKFLOWS: [&str; 5] = ["a", "a~b", "a~b~c", "a~d", "e"];
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn both_stores_agree_on_random_histories() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let (embedded, shared) = (Harness::embedded(), Harness::shared(&redis.url()));
     let mut verdicts = Vec::new();
     for seed in 0..150 {
@@ -156,7 +156,10 @@ impl<'a> History<'a> {
     fn settle(&mut self, call: &mut Call, is_retried: bool) {
         let rng = &mut self.rng;
         let iterations = if is_retried { 0 } else { call.held.iterations };
-        let failed = Ending::Failed { next_trial: self.now.plus(Duration::from_secs(10)) };
+        let failed = Ending::Failed {
+            next_trial: self.now.plus(Duration::from_secs(10)),
+            took: Duration::from_millis(rng.u64(..4) * 1500),
+        };
         let endings = [None, Some(Ending::Completed), Some(failed)];
         let settlement = Settlement {
             release: Spend { iterations, ..call.held },

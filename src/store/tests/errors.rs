@@ -11,7 +11,7 @@ use crate::store::{LeaseHandle, StoreError};
 #[ignore = "needs redis-server"]
 async fn a_damaged_account_fails_only_its_own_calls() {
     for damage in ["SET {} \x01", "RPUSH {} other"] {
-        let redis = Redis::start().unwrap();
+        let redis = Redis::start();
         let harness = Harness::shared(&redis.url());
         let (chain, key) =
             (harness.chain("run~child", iterations(5)), "fuseline:1:{acme}:account:run~child");
@@ -35,7 +35,7 @@ async fn a_damaged_account_fails_only_its_own_calls() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn settlements_wait_out_a_redis_that_is_full_or_takes_no_writes() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     for setting in ["maxmemory", "min-replicas-to-write"] {
         let mut calls = Vec::new();

@@ -12,7 +12,7 @@ use crate::store::notices::Notice;
 /// Three masters, each with a third of the slots, in order.
 async fn cluster() -> Vec<Redis> {
     let start = |_| Redis::with("cluster-enabled yes\ncluster-require-full-coverage no");
-    let nodes = (0..3).map(start).collect::<Option<Vec<_>>>().unwrap();
+    let nodes = (0..3).map(start).collect::<Vec<_>>();
     for (at, node) in nodes.iter().enumerate() {
         let slots: Vec<_> = (16_384 * at / 3..16_384 * (at + 1) / 3).collect();
         redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec(&mut node.connection()).unwrap();
@@ -89,7 +89,7 @@ async fn an_unresponsive_shard_fails_only_its_own_tenants() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn servers_that_are_not_a_cluster_are_not_used_as_one() {
-    let (one, other) = (Redis::start().unwrap(), Redis::start().unwrap());
+    let (one, other) = (Redis::start(), Redis::start());
     let several = format!("{},127.0.0.1:{}", one.url(), other.port());
     for url in [several, one.url().replace("://", "+cluster://")] {
         let harness = Harness::shared(&url);
@@ -101,9 +101,9 @@ async fn servers_that_are_not_a_cluster_are_not_used_as_one() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn accounts_survive_a_sentinel_failover() {
-    let mut master = Redis::with("repl-diskless-sync-delay 0").unwrap();
+    let mut master = Redis::with("repl-diskless-sync-delay 0");
     let address = format!("127.0.0.1 {}", master.port());
-    let replica = Redis::with(&format!("replicaof {address}")).unwrap();
+    let replica = Redis::with(&format!("replicaof {address}"));
     let has_replicated = async |marker: &str| {
         master.query::<()>(&format!("SET {marker} 1"));
         eventually(marker, async || replica.query(&format!("EXISTS {marker}"))).await;
@@ -114,7 +114,7 @@ async fn accounts_survive_a_sentinel_failover() {
          sentinel down-after-milliseconds main 2000\n\
          sentinel failover-timeout main 3000"
     );
-    let sentinel = Redis::sentinel(&settings).unwrap();
+    let sentinel = Redis::sentinel(&settings);
     let harness = Harness::shared(&format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port()));
     accounts::all(&harness, "before").await;
     let chain = harness.chain("run", iterations(2));
@@ -136,7 +136,7 @@ async fn accounts_survive_a_sentinel_failover() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_password_must_be_right() {
-    let redis = Redis::with("requirepass p@ss/word\nuser edge on >own ~fuseline:* +@all").unwrap();
+    let redis = Redis::with("requirepass p@ss/word\nuser edge on >own ~fuseline:* +@all");
     for (login, expected) in [
         (":p%40ss%2Fword@", Ok(())),
         ("edge:own@", Ok(())),
@@ -163,7 +163,7 @@ async fn tls_needs_a_certificate_that_is_trusted() {
     let settings = format!(
         "port 0\ntls-port {{port}}\ntls-auth-clients no\ntls-cert-file {certificate:?}\ntls-key-file {key:?}"
     );
-    let redis = Redis::with(&settings).unwrap();
+    let redis = Redis::with(&settings);
 
     for (trusted, expected) in [(own, Ok(())), (stranger, Err(StoreError::Unavailable))] {
         let url = format!("rediss://127.0.0.1:{}", redis.port());

@@ -15,7 +15,7 @@ use crate::store::{LeaseHandle, ReserveOutcome};
 const LEASES: &str = "fuseline:1:{acme}:leases";
 
 async fn with_recorder() -> (Redis, Recorder, Harness) {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let recorder = Recorder::before(&redis);
     // Has Redis learn the script, so that no message is sent again for the lack of it.
     let direct = Harness::shared(&redis.url());
@@ -118,7 +118,7 @@ async fn a_late_copy_of_a_refused_reservation_holds_nothing() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_reservation_that_was_never_answered_is_given_back() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     let chain = harness.chain("run", iterations(5));
     harness.spend(&chain, 10, 20).await;
@@ -137,7 +137,7 @@ async fn a_reservation_that_was_never_answered_is_given_back() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_late_settlement_undoes_a_forfeit() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     let call = harness.begin(&harness.chain("run~child", iterations(5)), request(100, 500)).await;
     force_forfeit(&redis, &harness, "run").await;
@@ -153,7 +153,7 @@ async fn a_late_settlement_undoes_a_forfeit() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn only_a_lease_that_is_not_renewed_lapses() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let policy = StorePolicy { lease: Duration::from_secs(2), ..StorePolicy::default() };
     let harness = Harness::at(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
     let _live = harness.begin(&harness.chain("live", iterations(5)), request(100, 500)).await;
@@ -170,7 +170,7 @@ async fn only_a_lease_that_is_not_renewed_lapses() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_lease_that_ran_out_while_redis_was_down_is_not_forfeited_at_once() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     let chain = harness.chain("run", tokens(2000));
     let _live = harness.begin(&chain, request(100, 1900)).await;
@@ -184,7 +184,7 @@ async fn a_lease_that_ran_out_while_redis_was_down_is_not_forfeited_at_once() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_renewal_undoes_a_forfeit_and_the_stop_that_it_caused() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     let chain = harness.chain("run", tokens(2000));
     let live = harness.begin(&chain, request(100, 1900)).await;
@@ -227,7 +227,7 @@ async fn a_late_copy_of_an_unmetered_attempts_settlement_charges_nothing() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_field_from_a_later_build_survives_a_forfeit_and_a_settlement() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     let call = harness.begin(&harness.chain("run", iterations(5)), request(100, 500)).await;
     let account = "fuseline:1:{acme}:account:run";

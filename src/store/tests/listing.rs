@@ -118,7 +118,7 @@ async fn a_list_reaches_past_many_workflows_that_it_does_not_want(harness: &Harn
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_order_by_spend_follows_a_forfeit_and_its_undoing() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     spend(&harness, "acme/steady", 100).await;
     let call =

@@ -34,7 +34,7 @@ macro_rules! on_both_stores {
             $(#[tokio::test]
             #[ignore = "needs redis-server"]
             async fn $case() {
-                let redis = crate::store::tests::Redis::start().unwrap();
+                let redis = crate::store::tests::Redis::start();
                 let harness = super::Harness::shared(&redis.url());
                 super::$case(&harness).await;
                 harness.store.flush().await;

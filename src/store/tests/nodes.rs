@@ -11,7 +11,7 @@ use crate::store::redis::Probe;
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_node_is_dead_only_after_it_has_been_missed_for_a_while() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let policy = StorePolicy { lease: Duration::from_secs(1), ..StorePolicy::default() };
     let start = || Store::shared(RedisTarget::parse(&redis.url(), None).unwrap(), policy);
     let (silent, witness) = (start(), start());
@@ -31,7 +31,7 @@ async fn a_node_is_dead_only_after_it_has_been_missed_for_a_while() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn the_release_of_one_probe_leaves_the_right_to_the_next() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let (one, other) = (Harness::shared(&redis.url()), Harness::shared(&redis.url()));
     let probe = async |node: &Harness, serial, action| {
         node.store.peers().unwrap().probe("upstream", "model", serial, action).await.unwrap()

@@ -57,7 +57,7 @@ async fn a_full_store_serves_only_those_it_knows(harness: &Harness) {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn in_redis_a_tenants_quietest_workflows_lose_their_records_to_its_bound() {
-    let redis = Redis::start().unwrap();
+    let redis = Redis::start();
     let harness = Harness::shared(&redis.url());
     let (capacity, line) = (200_000, format!(r#"{{"padding":"{}"}}"#, "x".repeat(86)));
     harness.store.set_policy(StorePolicy { decision_log: capacity, ..StorePolicy::default() });

@@ -71,6 +71,11 @@ impl BodySender {
         }
     }
 
+    /// Whether the client has been sent the start of a stream, so that it can get no error status.
+    pub fn has_started(&self) -> bool {
+        self.head.as_ref().is_none_or(|(head, _)| head.is_closed())
+    }
+
     /// Starts the stream with these headers, unless a keep-alive has started it already.
     pub fn open(&mut self, headers: HeaderMap) {
         if let Some((head, _)) = self.head.take() {

@@ -128,7 +128,6 @@ async fn an_ancestors_ceilings_apply_by_its_own_counters() {
         ("max_input_tokens", 1000.0, &costly, "tokens_spent"),
         ("max_output_tokens", 1000.0, &costly, "tokens_spent"),
         ("max_usd", 0.1, &costly, "usd_spent"),
-        ("max_failures", 1.0, &Reply::error(400), "failures_spent"),
     ] {
         let root = Envelope::new(claim).claim(claim, ceiling).sign();
         let spender = gateway.child(&root, json!({})).await;
@@ -146,7 +145,7 @@ async fn an_ancestors_ceilings_apply_by_its_own_counters() {
             assert_eq!(status["stopped_by"], stop, "{status}");
         }
     }
-    assert_eq!(primary.calls(), 6);
+    assert_eq!(primary.calls(), 5);
 }
 
 #[tokio::test]

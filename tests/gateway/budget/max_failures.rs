@@ -1,6 +1,8 @@
 //! A workflow whose calls keep failing is stopped, and starts again when the outage ends.
 
-use crate::harness::{Api, Call, Config, Envelope, Gateway, Provider, Reply, eventually};
+use serde_json::json;
+
+use crate::harness::{Api, Call, Config, Envelope, Gate, Gateway, Provider, Reply, eventually};
 
 #[tokio::test]
 async fn failures_in_a_row_stop_the_workflow_and_cost_no_iteration() {
@@ -62,4 +64,58 @@ async fn start(provider: &Provider, cooldown: &str) -> Gateway {
 
 fn three_failures(workflow: &str) -> String {
     Envelope::new(workflow).claim("max_failures", 3).sign()
+}
+
+#[tokio::test]
+async fn a_childs_failures_stop_only_that_child() {
+    let provider = Provider::replying(Reply::error(400));
+    let gateway = Gateway::start(&Config::single(&provider).on_defaults()).await;
+    let parent = Envelope::generous("run");
+    let (child, sibling) =
+        (gateway.child(&parent, json!({})).await, gateway.child(&parent, json!({})).await);
+    for _ in 0..32 {
+        assert_eq!(
+            gateway.send(&Call::new(Api::Chat, &child)).await.header("x-fuseline-reason"),
+            None
+        );
+    }
+    provider.recover();
+
+    gateway.send(&Call::new(Api::Chat, &child)).await.assert_error(400, "failures_spent");
+    for envelope in [&sibling, &parent] {
+        gateway.send(&Call::new(Api::Chat, envelope)).await.assert_ok();
+    }
+}
+
+#[tokio::test]
+async fn a_parents_own_failures_stop_its_children_too() {
+    let provider = Provider::replying(Reply::error(400));
+    let gateway = start(&provider, "1h").await;
+    let parent = Envelope::new("run").claim("max_failures", 1).sign();
+    let child = gateway.child(&parent, json!({})).await;
+    gateway.send(&Call::new(Api::Chat, &parent)).await;
+
+    gateway.send(&Call::new(Api::Chat, &child)).await.assert_error(400, "failures_spent");
+}
+
+#[tokio::test]
+async fn calls_that_fail_together_count_once_and_one_that_tried_nothing_does_not_count() {
+    let gate = Gate::default();
+    let provider = Provider::replying(Reply::error(500).held(&gate));
+    let gateway = Gateway::start(&Config::single(&provider).with("retry.retries = 0")).await;
+    let envelope =
+        Envelope::new("run").claim("max_failures", 3).claim("max_iterations", 100).sign();
+    let call = Call::new(Api::Chat, &envelope);
+    let calls = gateway.spawn(20, &call);
+    provider.called(20).await;
+    // The count is kept in milliseconds, so the calls must have run for one.
+    gateway.metrics().await;
+    gate.open();
+    calls.join_all().await;
+
+    for _ in 0..5 {
+        gateway.send(&call).await.assert_error(503, "upstreams_unavailable");
+    }
+    assert_eq!(provider.calls(), 20);
+    assert_eq!(gateway.operator().status("default/run").await["failures"], 1);
 }

@@ -40,6 +40,18 @@ async fn a_limit_gives_exit_code_3_even_if_the_agent_hides_it() {
 }
 
 #[tokio::test]
+async fn a_run_says_once_whom_it_is_waiting_for() {
+    let provider = Provider::healthy();
+    provider.once(Reply::error(429).header("retry-after", "2"));
+    let run = Run::start(Home::new(Config::single(&provider).on_defaults()), &[]).await;
+    run.call(Api::Chat).await.assert_ok();
+
+    let Finished { stderr, .. } = run.exit_with(0).await;
+    let line = "fuseline: waiting up to 2m for primary to recover: rate limited (HTTP 429)\n";
+    assert_eq!(stderr.matches(line).count(), 1, "{stderr}");
+}
+
+#[tokio::test]
 async fn a_childs_limit_gives_exit_code_3_too() {
     let provider = Provider::healthy();
     let run = Run::start(Home::new(Config::single(&provider)), &[]).await;

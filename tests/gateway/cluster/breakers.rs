@@ -124,3 +124,45 @@ async fn an_upstreams_rpm_is_shared() {
     other.send(&sibling).await.assert_served_by("fallback");
     assert_eq!(cluster.primary.calls(), 2);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn one_nodes_stale_key_or_broken_connection_opens_no_breaker_elsewhere() {
+    for trouble in [Reply::error(401), Reply::hang_up()] {
+        let cluster = Cluster::new(STAYS_OPEN);
+        let [troubled, good] = &cluster.nodes().await;
+        let envelope = Envelope::generous("run");
+        cluster.primary.once(trouble);
+        troubled.send(&chat(&envelope)).await.assert_served_by("fallback");
+        assert_eq!(breaker(troubled).await, OPEN);
+
+        // Peer messages arrive in order, so a node that has seen these would have seen an opening.
+        for _ in 0..2 {
+            let before = good.stderr().matches("were reset").count();
+            troubled.operator().post("/upstreams/fallback/reset", "").await.assert_ok();
+            eventually("the reset arrives", async || {
+                good.stderr().matches("were reset").count() > before
+            })
+            .await;
+        }
+        good.send(&chat(&envelope)).await.assert_served_by("primary");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_opening_spares_a_node_that_has_just_succeeded_and_a_reset_reaches_every_node() {
+    let cluster = Cluster::new(STAYS_OPEN);
+    let nodes @ [failing, busy, idle] = &cluster.nodes().await;
+    let envelope = Envelope::generous("run");
+    busy.send(&chat(&envelope)).await.assert_served_by("primary");
+
+    cluster.trip(failing, &envelope).await;
+    all_reach(std::slice::from_ref(idle), OPEN).await;
+    idle.operator().post("/upstreams/fallback/reset", "").await.assert_ok();
+    busy.logged("were reset").await;
+    busy.send(&chat(&envelope)).await.assert_served_by("primary");
+
+    busy.operator().post("/upstreams/primary/reset", "").await.assert_ok();
+    all_reach(nodes, CLOSED).await;
+}

@@ -28,7 +28,7 @@ struct Cluster {
 impl Cluster {
     /// [`MODEL`] has a fallback, and no other model has.
     fn new(settings: &str) -> Self {
-        let redis = Redis::start().unwrap();
+        let redis = Redis::start();
         let (primary, fallback) = (Provider::healthy(), Provider::healthy());
         let config = Config::single(&primary)
             .upstream("fallback", &fallback)

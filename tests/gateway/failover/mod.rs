@@ -2,9 +2,12 @@
 
 mod breaker;
 mod broken_streams;
+mod callers_errors;
 mod error_classification;
 mod fallback;
 mod final_events;
+mod hangs;
+mod outages;
 mod retries;
 mod routing;
 mod timeouts;

@@ -23,8 +23,9 @@ async fn a_weighted_tier_shares_the_load_and_covers_for_its_members() {
         "routes.'*'.targets = [{ upstream = 'primary', weight = 4 }, { upstream = 'fallback', weight = 1 }]",
     )
     .await;
-    for _ in 0..200 {
-        let response = pair.gateway.send(&call()).await;
+    for run in 0..200 {
+        let envelope = Envelope::new(&format!("run-{run}")).sign();
+        let response = pair.gateway.send(&Call::new(Api::Chat, &envelope)).await;
         assert_eq!(response.assert_ok().header("x-fuseline-fallback"), Some("false"));
     }
     // Six standard deviations on either side of 40.
@@ -175,4 +176,11 @@ async fn an_unknown_model_that_the_config_named_moves_on_and_spares_the_breaker(
 
 fn call() -> Call {
     Call::new(Api::Chat, &Envelope::generous("run"))
+}
+
+#[tokio::test]
+async fn auth_can_be_set_to_its_default() {
+    let Pair { gateway, primary, .. } = &Pair::start("upstreams.primary.auth = 'key'").await;
+    gateway.send(&Call::new(Api::Chat, &Envelope::generous("run"))).await.assert_ok();
+    assert_eq!(primary.last().header("authorization"), Some("Bearer sk-key-of-the-primary"));
 }

@@ -20,7 +20,16 @@ pub struct Config(Table);
 impl Config {
     /// Sends every model, in every API, to the upstream `primary`.
     pub fn single(primary: &Provider) -> Self {
-        Self(BASE.parse().unwrap()).upstream("primary", primary)
+        Self(BASE.parse().unwrap()).with(WITHOUT_WAITING).upstream("primary", primary)
+    }
+
+    /// Takes out [`WITHOUT_WAITING`], so that outages are handled as on default settings.
+    pub fn on_defaults(mut self) -> Self {
+        for (table, keys) in WITHOUT_WAITING.parse::<Table>().unwrap() {
+            let own = self.0[&table].as_table_mut().unwrap();
+            own.retain(|key, _| keys.get(key).is_none());
+        }
+        self
     }
 
     /// Adds the upstream `fallback` behind `primary`, under another model name.
@@ -68,11 +77,17 @@ fn merge(base: &mut Table, fragment: Table) {
     }
 }
 
+/// With these keys set, a call that no target answers fails at once, as in the first release.
+const WITHOUT_WAITING: &str = "
+retry = { retries = 2, before_fallback = 0, base_delay = '1ms' }
+breaker.cooldown = '30s'
+timeouts.suspect = '0s'
+";
+
 /// The long heartbeat keeps keep-alives out of compared bytes, however slow the machine is.
 const BASE: &str = "
 server = { listen = '127.0.0.1:0', admin_listen = '127.0.0.1:0', workers = 2 }
 timeouts.heartbeat = '1m'
-retry.base_delay = '1ms'
 envelope.keys = [{ kid = 'k1', alg = 'HS256', secret_env = 'FUSELINE_SECRET' }]
 upstreams.primary.api_key_env = 'PRIMARY_KEY'
 routes.'*'.targets = [{ upstream = 'primary' }]

@@ -18,7 +18,20 @@ impl Pair {
         Self { gateway: Gateway::start(&config).await, primary, fallback }
     }
 
-    /// The same, with a route that has the primary alone.
+    /// The same on the default settings for outages.
+    pub async fn on_defaults(settings: &str) -> Self {
+        let (primary, fallback) = (Provider::healthy(), Provider::healthy());
+        let config = Config::with_fallback(&primary, &fallback).on_defaults().with(settings);
+        Self { gateway: Gateway::start(&config).await, primary, fallback }
+    }
+
+    /// Waits until this many calls are waiting for a target to recover.
+    pub async fn waiting(&self, calls: usize) {
+        let waiting = async || self.gateway.metrics().await.sum("waiting_calls", &[]);
+        eventually(&format!("{calls} calls wait"), async || waiting().await == calls as f64).await;
+    }
+
+    /// The same as [`Self::start`], with a route that has the primary alone.
     pub async fn without_fallback(settings: &str) -> Self {
         Self::start(&format!("routes.'*'.targets = [{{ upstream = 'primary' }}]\n{settings}")).await
     }

@@ -23,17 +23,17 @@ pub struct Redis {
 
 impl Redis {
     /// Panics if Redis is not installed, so mark the test `#[ignore = "needs redis-server"]`.
-    pub fn start() -> Option<Self> {
+    pub fn start() -> Self {
         Self::with("")
     }
 
     /// `settings` are lines of `redis.conf`, in which `{port}` stands for the port.
-    pub fn with(settings: &str) -> Option<Self> {
+    pub fn with(settings: &str) -> Self {
         Self::launch(&format!("save \"\"\n{settings}"), false)
     }
 
     /// The same for a Sentinel and `sentinel.conf`.
-    pub fn sentinel(settings: &str) -> Option<Self> {
+    pub fn sentinel(settings: &str) -> Self {
         Self::launch(settings, true)
     }
 
@@ -81,7 +81,7 @@ impl Redis {
         kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
     }
 
-    fn launch(settings: &str, is_sentinel: bool) -> Option<Self> {
+    fn launch(settings: &str, is_sentinel: bool) -> Self {
         let mut log = String::new();
         // Another test may take the port first.
         for _ in 0..5 {
@@ -92,7 +92,7 @@ impl Redis {
             let process = spawn(folder.path(), is_sentinel);
             let mut redis = Self { process, folder, port, is_sentinel };
             if redis.comes_up() {
-                return Some(redis);
+                return redis;
             }
             log = redis.log();
         }

@@ -157,7 +157,7 @@ async fn a_retry_after_pauses_the_service_for_every_caller() {
 
     paused.assert_error(503, "upstreams_unavailable");
     let left: u64 = paused.header("retry-after").unwrap().parse().unwrap();
-    assert!((300..=600).contains(&left), "{left}");
+    assert!((60..=120).contains(&left), "a long pause is tested after two minutes, not {left} s");
     gateway.send(&call("GET /notify", &envelope)).await.assert_ok();
     assert_eq!((prices.calls(), notify.calls()), (1, 1));
 }

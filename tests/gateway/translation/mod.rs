@@ -1,7 +1,7 @@
 //! Calls whose target speaks another API than the client, or has quirks of its own.
 
+mod budgets_and_tools;
 mod history_repair;
-mod limits;
 mod presets;
 mod random_input;
 mod replies;

@@ -125,7 +125,7 @@ fn read_call(call: Value<'_>) -> Item<'_> {
         false => Arguments::of(function.get("arguments")),
     };
     let name = flat_name("", function.or(custom).get("name").escaped());
-    Item::Call { id: call.get("id").escaped().into(), name, arguments }
+    Item::ToolCall { id: call.get("id").escaped().into(), name, arguments }
 }
 
 fn read_content(content: Value<'_>) -> Result<Parts<'_>, Inexpressible> {

@@ -126,7 +126,7 @@ fn keys(kind: Kind) -> (&'static str, &'static str) {
         Kind::Text => ("content", ""),
         Kind::Refusal => ("refusal", ""),
         Kind::Reasoning => ("reasoning_content", ""),
-        Kind::Call => ("function", "arguments"),
+        Kind::ToolCall => ("function", "arguments"),
         Kind::CustomCall => ("custom", "input"),
     }
 }

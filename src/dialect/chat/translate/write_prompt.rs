@@ -124,7 +124,7 @@ fn write_messages(
 }
 
 fn write_assistant(out: &mut String, run: &[Item<'_>], quirks: &Quirks) {
-    let has_calls = run.iter().any(|item| matches!(item, Item::Call { .. }));
+    let has_calls = run.iter().any(|item| matches!(item, Item::ToolCall { .. }));
     let has_text = run.iter().any(|item| item.text().is_some());
     if !has_calls && !has_text {
         return;
@@ -154,7 +154,7 @@ fn write_assistant(out: &mut String, run: &[Item<'_>], quirks: &Quirks) {
     if has_calls {
         add!(out, r#""tool_calls":["#);
         for item in run {
-            let Item::Call { id, name, arguments } = item else { continue };
+            let Item::ToolCall { id, name, arguments } = item else { continue };
             let (is_first, arguments) = (out.ends_with('['), arguments.as_text());
             add!(
                 out,

@@ -105,7 +105,7 @@ fn read_message<'a>(message: Value<'a>, prompt: &mut Prompt<'a>) -> Result<(), I
     }
     for block in content.items() {
         let item = match block.get("type").escaped() {
-            "tool_use" => Item::Call {
+            "tool_use" => Item::ToolCall {
                 id: block.get("id").escaped().into(),
                 name: flat_name("", block.get("name").escaped()),
                 arguments: Arguments::of(block.get("input")),

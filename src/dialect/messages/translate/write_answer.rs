@@ -43,7 +43,7 @@ impl ResponseWriter for Writer {
         let (kind, key) = match block.kind {
             Kind::Text | Kind::Refusal => ("text_delta", "text"),
             Kind::Reasoning => ("thinking_delta", "thinking"),
-            Kind::Call | Kind::CustomCall => ("input_json_delta", "partial_json"),
+            Kind::ToolCall | Kind::CustomCall => ("input_json_delta", "partial_json"),
         };
         event(
             out,
@@ -93,7 +93,7 @@ fn content(block: &Block, text: &str) -> String {
         Kind::Text | Kind::Refusal => format!(r#"{{"type":"text","text":"{text}"}}"#),
         // No signature is made up. An unsigned block is taken out again on its way to Anthropic.
         Kind::Reasoning => format!(r#"{{"type":"thinking","thinking":"{text}","signature":""}}"#),
-        Kind::Call | Kind::CustomCall => {
+        Kind::ToolCall | Kind::CustomCall => {
             format!(
                 r#"{{"type":"tool_use","id":"{}","name":"{}","input":{text}}}"#,
                 block.call.shown_id, block.call.name

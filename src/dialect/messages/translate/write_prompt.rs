@@ -145,7 +145,7 @@ fn write_messages(out: &mut String, prompt: &Prompt<'_>) -> Result<(), Inexpress
             if run[0].is_assistants() { "assistant" } else { "user" }
         );
         // Calls come last, so that their results follow them at once.
-        let is_call = |item: &&Item<'_>| matches!(item, Item::Call { .. });
+        let is_call = |item: &&Item<'_>| matches!(item, Item::ToolCall { .. });
         for item in run.iter().filter(|item| !is_call(item)).chain(run.iter().filter(is_call)) {
             write_item(out, item)?;
         }
@@ -162,7 +162,7 @@ fn write_item(out: &mut String, item: &Item<'_>) -> Result<(), Inexpressible> {
             add!(out, r#"{{"type":"text","text":"{text}"}}"#)
         }
         Item::Reasoning(_) => {}
-        Item::Call { id, name, arguments } => {
+        Item::ToolCall { id, name, arguments } => {
             add!(
                 out,
                 r#"{{"type":"tool_use","id":"{id}","name":"{name}","input":{}}}"#,

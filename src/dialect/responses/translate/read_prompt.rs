@@ -110,13 +110,13 @@ fn read_item<'a>(item: Value<'a>, prompt: &mut Prompt<'a>) -> Result<(), Inexpre
                 _ => return Err(Inexpressible::unmatched("input.role")),
             }
         }
-        "function_call" => prompt.items.push(Item::Call {
+        "function_call" => prompt.items.push(Item::ToolCall {
             id: id(),
             name: name(item),
             arguments: Arguments::of(item.get("arguments")),
         }),
         "custom_tool_call" => {
-            prompt.items.push(Item::Call {
+            prompt.items.push(Item::ToolCall {
                 id: id(),
                 name: name(item),
                 arguments: Arguments::Custom(item.get("input").escaped()),

@@ -69,8 +69,9 @@ impl Writer {
                 out,
                 r#""type":"message","role":"assistant","status":"{status}","content":[{parts}]"#
             ),
-            Kind::Call | Kind::CustomCall => {
-                let shown = if *kind == Kind::Call { "function_call" } else { "custom_tool_call" };
+            Kind::ToolCall | Kind::CustomCall => {
+                let shown =
+                    if *kind == Kind::ToolCall { "function_call" } else { "custom_tool_call" };
                 let (id, name, key) = (&call.shown_id, &call.name, names(*kind).key);
                 add!(
                     out,
@@ -149,7 +150,7 @@ impl ResponseWriter for Writer {
     fn close(&mut self, out: &mut String, block: &Block) {
         let (Names { stem, key, part: part_names, .. }, text) = (names(block.kind), &block.text);
         let extra = match block.kind {
-            Kind::Call => &format!(r#","name":"{}""#, block.call.name),
+            Kind::ToolCall => &format!(r#","name":"{}""#, block.call.name),
             kind => logprobs(kind),
         };
         self.item_event(
@@ -201,7 +202,7 @@ fn names(kind: Kind) -> Names {
             "text",
             Some(("reasoning_summary_part", "summary_index")),
         ),
-        Kind::Call => ("fc", "function_call_arguments", "arguments", None),
+        Kind::ToolCall => ("fc", "function_call_arguments", "arguments", None),
         Kind::CustomCall => ("ctc", "custom_tool_call_input", "input", None),
     };
     Names { id_prefix, stem, key, part }
@@ -212,7 +213,7 @@ fn part(kind: Kind, text: &str) -> String {
         Kind::Text => format!(r#"{{"type":"output_text","text":"{text}","annotations":[]}}"#),
         Kind::Refusal => format!(r#"{{"type":"refusal","refusal":"{text}"}}"#),
         Kind::Reasoning => format!(r#"{{"type":"summary_text","text":"{text}"}}"#),
-        Kind::Call | Kind::CustomCall => String::new(),
+        Kind::ToolCall | Kind::CustomCall => String::new(),
     }
 }
 

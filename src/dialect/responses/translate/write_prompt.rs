@@ -94,7 +94,7 @@ fn write_input(out: &mut String, prompt: &Prompt<'_>) {
                 );
             }
             Item::Reasoning(_) => {}
-            Item::Call { id, name, arguments } => {
+            Item::ToolCall { id, name, arguments } => {
                 add!(
                     out,
                     r#"{{"type":"function_call","call_id":"{id}","name":"{name}","arguments":"{}"}}"#,

@@ -81,7 +81,7 @@ impl<'a> Prompt<'a> {
         let mut seen: HashMap<Text<'a>, [u32; 2]> = HashMap::with_capacity(self.items.len() / 2);
         for item in &mut self.items {
             let (id, side) = match item {
-                Item::Call { id, .. } => (id, 0),
+                Item::ToolCall { id, .. } => (id, 0),
                 Item::Result { id, .. } => (id, 1),
                 _ => continue,
             };

@@ -43,7 +43,7 @@ pub enum Item<'a> {
     Assistant(Text<'a>),
     /// Plain and unsigned. What a provider has signed is never read.
     Reasoning(&'a str),
-    Call {
+    ToolCall {
         id: Text<'a>,
         name: Text<'a>,
         arguments: Arguments<'a>,
@@ -127,7 +127,7 @@ impl<'a> Prompt<'a> {
 
 impl<'a> Item<'a> {
     pub fn is_assistants(&self) -> bool {
-        matches!(self, Self::Assistant(_) | Self::Reasoning(_) | Self::Call { .. })
+        matches!(self, Self::Assistant(_) | Self::Reasoning(_) | Self::ToolCall { .. })
     }
 
     pub fn parts(&self) -> &[Part<'a>] {

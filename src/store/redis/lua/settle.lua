@@ -3,7 +3,8 @@
 local MAX_MODELS = 16
 local sequence, held, charged = take(), take_spend(), take_spend()
 local settlements_sent = take()
-local is_admitted, keeps_record, is_completed, next_trial = take() == 1, take() == 1, take() == 1, take()
+local is_admitted, keeps_record, is_completed = take() == 1, take() == 1, take() == 1
+local next_trial, took = take(), take()
 local estimate, charge = take(), take_spend()
 local tokens = charge[INPUT] + charge[OUTPUT]
 local share = { 1, charge[INPUT], charge[OUTPUT], charge[NANOS] }
@@ -45,7 +46,12 @@ for _, level in ipairs(chain) do
   end
   if tokens > 0 then attribute(account, TEXT) end
   if is_completed then account.failures = nil end
-  if next_trial then account.failures, account.next_trial = (account.failures or 0) + 1, next_trial end
+end
+if next_trial then
+  -- A failure counts only for the caller's own account, and calls that fail together count once.
+  local own = chain[#chain].account
+  local failures, since_last = own.failures or 0, next_trial - (own.next_trial or 0)
+  if failures == 0 or since_last < 0 or since_last >= took then own.failures, own.next_trial = failures + 1, next_trial end
 end
 write_chain(chain, true)
 

@@ -3,6 +3,7 @@
 use crate::dialect::Class;
 use crate::proxy::headers::KeyOwner;
 use crate::resilience::breaker::Outcome;
+use crate::resilience::health::Scope;
 use crate::runtime::memory::Overflow;
 use crate::transport::ConnectError;
 use crate::upstream::Failure;
@@ -12,6 +13,8 @@ use crate::upstream::Failure;
 pub(super) enum Recovery {
     /// This target again, or the next.
     Retry,
+    /// The same, and if none answers the client gets this error.
+    RetryOrRelay,
     /// This target again at once, with a request that has been changed.
     Again,
     /// Any target but this one.
@@ -34,12 +37,17 @@ pub(super) struct TargetRole {
     pub model_is_ours: bool,
     /// Whether the gateway wrote the request, rather than the caller.
     pub is_translated: bool,
+    /// The service tier or feature that the target is asked for, if it has a rate limit of its own.
+    pub scope: Option<Scope>,
 }
 
 impl Recovery {
     /// Whether the client may end up with the provider's own error.
     pub fn may_relay(self) -> bool {
-        matches!(self, Self::Relay | Self::LargerOrRelay | Self::ElsewhereOrRelay)
+        matches!(
+            self,
+            Self::Relay | Self::RetryOrRelay | Self::LargerOrRelay | Self::ElsewhereOrRelay
+        )
     }
 }
 
@@ -62,12 +70,20 @@ pub(super) fn classify(failure: &Failure, role: TargetRole) -> (Outcome, Recover
 }
 
 pub(super) fn classify_error(class: Class, role: TargetRole) -> (Outcome, Recovery) {
-    let TargetRole { key, is_fallback, model_is_ours, is_translated } = role;
-    let of_account =
-        matches!(class, Class::RateLimited | Class::BadKey | Class::OutOfCredit | Class::OverQuota);
+    let TargetRole { key, is_fallback, model_is_ours, is_translated, scope } = role;
+    let of_account = matches!(
+        class,
+        Class::RateLimited
+            | Class::RequestLimited
+            | Class::BadKey
+            | Class::OutOfCredit
+            | Class::OverQuota
+    );
     match class {
         _ if of_account && key == KeyOwner::Caller => (Outcome::Neutral, Recovery::Relay),
         _ if of_account && key == KeyOwner::Nobody => (Outcome::Neutral, Recovery::Elsewhere),
+        Class::RateLimited if scope.is_some() => (Outcome::Neutral, Recovery::RetryOrRelay),
+        Class::RequestLimited => (Outcome::Neutral, Recovery::RetryOrRelay),
         Class::Transient | Class::RateLimited => (Outcome::Failure, Recovery::Retry),
         Class::BadKey | Class::OutOfCredit | Class::Misdirected => {
             (Outcome::Failure, Recovery::Elsewhere)
@@ -81,7 +97,7 @@ pub(super) fn classify_error(class: Class, role: TargetRole) -> (Outcome, Recove
         }
         // The mistake may be in the translation, and another target may take what the caller wrote.
         Class::Caller if is_translated => (Outcome::Neutral, Recovery::ElsewhereOrRelay),
-        Class::UnknownModel | Class::Filtered | Class::Caller => {
+        Class::UnknownModel | Class::Filtered | Class::SafetyStop | Class::Caller => {
             (Outcome::Neutral, Recovery::Relay)
         }
     }

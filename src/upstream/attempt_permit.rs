@@ -1,4 +1,4 @@
-//! One request to one upstream: its permits, its connection, and the report of how it went.
+//! The right to send one request to one upstream, the sending of it, and the report of how it went.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,22 +10,24 @@ use super::circuit::BreakerPermit;
 use super::limiter::LimiterPermit;
 use super::{Failure, Upstream};
 use crate::budget::{Usage, Usd};
-use crate::resilience::breaker::Outcome;
+use crate::resilience::health::Report;
 use crate::runtime::clock;
 use crate::transport::{Payload, Reply, SendError};
 
 /// It borrows nothing from its call, so a call can run several at once. Dropping it frees its slot,
-/// and tells its breaker that it showed nothing unless [`Attempt::report`] has said otherwise.
-pub struct Attempt {
+/// and tells its breaker that it showed nothing unless [`AttemptPermit::report`] has said otherwise.
+pub struct AttemptPermit {
     pub upstream: Arc<Upstream>,
     /// Its index among the executor's targets.
     pub target: usize,
     /// Whether this call has already failed at this target.
     pub is_retry: bool,
     // The breaker is declared first, so that it is released before a waiting call takes the slot.
-    breaker: BreakerPermit,
+    // A health check needs no permit from it.
+    breaker: Option<BreakerPermit>,
     slot: LimiterPermit,
-    retry_budget: f64,
+    /// What it takes from the retry budget. A first attempt adds to it.
+    retry_cost: f64,
     sent_at: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -33,16 +35,21 @@ pub struct Attempt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timeout(pub Duration, pub &'static str);
 
-impl Attempt {
+impl AttemptPermit {
     pub(super) fn new(
         upstream: &Arc<Upstream>,
         target: usize,
-        (slot, breaker): (LimiterPermit, BreakerPermit),
+        (slot, breaker): (LimiterPermit, Option<BreakerPermit>),
         is_retry: bool,
-        retry_budget: f64,
+        retry_cost: f64,
     ) -> Self {
         let (upstream, sent_at) = (Arc::clone(upstream), Arc::default());
-        Self { upstream, target, is_retry, breaker, slot, retry_budget, sent_at }
+        Self { upstream, target, is_retry, breaker, slot, retry_cost, sent_at }
+    }
+
+    /// Whether its outcome decides a half-open breaker.
+    pub fn is_probe(&self) -> bool {
+        self.breaker.as_ref().is_some_and(|permit| permit.is_probe)
     }
 
     /// Sends `request` and waits for the head of its reply. `timeout` runs from when a connection
@@ -54,7 +61,7 @@ impl Attempt {
         last_headers: F,
     ) -> impl Future<Output = Result<Reply, Failure>> + use<F> {
         let (upstream, sent_at) = (Arc::clone(&self.upstream), Arc::clone(&self.sent_at));
-        upstream.limiter.count_attempt(self.is_retry, self.retry_budget, clock::now());
+        upstream.limiter.charge_retry_budget(self.retry_cost, clock::now());
         if self.is_retry {
             upstream.metrics.retries.inc();
         }
@@ -90,26 +97,24 @@ impl Attempt {
 
     /// Tells the breaker that an answer has begun, which closes it if this attempt is its probe.
     pub fn confirm(&mut self) {
-        self.breaker.confirm();
+        self.breaker.iter_mut().for_each(BreakerPermit::confirm);
     }
 
-    /// Tells the breaker, the rate limits and the metrics how it ended. A failure that asked for a
-    /// delay pauses the target for every call.
+    /// Tells the breaker, the rate limits and the metrics how it ended. `error` describes a failure.
+    /// Says whether that was an isolated one.
     pub fn report(
         &mut self,
-        outcome: Outcome,
-        retry_after: Option<Duration>,
+        report: Report,
+        error: Option<String>,
         usage: &Usage,
         cost: Usd,
-    ) {
-        if let Some(delay) = retry_after.filter(|_| outcome == Outcome::Failure) {
-            self.breaker.pause_until(clock::now() + delay);
-        }
-        self.breaker.report(outcome);
+    ) -> bool {
+        let is_isolated = self.breaker.as_mut().is_some_and(|permit| permit.report(report, error));
         if self.sent_at().is_some() {
             self.slot.used(usage.input().saturating_add(usage.output));
         }
-        self.upstream.metrics.count(outcome, usage, cost);
+        self.upstream.metrics.count(report.outcome(), usage, cost);
+        is_isolated
     }
 }
 

@@ -1,4 +1,5 @@
-//! The client's side of a call: how much of an answer it has had, and the headers that describe the call.
+//! Answers a call's client. It knows how much of an answer the client has had, and the
+//! headers that describe the call.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
@@ -11,7 +12,7 @@ use crate::telemetry::RequestId;
 use crate::transport::respond::Response;
 use crate::transport::stream::{BodySender, ClientGone};
 
-pub(super) struct Client {
+pub(super) struct Responder {
     request_id: RequestId,
     /// Present while the client waits for a stream.
     sender: Option<BodySender>,
@@ -42,7 +43,7 @@ pub(super) struct Events {
     pub is_complete: bool,
 }
 
-impl Client {
+impl Responder {
     pub fn new(request_id: RequestId) -> Self {
         Self { request_id, sender: None, stage: Stage::Open, attempts: 0, next_sequence: 0 }
     }
@@ -55,6 +56,11 @@ impl Client {
         self.stage
     }
 
+    /// Whether it has been sent the headers of a stream, if only for a keep-alive.
+    pub fn has_headers(&self) -> bool {
+        self.sender.as_ref().is_some_and(BodySender::has_started)
+    }
+
     pub fn attempts(&self) -> u32 {
         self.attempts
     }
@@ -63,7 +69,7 @@ impl Client {
     /// the attempt answers, its headers will say what the reservation allowed.
     pub fn begin_attempt(&mut self, billing: &Billing) -> u32 {
         if let Some(sender) = &self.sender {
-            sender.add_early_headers(|headers| add_admission(billing, headers));
+            sender.add_early_headers(|headers| add_iteration(billing, headers));
         }
         self.attempts += 1;
         self.attempts
@@ -72,7 +78,7 @@ impl Client {
     pub fn add_headers(&self, billing: &Billing, headers: &mut HeaderMap) {
         headers.insert(headers::REQUEST_ID, headers::id(self.request_id));
         headers.insert(headers::ATTEMPTS, self.attempts.into());
-        add_admission(billing, headers);
+        add_iteration(billing, headers);
     }
 
     /// Starts the stream.
@@ -119,7 +125,7 @@ impl Client {
     }
 }
 
-fn add_admission(billing: &Billing, headers: &mut HeaderMap) {
+fn add_iteration(billing: &Billing, headers: &mut HeaderMap) {
     if let Some(iteration) = billing.iteration() {
         headers.insert(headers::ITERATION, iteration.into());
     }
