@@ -123,10 +123,10 @@ async fn outage(setup: &Setup, agent: &Agent) -> anyhow::Result<()> {
 
     let before = setup.primary.calls();
     let (mut fell_back, mut opened_at) = (0, None);
-    for call in 1..=OUTAGE_CALLS {
+    for _ in 0..OUTAGE_CALLS {
         fell_back += u64::from(agent.chat(greeting()).await?.is_from("fallback")?);
         if opened_at.is_none() && setup.primary_breaker().await? == Breaker::Open {
-            opened_at = Some(call);
+            opened_at = Some(setup.primary.calls() - before);
         }
     }
 

@@ -139,7 +139,7 @@ async fn each_list_gives_every_item_once_whatever_the_size_of_a_page() {
     let upstreams = operator.get("/upstreams").await.json();
     assert_eq!(
         upstreams["upstreams"][1]["breakers"],
-        json!([{"model": "*", "state": "open", "probing": false, "paused_until": null}])
+        json!([{"model": "*", "state": "open", "probing": false, "paused_until": null, "waiting": 0}])
     );
 }
 
