@@ -285,12 +285,15 @@ impl Health {
 
     /// When a call that has waited out an outage may go. Each gets its own moment, so that a provider
     /// that has just recovered is not hit by all of them at once. A probe goes at once.
-    pub fn release(&mut self, policy: &Policy, now: Instant) -> Instant {
+    ///
+    /// Releasing them all takes at most a quarter of the time that this call has `waited`.
+    pub fn release(&mut self, policy: &Policy, waited: Duration, now: Instant) -> Instant {
         if self.state(policy, now) != State::Closed {
             return now;
         }
         let at = self.next_release.map_or(now, |next| next.max(now));
-        self.next_release = Some(at + RELEASE_GAP.min(LONGEST_RELEASE / self.waiting.max(1)));
+        let span = LONGEST_RELEASE.min(waited / 4);
+        self.next_release = Some(at + RELEASE_GAP.min(span / self.waiting.max(1)));
         at
     }
 
@@ -428,10 +431,12 @@ mod tests {
 
     #[test]
     fn waiting_calls_are_released_one_by_one_within_two_seconds() {
-        for (calls, last) in [(20, 760), (1000, 1998)] {
+        for (calls, waited, last) in [(20, 8, 760), (1000, 60, 1998), (25, 1, 240)] {
+            let waited = Duration::from_secs(waited);
             let Bench { mut health, policy, start } = Bench::new();
             health.add_waiting(calls);
-            let times: Vec<_> = (0..calls).map(|_| health.release(&policy, start)).collect();
+            let times: Vec<_> =
+                (0..calls).map(|_| health.release(&policy, waited, start)).collect();
             assert!(times.is_sorted_by(|a, b| a < b));
             assert_eq!(times.last(), Some(&(start + Duration::from_millis(last))));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -173,8 +173,8 @@ impl Circuit {
         WaitingGuard(self)
     }
 
-    pub(super) fn release(&self, policy: &Policy, now: Instant) -> Instant {
-        self.shared.lock().health.release(policy, now)
+    pub(super) fn release(&self, policy: &Policy, waited: Duration, now: Instant) -> Instant {
+        self.shared.lock().health.release(policy, waited, now)
     }
 
     pub(super) fn reset(&self, now: Instant) {

@@ -112,7 +112,8 @@ impl<'a> Executor<'a> {
                     let waited_on = self.waiting_for.as_ref().filter(|(it, _)| *it == target);
                     let circuit = waited_on
                         .map_or_else(|| targets[target].circuit(), |it| Arc::clone(&it.1.0));
-                    self.plan.release(target, circuit.release(policy, now));
+                    let waited = now - self.plan.waiting_since().unwrap_or(now);
+                    self.plan.release(target, circuit.release(policy, waited, now));
                     continue;
                 }
                 PlanStep::GiveUp => return Step::GiveUp,

@@ -36,6 +36,8 @@ pub struct Breaker {
     changed_at: Option<Instant>,
     /// How many probes have failed since it was last closed.
     failed_probes: u32,
+    /// Whether it last opened soon after it had closed.
+    is_flapping: bool,
     /// When each of the current run of failures happened, apart from timeouts.
     run: VecDeque<Instant>,
     /// The timeouts in that run. They never leave the window, since one can take longer than it lasts.
@@ -84,7 +86,11 @@ impl Breaker {
     pub fn next_probe(&self, policy: &Policy, is_waiting: bool) -> Option<Instant> {
         let State::Open { since } = self.state else { return None };
         let usual = if self.failed_probes == 0 { policy.cooldown } else { policy.probe_every };
-        let early = FIRST_EARLY_PROBE * (1 << self.failed_probes.min(2));
+        let quick_probes = if self.is_flapping { QUICK_PROBES } else { 0 };
+        let early = match self.failed_probes.checked_sub(quick_probes) {
+            Some(failed) => FIRST_EARLY_PROBE * (1 << failed.min(2)),
+            None => FIRST_EARLY_PROBE / 2,
+        };
         Some(since + if is_waiting && policy.probes_early { usual.min(early) } else { usual })
     }
 
@@ -158,6 +164,9 @@ impl Breaker {
 
     /// Opens it, or opens it again, whatever its counts say.
     pub fn open(&mut self, at: Instant) {
+        if self.state == State::Closed {
+            self.is_flapping = self.changed_at.is_some_and(|closed| at < closed + FLAPPING);
+        }
         self.failed_probes = match self.state {
             State::Closed => 0,
             // Two nodes that open at about the same time have seen one outage, and no probe.
@@ -204,9 +213,10 @@ impl Breaker {
     }
 
     fn enter(&mut self, state: State) {
-        let Self { changed_at, failed_probes, .. } = *self;
+        let Self { changed_at, failed_probes, is_flapping, .. } = *self;
         let generation = self.generation + 1;
-        *self = Self { state, generation, changed_at, failed_probes, ..Self::default() };
+        *self =
+            Self { state, generation, changed_at, failed_probes, is_flapping, ..Self::default() };
     }
 }
 
@@ -236,6 +246,10 @@ impl Default for Policy {
 
 /// Waiting calls probe after this long, then after twice that, and from then on after four times.
 const FIRST_EARLY_PROBE: Duration = Duration::from_secs(1);
+/// A breaker that opens within this time of closing is flapping. Its target is up only briefly, and
+/// the usual probes would miss those moments, so this many come first, half a second apart.
+const FLAPPING: Duration = Duration::from_secs(10);
+const QUICK_PROBES: u32 = 4;
 
 #[cfg(test)]
 mod tests {
@@ -300,6 +314,26 @@ mod tests {
         assert_eq!(probes(usual, true), [1, 3, 7, 11]);
         let released = Policy { probe_every: usual.cooldown, probes_early: false, ..usual };
         assert_eq!(probes(released, true), [30, 60, 90]);
+    }
+
+    #[test]
+    fn a_breaker_that_reopens_soon_after_closing_is_probed_more_often_at_first() {
+        for (healthy_for, expected) in
+            [(2, [5, 10, 15, 20, 30, 50]), (11, [10, 30, 70, 110, 150, 190])]
+        {
+            let (mut breaker, policy, closed) =
+                (Breaker::default(), Policy::default(), Instant::now());
+            breaker.close(closed);
+            let opened = closed + Duration::from_secs(healthy_for);
+            breaker.open(opened);
+            let tenths = expected.map(|_| {
+                let at = breaker.next_probe(&policy, true).unwrap();
+                let probe = breaker.admit(&policy, true, at).unwrap();
+                breaker.record(probe, Outcome::Failure, &policy, at);
+                (at - opened).as_millis() / 100
+            });
+            assert_eq!(tenths, expected);
+        }
     }
 
     #[test]
