@@ -167,24 +167,24 @@ impl RetryTable {
         if self.wait.is_none() && self.retries.is_some() {
             policy.wait = Duration::ZERO;
         }
+        if self.wait.is_some() || self.retries.is_some() {
+            policy.stream_wait = policy.wait;
+        }
+        if policy.retries == 0 {
+            policy.before_fallback.get_or_insert(0);
+        }
         if self.wait.is_none() && self.max_delay.is_some() {
             policy.longest_pause = policy.max_delay;
         }
         policy
     }
-
-    pub fn sets_wait(&self) -> bool {
-        self.wait.is_some()
-    }
 }
 
 impl BreakerTable {
-    /// `sets_wait` says whether the file sets `retry.wait`.
-    pub fn resolve(&self, inherited: breaker::Policy, sets_wait: bool) -> breaker::Policy {
+    pub fn resolve(&self, inherited: breaker::Policy) -> breaker::Policy {
         let mut policy = self.apply_to(inherited);
         if self.cooldown.is_some() {
             policy.probe_every = self.probe_every.map_or(policy.cooldown, |it| it.0);
-            policy.probes_early = sets_wait;
         }
         policy
     }

@@ -71,10 +71,8 @@ pub(super) fn parse(text: &str, sources: &mut Sources) -> Result<Config, Problem
         }
     }
 
-    let sets_wait = file.retry.sets_wait();
-    let breaker = file.breaker.resolve(breaker::Policy::default(), sets_wait);
-    let defaults =
-        Defaults { breaker, timeouts: file.timeouts.resolve(Timeouts::default()), sets_wait };
+    let breaker = file.breaker.resolve(breaker::Policy::default());
+    let defaults = Defaults { breaker, timeouts: file.timeouts.resolve(Timeouts::default()) };
     let upstreams = file.upstreams.iter();
     let upstreams = upstreams
         .map(|(name, table)| Upstream::resolve(name, table, defaults, sources))

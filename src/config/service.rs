@@ -111,9 +111,8 @@ impl Service {
             ..UpstreamTable::default()
         };
         let settings = Defaults {
-            breaker: table.breaker.resolve(defaults.breaker, defaults.sets_wait),
+            breaker: table.breaker.resolve(defaults.breaker),
             timeouts: table.timeouts.resolve(defaults.timeouts),
-            ..defaults
         };
         let upstream = Upstream::resolve(name, &upstream_table, settings, sources)?;
         let header = |name: &Spanned<String>| {

@@ -70,7 +70,6 @@ pub struct Capacity {
 pub(super) struct Defaults {
     pub breaker: breaker::Policy,
     pub timeouts: Timeouts,
-    pub sets_wait: bool,
 }
 
 impl Upstream {
@@ -148,7 +147,7 @@ impl Upstream {
                 rpm: table.rpm,
                 tpm: table.tpm,
             },
-            breaker: table.breaker.resolve(defaults.breaker, defaults.sets_wait),
+            breaker: table.breaker.resolve(defaults.breaker),
             timeouts: table.timeouts.resolve(timeouts),
             auth_header,
             quirks,

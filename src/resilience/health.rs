@@ -18,7 +18,9 @@ pub struct Health {
     last_alive: Option<Instant>,
     /// The start of the earliest attempt since then that was given up while still silent.
     silent_since: Option<Instant>,
-    is_checking: bool,
+    checking_since: Option<Instant>,
+    /// How long the latest health check that was answered took.
+    check_time: Duration,
     has_failed_check: bool,
     /// How many calls are waiting for it to recover.
     waiting: u32,
@@ -111,11 +113,14 @@ impl Health {
         };
         let scoped =
             self.scoped_pauses.iter().find(|(it, until)| Some(*it) == scope && now < *until);
+        let ends = self.paused_until(now).unwrap_or(now);
         match (open, paused, scoped) {
+            (_, Some(until), _) if open.is_none() || ends > until => {
+                Readiness::Paused { until: until.max(open.unwrap_or(until)), ends, is_temporary }
+            }
             (Some(until), ..) => {
                 Readiness::Open { until: until.max(paused.unwrap_or(until)), is_temporary }
             }
-            (_, Some(until), _) => Readiness::Paused { until, is_temporary },
             (.., Some((_, until))) => Readiness::ScopePaused { until: *until },
             _ => Readiness::Ready,
         }
@@ -235,7 +240,7 @@ impl Health {
             silent_since: self.silent_since,
             is_hung: state != State::Closed && self.last_failure_kind() == Some(FailureKind::Hang),
             is_probing: state == State::HalfOpen { probing: true },
-            may_check: !self.is_checking && self.paused_until(now).is_none(),
+            may_check: self.checking_since.is_none() && self.paused_until(now).is_none(),
             has_waiting_calls: self.waiting > 0,
         }
     }
@@ -248,15 +253,25 @@ impl Health {
     }
 
     /// Says whether the caller may make a health check. There is only one at a time.
-    pub fn begin_check(&mut self) -> bool {
-        !std::mem::replace(&mut self.is_checking, true)
+    pub fn begin_check(&mut self, now: Instant) -> bool {
+        let is_free = self.checking_since.is_none();
+        self.checking_since.get_or_insert(now);
+        is_free
+    }
+
+    /// How long a health check may be silent. Some models are slow even with a tiny request. A probe
+    /// keeps no call waiting, so it can find that out, and later checks then allow for it.
+    pub fn check_timeout(&self, suspect: Duration, is_probe: bool) -> Duration {
+        let longest = suspect.saturating_mul(3);
+        if is_probe { longest } else { (self.check_time * 2).clamp(suspect, longest) }
     }
 
     pub fn end_check(&mut self, result: CheckResult, policy: &Policy, now: Instant) {
-        self.is_checking = false;
+        let began = self.checking_since.take().unwrap_or(now);
         let state = self.state(policy, now);
         let is_hung = match result {
             CheckResult::Answered => {
+                self.check_time = now - began;
                 if matches!(state, State::HalfOpen { .. }) {
                     self.breaker.close(now);
                 }
@@ -414,7 +429,8 @@ mod tests {
             let mut bench = Bench::new();
             bench.attempt(alive_at, Report::Success);
             for result in results(&bench) {
-                assert!(bench.health.begin_check() && !bench.health.begin_check());
+                let now = bench.at(6);
+                assert!(bench.health.begin_check(now) && !bench.health.begin_check(now));
                 bench.health.end_check(result, &bench.policy, bench.at(12));
             }
             bench.health.liveness(&bench.policy, bench.at(12)).is_hung
@@ -427,6 +443,17 @@ mod tests {
             CheckResult::Answered,
             CheckResult::Failed
         ]));
+    }
+
+    #[test]
+    fn a_model_that_answers_a_probe_slowly_gets_longer_for_later_checks() {
+        let (mut bench, suspect) = (Bench::new(), Duration::from_secs(6));
+        assert_eq!(bench.health.check_timeout(suspect, true).as_secs(), 18);
+        for (took, timeout) in [(7, 14), (15, 18), (1, 6)] {
+            bench.health.begin_check(bench.at(0));
+            bench.health.end_check(CheckResult::Answered, &bench.policy, bench.at(took));
+            assert_eq!(bench.health.check_timeout(suspect, false).as_secs(), timeout);
+        }
     }
 
     #[test]

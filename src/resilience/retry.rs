@@ -20,6 +20,8 @@ pub struct RetryPolicy {
     pub budget: f64,
     /// How long a call waits for an outage to end.
     pub wait: Duration,
+    /// The same for a stream that has begun. Its client's SDK can no longer add retries of its own.
+    pub stream_wait: Duration,
     /// The longest pause that it waits for.
     pub longest_pause: Duration,
 }
@@ -46,9 +48,10 @@ pub enum Readiness {
         until: Instant,
         is_temporary: bool,
     },
-    /// It asked not to be called.
+    /// It asked not to be called before `ends`. If that is far off, one call tests it at `until`.
     Paused {
         until: Instant,
+        ends: Instant,
         is_temporary: bool,
     },
     /// It asked not to be sent this call's service tier or feature.
@@ -97,6 +100,8 @@ pub struct Failed {
     pub retry_after: Option<Duration>,
     /// Whether it may be part of an outage, which waiting can fix.
     pub is_outage: bool,
+    /// Whether the provider may have charged for the attempt.
+    pub is_billed: bool,
     /// Whether the target has had no other failure lately.
     pub is_isolated: bool,
     /// When the target last gave any call an answer.
@@ -110,8 +115,9 @@ struct Entry {
     failures: u32,
     /// Those of its failures between which it was answering calls. They point at this request.
     own_failures: u32,
+    billed_failures: u32,
     failed_at: Option<Instant>,
-    /// Whether its latest failure was of a kind that waiting does not fix.
+    /// Whether waiting does not fix its latest failure, or trying again has become too costly.
     is_hopeless: bool,
     not_before: Option<Instant>,
     outage: Outage,
@@ -213,7 +219,7 @@ impl Plan {
 
     /// `jitter` is from zero to one.
     pub fn failed(&mut self, target: usize, failed: Failed, jitter: f64, now: Instant) {
-        let RetryPolicy { base_delay, max_delay, before_fallback, wait, .. } = self.policy;
+        let RetryPolicy { base_delay, max_delay, before_fallback, wait, retries, .. } = self.policy;
         let has_alternative = self.has_alternative(target);
         let entry = self.entry(target);
         let backoff = base_delay.saturating_mul(1 << entry.failures.min(20)).min(max_delay);
@@ -234,7 +240,9 @@ impl Plan {
         entry.own_failures +=
             u32::from(entry.failed_at.is_some() && failed.last_alive > entry.failed_at);
         entry.failures += 1;
-        (entry.state, entry.is_hopeless) = (State::Idle, !failed.is_outage);
+        entry.billed_failures += u32::from(failed.is_billed);
+        entry.state = State::Idle;
+        entry.is_hopeless = !failed.is_outage || entry.billed_failures > retries;
         (entry.failed_at, entry.not_before) = (Some(now), Some(now + delay));
         self.preferred = is_preferred.then_some(target);
     }
@@ -257,6 +265,11 @@ impl Plan {
                 entry.state = State::RuledOut;
             }
         }
+    }
+
+    /// Notes that the client has been sent the headers of its stream.
+    pub fn stream_began(&mut self) {
+        self.policy.wait = self.policy.stream_wait;
     }
 
     pub fn waiting_since(&self) -> Option<Instant> {
@@ -342,9 +355,11 @@ impl Plan {
             let has_met_outage = entry.failures > 0 || entry.outage != Outage::None;
             let ready_at = match readiness(entry.target) {
                 Readiness::Ready => now,
-                Readiness::Paused { until, .. } if until - now > longest_pause => continue,
+                Readiness::Paused { ends, .. } if ends > horizon || ends - now > longest_pause => {
+                    continue;
+                }
                 Readiness::Open { until, is_temporary: true }
-                | Readiness::Paused { until, is_temporary: true } => {
+                | Readiness::Paused { until, is_temporary: true, .. } => {
                     entry.outage = Outage::Awaited;
                     if until > now { until } else { now + RECHECK }
                 }
@@ -419,6 +434,7 @@ impl Default for RetryPolicy {
             max_delay: Duration::from_secs(30),
             budget: 0.2,
             wait: Duration::from_mins(2),
+            stream_wait: Duration::from_mins(6),
             longest_pause: Duration::MAX,
         }
     }
@@ -451,7 +467,9 @@ mod tests {
         let (mut now, mut tried) = (start, Vec::new());
         loop {
             let readiness = |target: usize, _| match pauses[target].map(at) {
-                Some(until) if now < until => Readiness::Paused { until, is_temporary: true },
+                Some(until) if now < until => {
+                    Readiness::Paused { until, ends: until, is_temporary: true }
+                }
                 _ => Readiness::Ready,
             };
             match plan.next(now, readiness) {
@@ -471,8 +489,13 @@ mod tests {
         trace_with(policy, seconds, pauses, |_| OUTAGE)
     }
 
-    const OUTAGE: Failed =
-        Failed { retry_after: None, is_outage: true, is_isolated: false, last_alive: None };
+    const OUTAGE: Failed = Failed {
+        retry_after: None,
+        is_outage: true,
+        is_billed: false,
+        is_isolated: false,
+        last_alive: None,
+    };
 
     fn waiting(seconds: u64) -> RetryPolicy {
         RetryPolicy { wait: Duration::from_secs(seconds), ..RetryPolicy::default() }
@@ -529,5 +552,23 @@ mod tests {
         assert_eq!(trace_with(waiting(120), 999, &[None], hopeless).len(), 3);
         let while_others_succeed = |now| Failed { last_alive: Some(now), ..OUTAGE };
         assert_eq!(trace_with(waiting(120), 999, &[None], while_others_succeed).len(), 5);
+        let billed = |_| Failed { is_billed: true, ..OUTAGE };
+        assert_eq!(trace_with(waiting(120), 999, &[None], billed).len(), 3);
+    }
+
+    #[test]
+    fn a_stream_that_has_begun_waits_as_long_as_three_calls_would() {
+        let now = Instant::now();
+        let waits_for = |seconds, has_begun| {
+            let until = now + Duration::from_secs(seconds);
+            let mut plan = Plan::new([0], RetryPolicy::default(), now + Duration::from_hours(1));
+            if has_begun {
+                plan.stream_began();
+            }
+            let paused = Readiness::Paused { until, ends: until, is_temporary: true };
+            plan.next(now, |_, _| paused) != PlanStep::GiveUp
+        };
+        assert_eq!([120, 121].map(|it| waits_for(it, false)), [true, false]);
+        assert_eq!([360, 361].map(|it| waits_for(it, true)), [true, false]);
     }
 }

@@ -156,7 +156,7 @@ impl Circuit {
 
     /// `None` if a health check is under way already.
     pub fn begin_check(self: &Arc<Self>, policy: Policy) -> Option<CheckGuard> {
-        let may_check = self.shared.lock().health.begin_check();
+        let may_check = self.shared.lock().health.begin_check(clock::now());
         may_check.then(|| CheckGuard {
             circuit: Arc::clone(self),
             policy,

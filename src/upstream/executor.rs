@@ -130,10 +130,16 @@ impl<'a> Executor<'a> {
     }
 
     /// A target that can take an attempt at once, beside one that is silent.
-    pub fn next_at_once(&mut self, may_retry: bool) -> Option<Try> {
+    /// If that one `is_hung`, the call has nowhere else to go, and so may retry and probe early.
+    pub fn next_at_once(&mut self, is_hung: bool) -> Option<Try> {
         let now = Some(clock::now()).filter(|now| *now <= self.last_start)?;
         self.decided_at = now;
-        let wanted = self.plan.next_at_once(now, may_retry, |it| self.readiness(it, false, now))?;
+        let find = |is_waiting| {
+            let found =
+                self.plan.next_at_once(now, is_hung, |it| self.readiness(it, is_waiting, now));
+            Some(Try { is_waiting, ..found? })
+        };
+        let wanted = find(false).or_else(|| is_hung.then(|| find(true))?)?;
         self.wait_for_retry_budget(wanted, now).is_none().then_some(wanted)
     }
 
@@ -165,10 +171,14 @@ impl<'a> Executor<'a> {
         self.decided_at
     }
 
-    /// An attempt for a health check, which goes past the breaker but not past the upstream's limits.
+    /// An attempt for a health check, which goes past the breaker. Hung calls soon fill
+    /// `max_concurrent`, so it has one more slot, unless the server runs one request at a time.
     pub fn health_check(&self, target: usize) -> Option<AttemptPermit> {
         let upstream = self.targets[target].upstream;
-        let slot = upstream.limiter.acquire(upstream.settings.capacity, 0, clock::now())?;
+        let mut capacity = upstream.settings.capacity;
+        capacity.max_concurrent =
+            capacity.max_concurrent.map(|max| max.saturating_add(u32::from(max.get() > 1)));
+        let slot = upstream.limiter.acquire(capacity, 0, clock::now())?;
         Some(AttemptPermit::new(upstream, target, (slot, None), false, 0.0))
     }
 

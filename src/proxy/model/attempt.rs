@@ -97,6 +97,8 @@ pub(super) struct Closed {
     pub usage: Usage,
     /// `None` if the model has no price.
     pub cost: Option<Usd>,
+    /// Whether the provider may have charged for it.
+    pub is_billed: bool,
     pub is_estimated: bool,
     /// Whether it was its target's only recent failure.
     pub is_isolated: bool,
@@ -276,7 +278,7 @@ impl Attempt {
             span.end(error.map(DecisionReason::as_str));
         }
         self.pipeline.dropped_fields().iter().for_each(|name| self.dropped.add(name));
-        Closed { usage, cost, is_estimated, is_isolated }
+        Closed { usage, cost, is_billed, is_estimated, is_isolated }
     }
 
     /// Frees its slot at the upstream, although the end of its stream may still be read.

@@ -12,7 +12,7 @@ use futures_util::future::select_all;
 use http::HeaderMap;
 
 use super::admit::Admitted;
-use super::attempt::{Attempt, AttemptSettings, Progress};
+use super::attempt::{Attempt, AttemptSettings, Closed, Progress};
 use super::billing::{Billing, Hold, NoRoom, Reserved};
 use super::classify::{self, Recovery};
 use super::failover::{FailedAttempt, Failover};
@@ -120,7 +120,7 @@ impl<'a> AttemptLoop<'a> {
     /// the config changed meanwhile.
     async fn start_attempt(&mut self) -> Result<bool, CallError> {
         loop {
-            let chosen = match self.failover.next() {
+            let chosen = match self.failover.next(self.responder) {
                 Step::Try(chosen) => chosen,
                 Step::Wait(wait) => {
                     self.check_budget().await?;
@@ -130,6 +130,9 @@ impl<'a> AttemptLoop<'a> {
                     {
                         self.admitted.waiting_since = self.failover.waiting_since();
                         return Ok(false);
+                    }
+                    if self.failover.waiting_since().is_some() {
+                        self.billing.note_outage();
                     }
                     self.has_waited = true;
                     self.failover.wait(wait).await;
@@ -389,7 +392,9 @@ impl<'a> AttemptLoop<'a> {
             (Outcome::Neutral, _) => Report::Neutral,
         };
         self.open_ticket(target, &failure, outcome);
-        let is_isolated = self.settle(index, AttemptEnd::Failed(&failure, report));
+        let closed = self.settle(index, AttemptEnd::Failed(&failure, report));
+        let (is_isolated, is_billed) =
+            closed.map_or((false, false), |it| (it.is_isolated, it.is_billed));
         self.running.remove(index);
 
         if let Failure::Forbidden(tool) = &failure {
@@ -404,7 +409,7 @@ impl<'a> AttemptLoop<'a> {
         {
             recovery = Recovery::Elsewhere;
         }
-        let failed = FailedAttempt { target, failure, recovery, report, is_isolated };
+        let failed = FailedAttempt { target, failure, recovery, report, is_isolated, is_billed };
         self.failover.recover(failed, &self.admitted.request, self.responder)
     }
 
@@ -423,11 +428,10 @@ impl<'a> AttemptLoop<'a> {
         self.context.gateway.tickets().report_later(Incident { upstream, ..incident });
     }
 
-    /// Says whether the attempt was its target's only recent failure.
-    fn settle(&mut self, index: usize, end: AttemptEnd<'_>) -> bool {
+    fn settle(&mut self, index: usize, end: AttemptEnd<'_>) -> Option<Closed> {
         let running = &mut self.running[index];
         let candidate = self.failover.candidate(running.target);
-        running.settle(end, self.context, candidate, self.billing).is_some_and(|it| it.is_isolated)
+        running.settle(end, self.context, candidate, self.billing)
     }
 
     /// No other API counts tokens in a form that could be translated, and a client that gets no count

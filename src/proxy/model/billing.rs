@@ -18,7 +18,7 @@ use crate::telemetry::{Decision, DecisionReason, Details};
 use crate::tickets::{Incident, State};
 use crate::time::Timestamp;
 
-/// If it is dropped before [`Billing::end`], the call was abandoned and keeps its iteration.
+/// If it is dropped before [`Billing::end`], the call was abandoned.
 pub(super) struct Billing {
     gateway: Arc<Gateway>,
     /// Empty if the call is not metered.
@@ -30,6 +30,8 @@ pub(super) struct Billing {
     awaited_approval: Option<Box<Refusal>>,
     /// Whether a wait for budget that others hold has been recorded.
     has_waited: bool,
+    has_met_outage: bool,
+    is_charged: bool,
     /// What its attempts hold and have not yet settled.
     unsettled: Spend,
     /// Whether limits are only observed.
@@ -94,6 +96,8 @@ impl Billing {
             first_reservation: None,
             awaited_approval: None,
             has_waited: false,
+            has_met_outage: false,
+            is_charged: false,
             unsettled: Spend::default(),
             observes: context.observes(),
             cooldown: context.snapshot.config.breaker.cooldown,
@@ -224,15 +228,26 @@ impl Billing {
         Ok(())
     }
 
+    /// Notes that the call is waiting out an outage. If it is abandoned before it has cost anything,
+    /// it gets its iteration back, so that a client's timeouts cannot spend a workflow.
+    pub fn note_outage(&mut self) {
+        self.has_met_outage = true;
+    }
+
     /// Ends an attempt on `model`, and in the same step the call if `end` is given.
     pub fn settle(&mut self, hold: Hold, (model, charge): (&str, Spend), end: Option<CallEnd>) {
         self.unsettled = self.unsettled.minus(hold.amount);
+        self.is_charged |= charge != Spend::default();
         let mut settlement = Settlement { release: hold.amount, charge, model, ending: None };
         if let Some(end) = end
             && matches!(self.iteration, Iteration::Due | Iteration::Held)
         {
             let held = u64::from(self.iteration != Iteration::Due);
-            let is_returned = matches!(end, CallEnd::Unanswered | CallEnd::Unattempted);
+            let is_returned = match end {
+                CallEnd::Unanswered | CallEnd::Unattempted => true,
+                CallEnd::Abandoned => self.has_met_outage && !self.is_charged,
+                CallEnd::Completed | CallEnd::Broken => false,
+            };
             settlement.release.iterations = held;
             settlement.charge.iterations = if is_returned { 0 } else { held };
             settlement.ending = match end {

@@ -46,6 +46,7 @@ pub(super) struct FailedAttempt {
     /// What its target's breaker was told.
     pub report: Report,
     pub is_isolated: bool,
+    pub is_billed: bool,
 }
 
 impl<'a> Failover<'a> {
@@ -111,7 +112,10 @@ impl<'a> Failover<'a> {
         self.executor.plan.waiting_since()
     }
 
-    pub fn next(&mut self) -> Step {
+    pub fn next(&mut self, responder: &Responder) -> Step {
+        if responder.has_headers() {
+            self.executor.plan.stream_began();
+        }
         let step = self.executor.next();
         if let Step::RetryBudgetSpent(target) = step
             && (!std::mem::replace(&mut self.has_recorded_budget, true) || !self.may_wait())
@@ -211,7 +215,7 @@ impl<'a> Failover<'a> {
         request: &Request,
         responder: &Responder,
     ) -> Result<(), CallError> {
-        let FailedAttempt { target, failure, recovery, report, is_isolated } = failed;
+        let FailedAttempt { target, failure, recovery, report, is_isolated, is_billed } = failed;
         let is_committed = responder.stage() != Stage::Open;
         let recovery = match failure {
             // The client's own retry policy decides whether a timeout is worth paying for again,
@@ -253,7 +257,7 @@ impl<'a> Failover<'a> {
                 let is_isolated = is_isolated && is_outage && kind != Some(FailureKind::Timeout);
                 self.executor.failed(
                     target,
-                    Failed { retry_after, is_outage, is_isolated, ..Failed::default() },
+                    Failed { retry_after, is_outage, is_billed, is_isolated, ..Failed::default() },
                 );
             }
             Recovery::Again => plan.stopped(target),

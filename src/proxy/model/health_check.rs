@@ -29,6 +29,7 @@ struct HealthCheck {
     price: Option<Price>,
     reserve: ReserveRequest,
     guard: CheckGuard,
+    timeout: Duration,
 }
 
 /// Starts a check of `candidate` under `permits`, unless one is under way. Says whether it did.
@@ -53,6 +54,7 @@ pub(super) fn start(
     let mut settings = AttemptSettings::new(context, admitted, candidate, true);
     (settings.client_api, settings.operation) = (api, request.endpoint.operation);
     (settings.choices, settings.input_tokens) = (1, input);
+    let suspect = settings.timeouts.suspect;
     let check = HealthCheck {
         // Its result is no part of the call's own outcome or trace.
         context: RequestContext { effect: None, trace: None, ..context.clone() },
@@ -67,6 +69,7 @@ pub(super) fn start(
             ..ReserveRequest::default()
         },
         guard,
+        timeout: candidate.circuit().read(|it| it.check_timeout(suspect, permits.is_probe())),
     };
     let interrupted = interruption::watch(context, admitted.deadline);
     tokio::spawn(check.run(permits, outbound, settings, interrupted));
@@ -82,7 +85,7 @@ impl HealthCheck {
         interrupted: impl Future<Output = Interruption>,
     ) {
         let (began, role) = (clock::now(), settings.role);
-        let due = began + settings.timeouts.suspect;
+        let due = began + self.timeout;
         let mut billing = Billing::new(&self.context, false, due);
         let Ok(hold) = billing.try_reserve(self.reserve, &self.context).await else {
             // Holding the guard keeps the calls that are waiting from asking the store again at once.

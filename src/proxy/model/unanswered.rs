@@ -4,6 +4,7 @@
 use std::fmt::Write as _;
 use std::time::{Duration, Instant};
 
+use crate::dialect::Class;
 use crate::error::{Reason, Refusal};
 use crate::resilience::Readiness;
 use crate::telemetry::DecisionReason;
@@ -79,6 +80,23 @@ impl SkipReason {
 }
 
 impl Unanswered<'_> {
+    fn describe(&self, now: Instant) -> String {
+        let mut text = format!("{}: {}", self.name, self.why.text);
+        if let Readiness::Paused { until, ends, .. } = self.readiness
+            && ends > until
+        {
+            let _ = write!(text, ", paused at its request for {}", seconds(ends - now));
+        }
+        if let Some(delay) = self.delay(now).filter(|it| !it.is_zero()) {
+            let _ = write!(text, ", next try in {}", seconds(delay));
+        }
+        text
+    }
+
+    fn needs_operator(&self) -> bool {
+        matches!(self.why.reason, DecisionReason::Provider(Class::BadKey | Class::OutOfCredit))
+    }
+
     /// How long until it takes a call again. `None` if it can never take this one.
     fn delay(&self, now: Instant) -> Option<Duration> {
         match self.readiness {
@@ -100,13 +118,7 @@ pub(super) fn refusal(
     waited: Duration,
     now: Instant,
 ) -> Refusal {
-    let describe = |target: &Unanswered<'_>| match target.delay(now).filter(|it| !it.is_zero()) {
-        Some(delay) => {
-            format!("{}: {}, next try in {}", target.name, target.why.text, seconds(delay))
-        }
-        None => format!("{}: {}", target.name, target.why.text),
-    };
-    let list = targets.iter().map(describe).collect::<Vec<_>>().join("; ");
+    let list = targets.iter().map(|it| it.describe(now)).collect::<Vec<_>>().join("; ");
     let kind = targets.iter().map(|target| target.why.kind).max().unwrap_or(SkipKind::Down);
     let delay = targets.iter().filter_map(|target| target.delay(now)).min().unwrap_or_default();
     let refusal = |reason, opening: &str, advice: &str| {
@@ -131,13 +143,21 @@ pub(super) fn refusal(
         SkipKind::Down => {
             let mut advice = String::new();
             if waited >= Duration::from_secs(1) {
-                let _ = write!(advice, "The call waited {}. ", seconds(waited));
+                let _ = write!(advice, "The call waited {} s. ", waited.as_secs());
             }
+            let is_any = |reason| targets.iter().any(|it| it.why.reason == reason);
             advice.push_str(match has_fallback {
+                true if is_any(DecisionReason::FallbackForbidden) => {
+                    "The envelope forbids fallback. "
+                }
                 true => "The route has no other fallback. ",
                 false => "No fallback is configured for this model. ",
             });
-            let _ = write!(advice, "Try again in {}.", seconds(delay));
+            if targets.iter().all(Unanswered::needs_operator) {
+                advice.push_str("An operator must fix the gateway's key or account.");
+            } else {
+                let _ = write!(advice, "Try again in {}.", seconds(delay));
+            }
             refusal(Reason::UpstreamsUnavailable, "No target could answer", &advice)
                 .retry_after(delay)
         }

@@ -24,8 +24,6 @@ pub struct Policy {
     pub cooldown: Duration,
     /// The time between probes, once the first has failed.
     pub probe_every: Duration,
-    /// Whether a call with nowhere else to go may probe before those times have passed.
-    pub probes_early: bool,
 }
 
 #[derive(Debug, Default)]
@@ -91,7 +89,7 @@ impl Breaker {
             Some(failed) => FIRST_EARLY_PROBE * (1 << failed.min(2)),
             None => FIRST_EARLY_PROBE / 2,
         };
-        Some(since + if is_waiting && policy.probes_early { usual.min(early) } else { usual })
+        Some(since + if is_waiting { usual.min(early) } else { usual })
     }
 
     pub fn admit(&mut self, policy: &Policy, is_waiting: bool, now: Instant) -> Option<Admission> {
@@ -239,7 +237,6 @@ impl Default for Policy {
             window: Duration::from_secs(60),
             cooldown: Duration::from_secs(30),
             probe_every: Duration::from_secs(10),
-            probes_early: true,
         }
     }
 }
@@ -312,8 +309,7 @@ mod tests {
         let usual = Policy::default();
         assert_eq!(probes(usual, false), [30, 40, 50, 60]);
         assert_eq!(probes(usual, true), [1, 3, 7, 11]);
-        let released = Policy { probe_every: usual.cooldown, probes_early: false, ..usual };
-        assert_eq!(probes(released, true), [30, 60, 90]);
+        assert_eq!(probes(Policy { probe_every: usual.cooldown, ..usual }, false), [30, 60, 90]);
     }
 
     #[test]

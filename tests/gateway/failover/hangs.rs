@@ -125,6 +125,27 @@ async fn a_check_closes_a_breaker_whose_probe_is_slow() {
 }
 
 #[tokio::test]
+async fn a_hang_is_noticed_although_its_calls_fill_max_concurrent() {
+    let settings = format!("{SUSPECT}\nupstreams.primary.max_concurrent = 2");
+    let Pair { gateway, primary, .. } = &Pair::on_defaults(&settings).await;
+    primary.always(Reply::stream().stall());
+
+    for response in gateway.spawn(2, &call(Api::Chat)).join_all().await {
+        response.assert_served_by("fallback");
+    }
+}
+
+#[tokio::test]
+async fn a_call_on_a_hung_primary_probes_a_failing_fallback_early() {
+    let settings = format!("{SUSPECT}\nbreaker = {{ failures = 1, cooldown = '1h' }}");
+    let Pair { gateway, primary, fallback } = &Pair::on_defaults(&settings).await;
+    primary.always(Reply::stream().stall());
+    fallback.once(Reply::error(503));
+
+    gateway.send(&call(Api::Chat)).await.assert_served_by("fallback");
+}
+
+#[tokio::test]
 async fn a_hung_attempt_gives_up_the_budget_that_the_fallback_needs() {
     let Pair { gateway, primary, .. } = &Pair::on_defaults(SUSPECT).await;
     primary.always(Reply::stream().stall());

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{
-    Api, Call, Config, Envelope, Gate, Gateway, Pair, Provider, Reply, eventually,
+    Answer, Api, Call, Config, Envelope, Gate, Gateway, Pair, Provider, Reply, eventually,
 };
 
 const ALONE: &str = "routes.'*'.targets = [{ upstream = 'primary' }]";
@@ -80,7 +80,39 @@ async fn a_waiting_stream_gets_keep_alives_and_ends_when_its_client_leaves() {
 
     pair.waiting(0).await;
     pair.settled(&Envelope::generous("run")).await;
-    assert_eq!(primary.calls(), 1);
+    let used = gateway.status(&Envelope::generous("run")).await.used;
+    assert_eq!((primary.calls(), used.iterations), (1, 0));
+}
+
+#[tokio::test]
+async fn attempts_that_are_billed_are_not_repeated_for_the_whole_wait() {
+    let settings = format!("{ALONE}\nretry.base_delay = '1ms'");
+    let Pair { gateway, primary, .. } = &Pair::on_defaults(&settings).await;
+    primary.always(Reply::stream().send(Answer::new(Api::Chat).events().opening));
+
+    gateway.send(&chat().streamed()).await.assert_error(503, "upstreams_unavailable");
+
+    assert_eq!(primary.calls(), 3);
+}
+
+#[tokio::test]
+async fn a_config_without_retries_gets_none_for_an_isolated_failure() {
+    let pair @ Pair { gateway, primary, .. } = &Pair::on_defaults("retry.retries = 0").await;
+    primary.once(Reply::error(500));
+
+    gateway.send(&chat()).await.assert_served_by("fallback");
+
+    assert_eq!(pair.calls(), (1, 1));
+}
+
+#[tokio::test]
+async fn a_rejected_key_is_not_said_to_pass_with_time() {
+    let Pair { gateway, primary, .. } = &Pair::on_defaults(ALONE).await;
+    primary.always(Reply::error(401));
+
+    let message = gateway.send(&chat()).await.assert_error(503, "upstreams_unavailable");
+
+    assert!(message.ends_with("An operator must fix the gateway's key or account."), "{message}");
 }
 
 #[tokio::test]
@@ -160,16 +192,19 @@ async fn a_request_that_fails_while_others_succeed_is_not_waited_out() {
 
 #[tokio::test]
 async fn an_hours_pause_shows_and_an_operator_can_end_it() {
-    let pair @ Pair { gateway, primary, .. } = &Pair::on_defaults(ALONE).await;
+    let Pair { gateway, primary, .. } = &Pair::on_defaults(ALONE).await;
     primary.once(pause("3600"));
-    let call = gateway.spawn(1, &chat());
-    pair.waiting(1).await;
+    let response = gateway.send(&chat()).await;
+    let message = response.assert_error(503, "upstreams_unavailable");
+    assert!(message.contains("paused at its request for 3"), "{message}");
+    let next_test: u64 = response.header("retry-after").unwrap().parse().unwrap();
+    assert!((60..=120).contains(&next_test), "{next_test}");
     assert_eq!(paused(gateway).await, 1.0);
 
     let finished = gateway.operator().run("reset primary").await;
 
     assert!(finished.success().starts_with("primary takes calls again"), "{finished:?}");
-    call.join_all().await[0].assert_served_by("primary");
+    gateway.send(&chat()).await.assert_served_by("primary");
     assert_eq!(paused(gateway).await, 0.0);
     let unknown = gateway.operator().post("/upstreams/nobody/reset", "").await;
     assert!(unknown.assert_error(404, "not_found").contains("fallback, primary"));
@@ -178,7 +213,7 @@ async fn an_hours_pause_shows_and_an_operator_can_end_it() {
 #[tokio::test]
 async fn a_new_key_ends_a_pause_and_a_waiting_call_takes_it_up() {
     let pair @ Pair { gateway, primary, fallback } = &Pair::on_defaults(ALONE).await;
-    primary.once(pause("3600"));
+    primary.once(pause("110"));
     let call = gateway.spawn(1, &chat());
     pair.waiting(1).await;
     let config = Config::with_fallback(primary, fallback).on_defaults().with(ALONE);
