@@ -6,7 +6,7 @@ from harness.answer import Answer, ToolCall
 from harness.clients import STREAMING
 from harness.conversation import Tool
 from harness.faults import Fault, breaks
-from harness.gateway import Upstream
+from harness.gateway import FALL_BACK_AT_ONCE, Upstream
 from harness.replies import says
 from harness.sdks import SdkError
 
@@ -37,7 +37,9 @@ def ask(client, start_gateway, provider, fallback, envelope):
         timeout = "first_content" if before == FIRST_CONTENT else "idle"
         timeouts = {timeout: "100ms"} if fault is Fault.STALLED else {}
         primary = Upstream(provider.url, timeouts=timeouts)
-        gateway = start_gateway(primary, Upstream(fallback.url), delivery=delivery)
+        gateway = start_gateway(
+            primary, Upstream(fallback.url), settings=FALL_BACK_AT_ONCE, delivery=delivery
+        )
         provider.script(breaks(DOOMED, fault, before=before))
         fallback.script(says(RESCUE))
         return client.converse(gateway.url, envelope, tools=[PAY]).say("Pay the bill.")

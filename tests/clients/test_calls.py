@@ -56,11 +56,11 @@ def test_a_tool_loop_sends_what_it_would_without_the_gateway(client, gateway, pr
 
 def test_a_rate_limited_primary_goes_unnoticed(client, start_gateway, provider, fallback, envelope):
     gateway = start_gateway(Upstream(provider.url), Upstream(fallback.url))
-    provider.script(fails(429, "Slow down."))
+    provider.script(*[fails(429, "Slow down.")] * 2)
     fallback.script(says(LOOKUPS))
 
     assert client.converse(gateway.url, envelope, tools=[WEATHER]).say("Weather?") == LOOKUPS
-    assert (len(provider.requests), len(fallback.requests)) == (1, 1)
+    assert (len(provider.requests), len(fallback.requests)) == (2, 1)
     assert gateway.spend(envelope) == Spend(1, USAGE)
 
 

@@ -22,11 +22,13 @@ NOT_RUN = {
     ("docs/deployment.md", "cd deploy/compose"): "it needs a container engine",
     ("docs/deployment.md", "kubectl "): "it needs a cluster",
     ("docs/deployment.md", "install "): "it changes the machine, and needs a running systemd",
+    ("docs/drills.md", "loadtest/"): "a long benchmark; .ci/run has its quick form",
     ("docs/estimates.md", "cargo build"): "it builds, and downloads tokenizers",
     ("docs/local-models.md", "examples/local-model/run"): "test_local_model.py runs it",
     ("docs/local-models.md", "OLLAMA_"): "it needs Ollama",
     ("docs/performance.md", "loadtest/"): "a long benchmark; .ci/run has its quick form",
     ("docs/prices.md", "python3 -m venv"): "it downloads packages, and rewrites the price table",
+    ("docs/storage.md", "cargo test"): "it builds; tests/run runs these tests",
     ("examples/price-watch/README.md", "fuseline simulate"): "test_price_watch.py runs it",
 }
 

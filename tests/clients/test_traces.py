@@ -32,6 +32,8 @@ def collector():
 @pytest.fixture
 def gateway(start_gateway, collector, provider, fallback):
     settings = f"""
+        [retry]
+        before_fallback = 0
         [telemetry]
         otlp_endpoint = "{collector.url}"
         [prices."*"]

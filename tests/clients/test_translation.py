@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.answer import Answer, Api, ToolCall, Usage
-from harness.gateway import Spend
+from harness.gateway import FALL_BACK_AT_ONCE, Spend
 from harness.native import PROGRAMS
 from harness.replies import USAGE, fails
 from harness.vendors import DEEPSEEK, VENDORS, Strict
@@ -79,7 +79,7 @@ def test_the_primary_fails_on_turn_two(
     primary, substitute = Strict(provider, home), Strict(fallback, away)
     primary.script(FIRST, fails(503, "Overloaded"), THIRD)
     substitute.script(SECOND)
-    gateway = start_gateway(primary.upstream, substitute.upstream)
+    gateway = start_gateway(primary.upstream, substitute.upstream, settings=FALL_BACK_AT_ONCE)
     options = {"model": home.model} | SETUP[home.api] | (REASONING[home.api] if reasons else {})
 
     with PROGRAMS[home.api](gateway.url, envelope, streams=streams, **options) as program:

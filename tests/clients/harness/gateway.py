@@ -13,6 +13,8 @@ from harness import binary
 from harness.answer import Api, Json, Usage
 
 PROVIDER_KEY = "dummy-provider-key"
+# For tests of fallback itself. By default, a target's first failure is retried there.
+FALL_BACK_AT_ONCE = "[retry]\nbefore_fallback = 0\n"
 
 
 @dataclass(frozen=True)

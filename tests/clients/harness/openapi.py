@@ -54,7 +54,7 @@ class Caller:
     token: str
 
     def call(
-        self, name: str, status: int = 200, body: object = None, **parameters: str | int
+        self, name: str, /, status: int = 200, body: object = None, **parameters: str | int
     ) -> Any:
         """The reply's body. Parameters that the path has no place for go in the query."""
         operation = OPERATIONS[name]
