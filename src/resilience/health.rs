@@ -82,8 +82,8 @@ pub enum CheckResult {
     Answered,
     /// It got a server error, or its connection failed.
     Failed,
-    /// It has had no reply since it began at this time.
-    Silent(Instant),
+    /// It had no reply in time.
+    Silent,
     Cancelled,
 }
 
@@ -281,7 +281,7 @@ impl Health {
             CheckResult::Failed => {
                 std::mem::replace(&mut self.has_failed_check, true) || state != State::Closed
             }
-            CheckResult::Silent(since) => self.last_alive < Some(since),
+            CheckResult::Silent => self.last_alive < Some(began),
             CheckResult::Cancelled => false,
         };
         if is_hung {
@@ -425,24 +425,20 @@ mod tests {
 
     #[test]
     fn a_check_opens_the_breaker_by_silence_or_a_second_error_unless_something_answered() {
-        let opens = |alive_at: u64, results: &dyn Fn(&Bench) -> Vec<CheckResult>| {
+        let opens = |alive_at: u64, results: &[CheckResult]| {
             let mut bench = Bench::new();
             bench.attempt(alive_at, Report::Success);
-            for result in results(&bench) {
+            for &result in results {
                 let now = bench.at(6);
                 assert!(bench.health.begin_check(now) && !bench.health.begin_check(now));
                 bench.health.end_check(result, &bench.policy, bench.at(12));
             }
             bench.health.liveness(&bench.policy, bench.at(12)).is_hung
         };
-        assert!(opens(0, &|it| vec![CheckResult::Silent(it.at(6))]));
-        assert!(!opens(8, &|it| vec![CheckResult::Silent(it.at(6))]));
-        assert!(opens(0, &|_| vec![CheckResult::Failed; 2]));
-        assert!(!opens(0, &|_| vec![
-            CheckResult::Failed,
-            CheckResult::Answered,
-            CheckResult::Failed
-        ]));
+        assert!(opens(0, &[CheckResult::Silent]));
+        assert!(!opens(8, &[CheckResult::Silent]));
+        assert!(opens(0, &[CheckResult::Failed; 2]));
+        assert!(!opens(0, &[CheckResult::Failed, CheckResult::Answered, CheckResult::Failed]));
     }
 
     #[test]

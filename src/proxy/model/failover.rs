@@ -8,7 +8,7 @@ use super::classify::Recovery;
 use super::outbound::Draft;
 use super::responder::{Responder, Stage};
 use super::targets::{Candidate, Requirements};
-use super::unanswered::{self, SkipReason, Unanswered};
+use super::unanswered::{self, SkipKind, SkipReason, Unanswered};
 use crate::dialect::Request;
 use crate::error::{Reason, Refusal};
 use crate::proxy::context::RequestContext;
@@ -169,8 +169,7 @@ impl<'a> Failover<'a> {
         match self.candidates[target].prepare(request) {
             Ok(translated) => Some(Draft { translated, provenance }),
             Err(skip) => {
-                self.executor.plan.rule_out(|other| other == target);
-                self.skipped[target] = Some(skip);
+                self.rule_out(target, skip);
                 None
             }
         }
@@ -202,9 +201,7 @@ impl<'a> Failover<'a> {
 
     /// Gives up on a target that has hung.
     pub fn leave_hung(&mut self, target: usize) {
-        self.executor.plan.rule_out(|other| other == target);
-        self.skipped[target] =
-            Some(SkipReason::new(unanswered::SkipKind::Down, DecisionReason::Hung, "it has hung"));
+        self.rule_out(target, SkipReason::new(SkipKind::Down, DecisionReason::Hung, "it has hung"));
         self.cause = Some(DecisionReason::Hung);
     }
 
@@ -286,6 +283,11 @@ impl<'a> Failover<'a> {
         });
         let waited = self.waiting_since().map_or(Duration::ZERO, |since| now - since);
         unanswered::refusal(&Vec::from_iter(targets), self.candidates.len() > 1, waited, now).into()
+    }
+
+    fn rule_out(&mut self, target: usize, why: SkipReason) {
+        self.executor.plan.rule_out(|other| other == target);
+        self.skipped[target] = Some(why);
     }
 
     fn may_wait(&self) -> bool {

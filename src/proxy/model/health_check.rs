@@ -84,8 +84,7 @@ impl HealthCheck {
         settings: AttemptSettings,
         interrupted: impl Future<Output = Interruption>,
     ) {
-        let (began, role) = (clock::now(), settings.role);
-        let due = began + self.timeout;
+        let (due, role) = (clock::now() + self.timeout, settings.role);
         let mut billing = Billing::new(&self.context, false, due);
         let Ok(hold) = billing.try_reserve(self.reserve, &self.context).await else {
             // Holding the guard keeps the calls that are waiting from asking the store again at once.
@@ -106,7 +105,7 @@ impl HealthCheck {
         let (result, reason) = match (&ended, failure) {
             _ if attempt.has_content() => (CheckResult::Answered, DecisionReason::Ok),
             (None, _) => (CheckResult::Cancelled, DecisionReason::Interrupted),
-            (Some(None), _) => (CheckResult::Silent(began), DecisionReason::Hung),
+            (Some(None), _) => (CheckResult::Silent, DecisionReason::Hung),
             (_, Some(failure)) if is_fault(failure) => (CheckResult::Failed, failure.reason()),
             // A server that turns the check down is alive all the same.
             _ => (CheckResult::Answered, DecisionReason::Ok),
