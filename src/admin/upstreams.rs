@@ -49,8 +49,8 @@ fn describe(upstream: &Upstream, window: Option<Duration>) -> Value {
     let breakers = upstream.circuits.all().into_iter().map(|circuit| {
         let (policy, now) = (&settings.breaker, clock::now());
         let state = circuit.state(policy, now);
-        let is_probe_taken =
-            matches!(circuit.readiness(policy, None, false, now), Readiness::Open { .. });
+        let is_probe_taken = circuit.liveness(policy, now).is_probing
+            || matches!(circuit.readiness(policy, None, false, now), Readiness::Open { .. });
         let (paused_until, waiting) = circuit.read(|it| (it.paused_until(now), it.waiting()));
         json!({
             "model": circuit.model,
