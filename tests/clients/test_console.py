@@ -23,6 +23,7 @@ failures = {failures}
 cooldown = "{cooldown}"
 [retry]
 retries = 0
+wait = "{wait}"
 [prices."*"]
 input = 1000
 output = 1000
@@ -64,9 +65,9 @@ def browser():
 
 @pytest.fixture
 def gateway(request, start_gateway, simulator, tmp_path):
-    """A test may give it other settings for its breakers."""
-    breaker = {"failures": 1, "cooldown": "1h"} | getattr(request, "param", {})
-    settings = SETTINGS.format(**breaker)
+    """A test may give it other settings for its breakers, or let calls wait."""
+    chosen = {"failures": 1, "cooldown": "1h", "wait": "0s"} | getattr(request, "param", {})
+    settings = SETTINGS.format(**chosen)
     (tmp_path / "token").write_text(TOKEN)
     admin = f'[admin]\ntoken_file = "{tmp_path / "token"}"\n'
     return start_gateway(Upstream(simulator.url), settings=settings + admin)
@@ -194,6 +195,20 @@ def test_a_half_open_breaker_is_untried_until_a_probe_is_under_way(page, agent, 
     pool.submit(run.call)
 
     expect(header).to_contain_text("Probing")
+
+
+@pytest.mark.parametrize("gateway", [{"wait": "2m"}], indirect=True)
+def test_a_call_shows_for_as_long_as_it_waits_out_an_outage(page, agent, simulator, pool):
+    sign_in(page, "upstreams")
+    card = page.get_by_role("region", name="upstream-1")
+    simulator.script(faults=["503"])
+    call = pool.submit(agent("run").call)
+    expect(card).to_contain_text("1 call waiting")
+
+    simulator.script()
+
+    assert call.result() == "ok"
+    expect(card).not_to_contain_text("waiting")
 
 
 def test_the_overview_leaves_out_workflows_that_have_ended(page, agent):
