@@ -30,7 +30,11 @@ pub struct Load {
     pub bearers: Bearers,
     pub metering: Metering,
     pub fidelity: Fidelity,
+    pub pause: Option<Pause>,
 }
+
+/// Blocks the driver until it is time to send.
+pub type Pause = Arc<dyn Fn() + Send + Sync>;
 
 /// The `Authorization` header for each call, by its number.
 pub type Bearers = Arc<dyn Fn(usize) -> Result<HeaderValue> + Send + Sync>;
@@ -92,6 +96,7 @@ impl Load {
         let mut connection = self.connect().await?;
         let mut latencies = Vec::new();
         for number in numbers {
+            self.pause.iter().for_each(|pause| pause());
             let start = Instant::now();
             let body = self.send(&mut connection, number, &self.request.plain).await?;
             let reply = body.collect().await?.to_bytes();

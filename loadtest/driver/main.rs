@@ -1,11 +1,13 @@
-//! Measures Fuseline beside nginx. `loadtest/run` builds this driver and pins it to a core.
+//! Measures what Fuseline costs. `loadtest/run` and `loadtest/counts` build this driver and start it.
 //!
 //! One thread is both the clients and the provider. A wrong reply ends the run without figures.
 
 mod client;
+mod counts;
 mod envelopes;
 mod gateway;
 mod goal;
+mod keys;
 mod payload;
 mod process;
 mod provider;
@@ -13,115 +15,43 @@ mod proxy;
 mod redis;
 mod report;
 mod rivals;
+mod rounds;
 mod scale;
 mod teams;
 mod tls;
 mod trial;
 mod workload;
 
-use std::fs;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::timeout;
 
-use crate::proxy::{Kind, Rig};
-use crate::report::Report;
-use crate::rivals::Rival;
-use crate::trial::Trial;
-use crate::workload::Workload;
-
-/// Measures Fuseline beside nginx, in interleaved rounds, and prints the medians.
 #[derive(Parser)]
-#[command(bin_name = "loadtest/run")]
-struct Options {
-    /// What to measure [default: small to idle]
-    workloads: Vec<Workload>,
-    /// One round, a quarter as long, at a smaller scale: a rough answer
-    #[arg(long)]
-    quick: bool,
-    /// [default: 5, or 1 with --quick]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100))]
-    rounds: Option<u32>,
-    /// How long each measurement of CPU lasts [default: 2, or 0.5 with --quick]
-    #[arg(long, value_parser = seconds)]
-    seconds: Option<Duration>,
-    /// Also install and measure these, in small, agent, stream, open and latency
-    #[arg(long, value_delimiter = ',', value_name = "RIVALS")]
-    with: Vec<Rival>,
-    /// Also write every round's figures here, for loadtest/chart.py
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// Measure this binary rather than a new release build
-    #[arg(long)]
-    binary: PathBuf,
-    #[arg(long, hide = true)]
-    proxy_core: u32,
-    #[arg(long, hide = true)]
-    load_core: u32,
-    #[arg(long, hide = true)]
-    rivals: PathBuf,
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    let seconds: f64 = text.parse()?;
-    ensure!((0.1..=600.0).contains(&seconds), "expected 0.1 to 600");
-    Ok(Duration::from_secs_f64(seconds))
+enum Mode {
+    /// Measures Fuseline beside nginx, in interleaved rounds, and prints the medians.
+    #[command(override_usage = "loadtest/run [OPTIONS] [WORKLOADS]...")]
+    Run(rounds::Options),
+    /// Counts the instructions, allocations and system calls of a call or an event, with Callgrind.
+    #[command(override_usage = "loadtest/counts [OPTIONS] [WORKLOADS]...")]
+    Counts(counts::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let options = Options::parse();
+    let run = async {
+        match Mode::parse() {
+            Mode::Run(options) => rounds::run(options).await,
+            Mode::Counts(options) => counts::run(options).await,
+        }
+    };
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     // Dropping the run ends its proxy and removes its files, which dying of a signal would not.
     tokio::select! {
-        report = run(options) => print!("{}", report?),
+        outcome = run => outcome,
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
     }
-    Ok(())
-}
-
-async fn run(options: Options) -> Result<Report> {
-    let Options { quick, json, .. } = options;
-    let rig = Rig::new(options.binary, options.rivals, options.proxy_core, options.load_core)?;
-    let rounds = options.rounds.unwrap_or(if quick { 1 } else { 5 });
-    let time = options.seconds.unwrap_or(Duration::from_millis(if quick { 500 } else { 2_000 }));
-    let mut kinds = vec![Kind::Nginx, Kind::Fuseline];
-    for rival in each_once(options.with) {
-        rival.install(&rig.rivals)?;
-        kinds.push(Kind::Rival(rival));
-    }
-    let mut workloads = each_once(options.workloads);
-    if workloads.is_empty() {
-        workloads.extend(Workload::USUAL);
-    }
-
-    let mut report = Report::default();
-    for round in 1..=rounds {
-        eprintln!("round {round} of {rounds}");
-        for &workload in &workloads {
-            for &kind in kinds.iter().filter(|&&kind| workload.includes(kind, round)) {
-                let trial = Trial { rig: &rig, kind, time, quick };
-                let figures = timeout(workload.time_limit() + time * 10, workload.measure(&trial))
-                    .await
-                    .unwrap_or_else(|elapsed| Err(elapsed.into()))
-                    .with_context(|| format!("{workload:?} through {}", kind.name()))?;
-                report.record(kind, figures);
-            }
-        }
-        // No proxy should always be the one that goes first.
-        kinds.reverse();
-    }
-    if let Some(path) = json {
-        fs::write(&path, format!("{:#}\n", report.to_json()))
-            .with_context(|| format!("{report}\ncannot write {}", path.display()))?;
-    }
-    Ok(report)
 }
 
 fn each_once<T: Ord>(mut items: Vec<T>) -> Vec<T> {

@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,10 +20,11 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::client::Pause;
 use crate::payload::{EVENT, Fidelity, Form, LAST_EVENTS, RATE_LIMITED, REPLY, Request};
 use crate::tls::{Socket, Tls};
 
@@ -37,7 +38,7 @@ pub struct Provider {
 pub enum Behaviour {
     /// Streams send one event, and from `let_streams_flow` on 50 a second.
     Answer,
-    /// Streams send one event, and then nothing until they are told to finish.
+    /// Streams send one event, and then nothing unless they are told to.
     IdleInStreams,
     /// Always 429, with no `Retry-After`.
     RateLimit,
@@ -62,6 +63,8 @@ impl Provider {
             events: AtomicUsize::new(0),
             flowing: AtomicBool::new(false),
             finishing: watch::Sender::new(false),
+            prompt: Notify::new(),
+            pause: OnceLock::new(),
         });
         let listener = tokio::spawn(state.clone().accept(listener)).abort_handle();
         Ok(Self { address, state, listener })
@@ -70,6 +73,15 @@ impl Provider {
     /// A slow proxy would never get its last streams open while it relayed the first.
     pub fn let_streams_flow(&self) {
         self.state.flowing.store(true, Relaxed);
+    }
+
+    /// Has one of the open streams send an event.
+    pub fn send_event(&self) {
+        self.state.prompt.notify_one();
+    }
+
+    pub fn pause_before_replies(&self, pause: Pause) {
+        self.state.pause.get_or_init(|| pause);
     }
 
     pub fn finish_streams(&self) {
@@ -103,6 +115,8 @@ struct State {
     events: AtomicUsize,
     flowing: AtomicBool,
     finishing: watch::Sender<bool>,
+    prompt: Notify,
+    pause: OnceLock<Pause>,
 }
 
 impl State {
@@ -142,6 +156,7 @@ impl State {
         }
         let body = request.into_body().collect().await?.to_bytes();
         self.calls.fetch_add(1, Relaxed);
+        self.pause.get().into_iter().for_each(|pause| pause());
         Ok(match (self.recognise(body), self.behaviour) {
             (None, _) => json(StatusCode::BAD_REQUEST, DAMAGED),
             (_, Behaviour::RateLimit) => json(StatusCode::TOO_MANY_REQUESTS, RATE_LIMITED),
@@ -171,6 +186,7 @@ impl State {
                 _ = ticks.tick(), if self.behaviour == Behaviour::Answer => {
                     due = self.flowing.load(Relaxed);
                 }
+                () = self.prompt.notified() => due = true,
                 _ = finishing.wait_for(|finishing| *finishing) => break,
             }
         }

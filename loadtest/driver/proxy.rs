@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::envelopes::Envelopes;
@@ -46,6 +46,8 @@ pub struct Setup<'a> {
     pub tables: &'a str,
     /// For Fuseline: how many days its clock is put back, with libfaketime.
     pub days_ago: u32,
+    /// For Fuseline: a command that runs it in the same process.
+    pub launcher: &'a [OsString],
 }
 
 pub struct Proxy {
@@ -56,6 +58,12 @@ pub struct Proxy {
     /// From exec until `/readyz` said so, or for the others until the port was open.
     pub time_to_ready: Duration,
     folder: TempDir,
+}
+
+impl Proxy {
+    pub fn admin(&self) -> Result<&Admin> {
+        self.admin.as_ref().context("only Fuseline has an admin port")
+    }
 }
 
 /// What all measurements share.
@@ -124,6 +132,7 @@ impl Rig {
         let config = folder.path().join("gateway.toml");
         let mut command: Vec<&OsStr> =
             vec![self.binary.as_ref(), "--config".as_ref(), config.as_ref()];
+        command.splice(..0, setup.launcher.iter().map(AsRef::as_ref));
         let library = format!("LD_PRELOAD=/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
         let offset = format!("FAKETIME=-{}d", setup.days_ago);
         if setup.days_ago > 0 {

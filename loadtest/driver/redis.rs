@@ -1,5 +1,6 @@
 //! A Redis server without persistence. It shares the load's core, to leave the proxy its own.
 
+use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
@@ -11,7 +12,7 @@ use crate::proxy::free_address;
 pub struct Redis {
     pub address: SocketAddr,
     pub process: Process,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Redis {
@@ -24,6 +25,12 @@ impl Redis {
             Process::spawn("redis-server".as_ref(), &arguments.map(AsRef::as_ref), log)
                 .context("this needs Redis. On Debian: apt-get install redis-server")?;
         process.wait_until(|log| log.find("Ready to accept connections")).await?;
-        Ok(Self { address, process, _folder: folder })
+        fs::write(folder.path().join("url"), format!("redis://{address}"))?;
+        Ok(Self { address, process, folder })
+    }
+
+    /// The table of a gateway's config that makes this its store.
+    pub fn store_table(&self) -> String {
+        format!("[store]\nredis_url_file = {:?}\n", self.folder.path().join("url"))
     }
 }

@@ -49,6 +49,7 @@ impl Trial<'_> {
             bearers: Arc::new(move |call| Ok(envelopes.bearer(call))),
             metering: if self.kind == Kind::Fuseline { Metering::On } else { Metering::Off },
             fidelity,
+            pause: None,
         };
         Ok(Bench { proxy, provider, load, calls: 0 })
     }
