@@ -16,7 +16,8 @@ jobs:
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15-intel, macos-15]
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
+    # deploy/dist compiles everything twice.
+    timeout-minutes: 150
     permissions:
       contents: read
     steps:
@@ -39,6 +40,15 @@ jobs:
             exit 1
           fi
 
+      - name: Install Redis, which the training needs
+        run: |
+          if [ "$RUNNER_OS" = Linux ]; then
+            sudo apt-get update
+            sudo apt-get install --yes --no-install-recommends redis-server
+          else
+            brew install redis
+          fi
+
       - run: deploy/package
 
       - run: tests/install --dist target/dist
@@ -57,7 +67,8 @@ jobs:
       - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.runner }}
-          path: target/dist
+          # The dash leaves out the bare binary, which has the same name on every runner.
+          path: target/dist/fuseline-*
           if-no-files-found: error
 
   github:

@@ -101,6 +101,16 @@ class TestImage:
 
         assert {"!src"} < needed <= set((REPOSITORY / ".dockerignore").read_text().splitlines())
 
+    def test_the_build_context_holds_all_that_the_build_runs(self) -> None:
+        scripts = (DEPLOY / "Dockerfile").read_text() + (DEPLOY / "dist").read_text()
+        code = re.sub(r"(?m)^ *#.*", "", scripts)
+        needed = {f"!{path}" for path in re.findall(r"deploy/[\w-]+", code)}
+        # maturin reads these for the wheel's description.
+        needed |= {"!pyproject.toml", "!README.md", "!LICENSE"}
+
+        allowed = set((REPOSITORY / ".dockerignore").read_text().splitlines())
+        assert {"!deploy/dist", "!deploy/training"} < needed <= allowed
+
     def test_its_files_are_enough_to_serve_a_call(
         self, tmp_path: Path, simulator: Simulator
     ) -> None:
