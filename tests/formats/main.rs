@@ -3,6 +3,8 @@
 //! `docs/storage.md` has the rules that these tests enforce. They use only HTTP and the stored bytes,
 //! so no change inside the gateway should need a change here.
 
+#[path = "../gateway/harness/binary.rs"]
+mod binary;
 mod fixtures;
 mod node;
 mod provider;

@@ -15,6 +15,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
+use crate::binary::binary;
 use crate::provider::Provider;
 use crate::redis::Redis;
 use crate::wait::{eventually, with_timeout};
@@ -55,7 +56,7 @@ pub struct Answer {
 
 impl Build {
     fn binary(self) -> PathBuf {
-        let Self::Released = self else { return env!("CARGO_BIN_EXE_fuseline").into() };
+        let Self::Released = self else { return binary() };
         let path = std::env::var_os("TEST_RELEASED_BINARY");
         let path = path.unwrap_or_else(|| "target/released/fuseline".into());
         fs::canonicalize(&path).unwrap_or_else(|error| {

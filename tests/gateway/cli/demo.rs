@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::harness::{Api, Call, Connection, Home, MODEL, Protocol, eventually};
+use crate::harness::{Api, Call, Connection, Home, MODEL, Protocol, binary, eventually};
 
 #[tokio::test]
 async fn the_demo_reports_what_the_gateway_did_and_leaves_no_files() {
@@ -35,7 +35,7 @@ async fn the_demo_reports_what_the_gateway_did_and_leaves_no_files() {
 #[tokio::test]
 async fn demo_stay_keeps_agents_running_and_still_leaves_no_files() {
     let home = Home::empty();
-    let mut demo = Command::new(env!("CARGO_BIN_EXE_fuseline"))
+    let mut demo = Command::new(binary())
         .args(["demo", "--stay"])
         .env_clear()
         .env("TMPDIR", home.path(""))
@@ -70,7 +70,7 @@ async fn demo_stay_keeps_agents_running_and_still_leaves_no_files() {
 
 #[tokio::test]
 async fn the_simulator_follows_its_flags_and_keeps_count() {
-    let mut simulator = Command::new(env!("CARGO_BIN_EXE_fuseline"))
+    let mut simulator = Command::new(binary())
         .args("simulate --listen 127.0.0.1:0 --text pong".split(' '))
         .args("--faults 429 --retry-after 7 --first 1".split(' '))
         .env_clear()

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
 use super::wait::with_timeout;
-use super::{FALLBACK_KEY, PRIMARY_KEY, SECRET};
+use super::{FALLBACK_KEY, PRIMARY_KEY, SECRET, binary};
 
 pub struct Home {
     folder: TempDir,
@@ -86,7 +86,7 @@ impl Home {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fuseline"));
+        let mut command = Command::new(binary());
         command.current_dir(&self.folder).env_clear().envs(&self.environment);
         command
     }

@@ -13,6 +13,7 @@
 mod admin;
 mod answer;
 mod api;
+mod binary;
 mod call;
 mod client;
 mod config;
@@ -39,6 +40,7 @@ mod wait;
 pub use self::redis::{Redis, Shards, documented_acl};
 pub use answer::{Answer, paused_stream};
 pub use api::Api;
+pub use binary::binary;
 pub use call::{Call, MODEL};
 pub use client::{Connection, Protocol};
 pub use config::{Config, FALLBACK_KEY, FALLBACK_MODEL, PRIMARY_KEY, SECRET};
