@@ -7,9 +7,11 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
 use tempfile::TempDir;
 
+use crate::build::Build;
 use crate::envelopes::Envelopes;
 use crate::gateway::{self, Admin};
 use crate::process::{Process, listening_address};
@@ -19,7 +21,7 @@ use crate::tls::Tls;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Nginx,
-    Fuseline,
+    Fuseline(&'static Build),
     Rival(Rival),
 }
 
@@ -27,9 +29,18 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Nginx => "nginx",
-            Self::Fuseline => "Fuseline",
+            Self::Fuseline(build) => &build.name,
             Self::Rival(rival) => rival.name(),
         }
+    }
+
+    pub fn is_fuseline(self) -> bool {
+        matches!(self, Self::Fuseline(_))
+    }
+
+    /// Whether nginx or a rival is called this.
+    pub fn is_other_name(name: &str) -> bool {
+        name == Self::Nginx.name() || Rival::value_variants().iter().any(|it| it.name() == name)
     }
 }
 
@@ -57,6 +68,7 @@ pub struct Proxy {
     pub admin: Option<Admin>,
     /// From exec until `/readyz` said so, or for the others until the port was open.
     pub time_to_ready: Duration,
+    kind: Kind,
     folder: TempDir,
 }
 
@@ -71,20 +83,19 @@ pub struct Rig {
     pub envelopes: Envelopes,
     pub tls: Tls,
     pub rivals: PathBuf,
-    binary: PathBuf,
     own_core: String,
     both_cores: String,
     keys: TempDir,
 }
 
 impl Rig {
-    pub fn new(binary: PathBuf, rivals: PathBuf, proxy_core: u32, load_core: u32) -> Result<Self> {
+    /// `binary` makes the key that signs the envelopes.
+    pub fn new(binary: &Path, rivals: PathBuf, proxy_core: u32, load_core: u32) -> Result<Self> {
         let keys = TempDir::new()?;
         Ok(Self {
-            envelopes: Envelopes::mint(&binary, keys.path(), Some(MAX_USD))?,
+            envelopes: Envelopes::mint(binary, keys.path(), Some(MAX_USD))?,
             tls: Tls::generate(keys.path())?,
             rivals: path::absolute(rivals)?,
-            binary,
             own_core: proxy_core.to_string(),
             both_cores: format!("{proxy_core},{load_core}"),
             keys,
@@ -102,13 +113,13 @@ impl Rig {
         // Not all of them can listen on port 0.
         let address = free_address()?;
         let command = match kind {
-            Kind::Fuseline => {
+            Kind::Fuseline(build) => {
                 fs::copy(
                     self.keys.path().join("pair.pub.pem"),
                     folder.path().join("pair.pub.pem"),
                 )?;
                 gateway::configure(folder.path(), targets, setup)?;
-                return self.start_fuseline(folder, setup).await;
+                return self.start_fuseline(build, folder, setup).await;
             }
             Kind::Nginx => configure_nginx(folder.path(), address, targets, setup)?,
             Kind::Rival(rival) => {
@@ -119,19 +130,25 @@ impl Rig {
         let started = Instant::now();
         let mut process = Process::spawn_pinned(&self.own_core, &command, folder.path())?;
         process.wait_until(|_| TcpStream::connect(address).ok()).await?;
-        Ok(Proxy { address, process, admin: None, time_to_ready: started.elapsed(), folder })
+        Ok(Proxy { address, process, admin: None, time_to_ready: started.elapsed(), kind, folder })
     }
 
     /// Ends Fuseline as `kill -9` does, and starts it again on what that left.
     pub async fn crash_and_restart(&self, mut proxy: Proxy, setup: Setup<'_>) -> Result<Proxy> {
+        let Kind::Fuseline(build) = proxy.kind else { bail!("only Fuseline is restarted") };
         proxy.process.kill();
-        self.start_fuseline(proxy.folder, setup).await
+        self.start_fuseline(build, proxy.folder, setup).await
     }
 
-    async fn start_fuseline(&self, folder: TempDir, setup: Setup<'_>) -> Result<Proxy> {
+    async fn start_fuseline(
+        &self,
+        build: &'static Build,
+        folder: TempDir,
+        setup: Setup<'_>,
+    ) -> Result<Proxy> {
         let config = folder.path().join("gateway.toml");
         let mut command: Vec<&OsStr> =
-            vec![self.binary.as_ref(), "--config".as_ref(), config.as_ref()];
+            vec![build.path.as_ref(), "--config".as_ref(), config.as_ref()];
         command.splice(..0, setup.launcher.iter().map(AsRef::as_ref));
         let library = format!("LD_PRELOAD=/usr/lib/{ARCH}-linux-gnu/faketime/libfaketimeMT.so.1");
         let offset = format!("FAKETIME=-{}d", setup.days_ago);
@@ -145,7 +162,8 @@ impl Rig {
         let address = process.wait_until(|log| listening_address(log, "listen")).await?;
         let admin = Admin(process.wait_until(|log| listening_address(log, "admin_listen")).await?);
         admin.wait_until_ready().await?;
-        Ok(Proxy { address, process, admin: Some(admin), time_to_ready: started.elapsed(), folder })
+        let (time_to_ready, kind) = (started.elapsed(), Kind::Fuseline(build));
+        Ok(Proxy { address, process, admin: Some(admin), time_to_ready, kind, folder })
     }
 }
 

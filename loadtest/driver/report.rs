@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
+use crate::build::Build;
 use crate::goal::{Goal, Limit};
 use crate::proxy::Kind;
 
@@ -25,12 +26,16 @@ impl Figure {
     }
 }
 
-#[derive(Default)]
 pub struct Report {
+    builds: &'static [Build],
     rows: Vec<Row>,
 }
 
 impl Report {
+    pub fn new(builds: &'static [Build]) -> Self {
+        Self { builds, rows: Vec::new() }
+    }
+
     pub fn record(&mut self, kind: Kind, figures: Vec<Figure>) {
         for Figure { name, unit, value, goal } in figures {
             let index = self.rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
@@ -45,34 +50,37 @@ impl Report {
         json!({ "figures": self.rows.iter().map(Row::to_json).collect::<Value>() })
     }
 
-    fn beside_nginx(&self) -> Table {
+    fn beside_nginx(&self, kind: Kind) -> Table {
         let heading =
-            ["Figure", "nginx", "Fuseline", "Ratio", "Over the rounds", "Required", "Aim"];
+            ["Figure", "nginx", kind.name(), "Ratio", "Over the rounds", "Required", "Aim"];
         let rows = self.rows.iter().map(|row| {
-            let ratios = row.ratios(Kind::Fuseline);
-            let range = ratios.map(|spread| format!("{:.2} to {:.2}", spread.least, spread.most));
             vec![
                 row.name.clone(),
                 row.show_median(Kind::Nginx),
-                row.show_median(Kind::Fuseline),
-                ratios.map(|spread| format!("{:.2}x", spread.median)).unwrap_or_default(),
-                range.unwrap_or_default(),
-                row.verdict(row.goal.required),
-                row.verdict(row.goal.aim),
+                row.show_median(kind),
+                row.ratios(kind).map(|it| format!("{:.2}x", it.median)).unwrap_or_default(),
+                row.show_range(kind),
+                row.verdict(kind, row.goal.required),
+                row.verdict(kind, row.goal.aim),
             ]
         });
         Table([heading.map(String::from).to_vec()].into_iter().chain(rows).collect())
     }
 
-    fn beside_rivals(&self) -> Option<Table> {
-        let has_rival = |row: &&Row| row.rounds.keys().any(|kind| matches!(kind, Kind::Rival(_)));
-        let rows: Vec<_> = self.rows.iter().filter(has_rival).collect();
-        let kinds: BTreeSet<_> = rows.first()?.rounds.keys().copied().collect();
+    /// Every proxy side by side, if there are rivals or several builds.
+    fn beside_each_other(&self) -> Option<Table> {
+        let has_rival = |row: &Row| row.rounds.keys().any(|kind| matches!(kind, Kind::Rival(_)));
+        let rows: Vec<_> =
+            self.rows.iter().filter(|row| self.builds.len() > 1 || has_rival(row)).collect();
+        rows.first()?;
+        let measured = rows.iter().flat_map(|row| row.rounds.keys().copied());
+        let kinds: BTreeSet<_> = measured.chain(self.builds.iter().map(Kind::Fuseline)).collect();
         let heading = ["Figure"].into_iter().chain(kinds.iter().map(|kind| kind.name()));
         let rows = rows.iter().map(|row| {
             let cells = kinds.iter().map(|&kind| match row.ratios(kind) {
-                Some(ratios) if kind != Kind::Nginx => {
-                    format!("{} ({:.1}x)", row.show_median(kind), ratios.median)
+                Some(Spread { median, .. }) if kind != Kind::Nginx => {
+                    let decimals = if median < 10.0 { 2 } else { 1 };
+                    format!("{} ({median:.decimals$}x)", row.show_median(kind))
                 }
                 _ => row.show_median(kind),
             });
@@ -84,8 +92,10 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}", self.beside_nginx())?;
-        self.beside_rivals().map_or(Ok(()), |table| write!(out, "\n{table}"))
+        let builds = self.builds.iter().map(|build| self.beside_nginx(Kind::Fuseline(build)));
+        let tables: Vec<_> =
+            builds.chain(self.beside_each_other()).map(|it| it.to_string()).collect();
+        write!(out, "{}", tables.join("\n"))
     }
 }
 
@@ -110,24 +120,32 @@ impl Row {
     }
 
     fn show_median(&self, kind: Kind) -> String {
-        let Some(median) = self.median(kind) else { return String::new() };
-        let decimals = match median.abs() {
-            ..10.0 => 2,
-            ..1000.0 => 1,
-            _ => 0,
-        };
-        format!("{median:.decimals$} {}", self.unit)
+        match self.median(kind) {
+            Some(median) => format!("{} {}", show(median), self.unit),
+            None if kind.is_fuseline() => "not measured".to_owned(),
+            None => String::new(),
+        }
     }
 
-    fn verdict(&self, limits: &[Limit]) -> String {
+    /// Of the ratios, or of the figure itself where nginx has none.
+    fn show_range(&self, kind: Kind) -> String {
+        let Some(rounds) = self.rounds.get(&kind) else { return String::new() };
+        let range = if self.rounds.contains_key(&Kind::Nginx) {
+            self.ratios(kind).map(|it| format!("{:.2} to {:.2}", it.least, it.most))
+        } else {
+            let spread = Spread::of(rounds.clone()).filter(|_| rounds.len() > 1);
+            spread.map(|it| format!("{} to {} {}", show(it.least), show(it.most), self.unit))
+        };
+        range.unwrap_or_default()
+    }
+
+    fn verdict(&self, kind: Kind, limits: &[Limit]) -> String {
         let judge = |&limit| {
             let (measured, most, shown) = match limit {
                 Limit::TimesNginx(most) => {
-                    (self.ratios(Kind::Fuseline).map(|it| it.median), most, format!("{most}x"))
+                    (self.ratios(kind).map(|it| it.median), most, format!("{most}x"))
                 }
-                Limit::Value(most) => {
-                    (self.median(Kind::Fuseline), most, format!("{most} {}", self.unit))
-                }
+                Limit::Value(most) => (self.median(kind), most, format!("{most} {}", self.unit)),
             };
             let verdict = measured.map(|measured| if measured <= most { "met" } else { "MISSED" });
             format!("{shown} {}", verdict.unwrap_or("unknown"))
@@ -149,6 +167,15 @@ impl Row {
             "proxies": proxies.collect::<Map<_, _>>(),
         })
     }
+}
+
+fn show(value: f64) -> String {
+    let decimals = match value.abs() {
+        ..10.0 => 2,
+        ..1000.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
 }
 
 /// A heading and then rows, all of one length.
@@ -197,22 +224,33 @@ mod tests {
 
     #[test]
     fn ratios_are_taken_within_rounds() {
-        let ratios = four_rounds().ratios(Kind::Fuseline);
+        let (report, new) = four_rounds();
+        let ratios = report.rows[0].ratios(new);
         assert_eq!(ratios, Some(Spread { least: 1.0, median: 3.0, most: 4.0 }));
     }
 
     #[test]
     fn each_limit_is_judged_by_its_own_median() {
-        let verdict = four_rounds().verdict(&[Limit::TimesNginx(2.5), Limit::Value(30.0)]);
+        let (report, new) = four_rounds();
+        let verdict = report.rows[0].verdict(new, &[Limit::TimesNginx(2.5), Limit::Value(30.0)]);
         assert_eq!(verdict, "2.5x MISSED, 30 µs met");
     }
 
-    fn four_rounds() -> Row {
-        let mut report = Report::default();
+    #[test]
+    fn a_build_that_sat_out_is_shown_as_not_measured() {
+        let Table(rows) = four_rounds().0.beside_each_other().unwrap();
+        assert_eq!(rows[0], ["Figure", "nginx", "old", "new"]);
+        assert_eq!(rows[1], ["CPU", "15.0 µs", "not measured", "30.0 µs (3.00x)"]);
+    }
+
+    /// Of two builds, only the second is measured.
+    fn four_rounds() -> (Report, Kind) {
+        let builds = Build::list(&["old=a".into(), "new=b".into()]).unwrap();
+        let (mut report, new) = (Report::new(builds), Kind::Fuseline(&builds[1]));
         for (nginx, fuseline) in [(10.0, 40.0), (20.0, 20.0), (-1.0, 5.0), (30.0, 90.0)] {
             report.record(Kind::Nginx, vec![Figure::new("CPU", nginx, "µs")]);
-            report.record(Kind::Fuseline, vec![Figure::new("CPU", fuseline, "µs")]);
+            report.record(new, vec![Figure::new("CPU", fuseline, "µs")]);
         }
-        report.rows.remove(0)
+        (report, new)
     }
 }

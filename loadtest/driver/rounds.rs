@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tokio::time::timeout;
 
+use crate::build::Build;
 use crate::each_once;
 use crate::proxy::{Kind, Rig};
 use crate::report::Report;
@@ -34,9 +35,9 @@ pub struct Options {
     /// Also write every round's figures here, for loadtest/chart.py
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Measure this binary rather than a new release build
-    #[arg(long)]
-    binary: PathBuf,
+    /// Measure this binary rather than a new release build. Repeat it to compare several.
+    #[arg(long, required = true, value_name = "[NAME=]PATH")]
+    binary: Vec<String>,
     #[arg(long, hide = true)]
     proxy_core: u32,
     #[arg(long, hide = true)]
@@ -53,10 +54,12 @@ fn seconds(text: &str) -> Result<Duration> {
 
 pub async fn run(options: Options) -> Result<()> {
     let Options { quick, json, .. } = options;
-    let rig = Rig::new(options.binary, options.rivals, options.proxy_core, options.load_core)?;
+    let builds = Build::list(&options.binary)?;
+    let rig = Rig::new(&builds[0].path, options.rivals, options.proxy_core, options.load_core)?;
     let rounds = options.rounds.unwrap_or(if quick { 1 } else { 5 });
     let time = options.seconds.unwrap_or(Duration::from_millis(if quick { 500 } else { 2_000 }));
-    let mut kinds = vec![Kind::Nginx, Kind::Fuseline];
+    let mut kinds = vec![Kind::Nginx];
+    kinds.extend(builds.iter().map(Kind::Fuseline));
     for rival in each_once(options.with) {
         rival.install(&rig.rivals)?;
         kinds.push(Kind::Rival(rival));
@@ -66,11 +69,20 @@ pub async fn run(options: Options) -> Result<()> {
         workloads.extend(Workload::USUAL);
     }
 
-    let mut report = Report::default();
+    let mut report = Report::new(builds);
     for round in 1..=rounds {
         eprintln!("round {round} of {rounds}");
         for &workload in &workloads {
             for &kind in kinds.iter().filter(|&&kind| workload.includes(kind, round)) {
+                if let (Kind::Fuseline(build), Some(feature)) = (kind, workload.needs())
+                    && !build.has(feature)?
+                {
+                    eprintln!(
+                        "  {}: {workload:?} is not measured, for want of a feature",
+                        kind.name()
+                    );
+                    continue;
+                }
                 let trial = Trial { rig: &rig, kind, time, quick };
                 let figures = timeout(workload.time_limit() + time * 10, workload.measure(&trial))
                     .await

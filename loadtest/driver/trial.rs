@@ -31,7 +31,7 @@ impl Trial<'_> {
         first: Option<&Provider>,
         setup: Setup<'_>,
     ) -> Result<Bench> {
-        let translates = self.kind == Kind::Fuseline && request.path != CHAT_PATH;
+        let translates = self.kind.is_fuseline() && request.path != CHAT_PATH;
         let fidelity =
             if translates || self.is_slow() { Fidelity::Meaning } else { Fidelity::Bytes };
         let provider = Provider::start(request, fidelity, behaviour, setup.tls.cloned()).await?;
@@ -47,7 +47,7 @@ impl Trial<'_> {
                 _ => HeaderMap::new(),
             },
             bearers: Arc::new(move |call| Ok(envelopes.bearer(call))),
-            metering: if self.kind == Kind::Fuseline { Metering::On } else { Metering::Off },
+            metering: if self.kind.is_fuseline() { Metering::On } else { Metering::Off },
             fidelity,
             pause: None,
         };

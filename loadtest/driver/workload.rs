@@ -1,14 +1,13 @@
 //! The workloads, and the figures that each gives. `scale` has those that run only when named.
 
-use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
-use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
+use crate::build::Feature;
 use crate::client::{Extent, Latencies};
 use crate::envelopes::WORKFLOWS;
 use crate::goal::Goal;
@@ -63,14 +62,21 @@ impl Workload {
     /// Whether `kind` takes part in this round, counting from 1.
     pub fn includes(self, kind: Kind, round: u32) -> bool {
         match (self, kind) {
-            (Self::Million | Self::Teams, _) => kind == Kind::Fuseline && round == 1,
-            (Self::Redis | Self::Workers, _) => kind == Kind::Fuseline,
-            (_, Kind::Nginx | Kind::Fuseline) => true,
+            (Self::Million | Self::Teams, _) => kind.is_fuseline() && round == 1,
+            (Self::Workers, _) => kind.is_fuseline(),
+            (_, Kind::Nginx | Kind::Fuseline(_)) => true,
             (
                 Self::Small | Self::Agent | Self::Stream | Self::Open | Self::Latency,
                 Kind::Rival(rival),
             ) => round <= rival.most_rounds(),
             (_, Kind::Rival(_)) => false,
+        }
+    }
+
+    pub fn needs(self) -> Option<Feature> {
+        match self {
+            Self::Teams => Some(Feature::Keys),
+            _ => None,
         }
     }
 
@@ -155,32 +161,40 @@ async fn failover(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     Ok(added("Failover on a 429", &latencies, Goal::FAILOVER_MICROS).into())
 }
 
+/// nginx has no store, so each figure is held against its plain one for a small request.
 async fn redis(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     let request = Request::small();
-    let embedded = trial.latencies(&request, Setup::default()).await?;
-    let mut figures = Vec::from(added("Embedded store", &embedded, Goal::NONE));
+    let storeless = trial.latencies(&request, Setup::default()).await?;
+    let mut figures = Vec::from(added("Embedded store", &storeless, Goal::NONE));
 
     for (name, tenant) in [("Redis", ""), ("Redis, tenant ceiling", TENANT_CEILING)] {
-        let (redis, url) = (Redis::start().await?, NamedTempFile::new()?);
-        fs::write(&url, format!("redis://{}", redis.address))?;
-        let tables = format!("[store]\nredis_url_file = {:?}\n{tenant}", url.path());
-        let setup = Setup { tables: &tables, ..Setup::default() };
-        figures.extend(added(name, &trial.latencies(&request, setup).await?, Goal::REDIS_MICROS));
-
-        let bench = trial.warm(&request, Behaviour::Answer, setup, CONNECTIONS).await?;
-        let admin = bench.proxy.admin.as_ref().context("only Fuseline has a store")?;
-        admin.wait_until_settled().await?;
-        let before = (redis.process.cpu_time()?, bench.proxy.process.cpu_time()?);
-        let calls = bench.load.call(trial.sustained(), CONNECTIONS).await?.calls();
-        admin.wait_until_settled().await?;
-        let in_redis = cpu_for_each(&redis.process, before.0, calls)?;
-        let in_gateway = cpu_for_each(&bench.proxy.process, before.1, calls)?;
-        bench.provider.expect_calls(bench.calls + calls)?;
-        admin.audit().await?;
+        let [in_redis, in_gateway] = if trial.kind.is_fuseline() {
+            let redis = Redis::start().await?;
+            let setup = Setup { tables: &(redis.store_table() + tenant), ..Setup::default() };
+            let latencies = trial.latencies(&request, setup).await?;
+            figures.extend(added(name, &latencies, Goal::REDIS_MICROS));
+            cpu_with_redis(trial, &redis, setup).await?
+        } else {
+            figures.extend(added(name, &storeless, Goal::REDIS_MICROS));
+            [trial.cpu_per_request(&request, Setup::default()).await?; 2]
+        };
         figures.push(Figure::new(format!("{name}: Redis's CPU per call"), in_redis, "µs"));
         figures.push(Figure::new(format!("{name}: gateway's CPU per call"), in_gateway, "µs"));
     }
     Ok(figures)
+}
+
+/// Redis's and the gateway's microseconds for each call.
+async fn cpu_with_redis(trial: &Trial<'_>, redis: &Redis, setup: Setup<'_>) -> Result<[f64; 2]> {
+    let mut bench = trial.warm(&Request::small(), Behaviour::Answer, setup, CONNECTIONS).await?;
+    bench.proxy.admin()?.wait_until_settled().await?;
+    let before = (redis.process.cpu_time()?, bench.proxy.process.cpu_time()?);
+    let calls = bench.call(trial.sustained(), CONNECTIONS).await?.calls();
+    bench.proxy.admin()?.wait_until_settled().await?;
+    let in_redis = cpu_for_each(&redis.process, before.0, calls)?;
+    let in_gateway = cpu_for_each(&bench.proxy.process, before.1, calls)?;
+    bench.audit().await?;
+    Ok([in_redis, in_gateway])
 }
 
 async fn idle(trial: &Trial<'_>) -> Result<Vec<Figure>> {

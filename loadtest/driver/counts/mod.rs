@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use self::case::Case;
 use self::record::{Change, Counts, Record, TOLERANCE};
+use crate::build::Build;
 use crate::each_once;
 use crate::proxy::{Kind, Rig};
 use crate::trial::Trial;
@@ -26,7 +27,7 @@ pub struct Options {
     workloads: Vec<Case>,
     /// Count this binary rather than a new release build
     #[arg(long)]
-    binary: PathBuf,
+    binary: String,
     /// Fail if a count is more than 5% above the one recorded for this kind of build, such as debug
     #[arg(long, value_name = "BUILD")]
     check: Option<String>,
@@ -46,8 +47,10 @@ pub struct Options {
 
 pub async fn run(options: Options) -> Result<()> {
     let Options { check, keep, core, .. } = options;
-    let rig = Rig::new(options.binary, PathBuf::from("."), core, core)?;
-    let trial = Trial { rig: &rig, kind: Kind::Fuseline, time: Duration::ZERO, quick: false };
+    let build = &Build::list(&[options.binary])?[0];
+    let rig = Rig::new(&build.path, PathBuf::from("."), core, core)?;
+    let trial =
+        Trial { rig: &rig, kind: Kind::Fuseline(build), time: Duration::ZERO, quick: false };
     let mut cases = each_once(options.workloads);
     if cases.is_empty() {
         cases.extend(Case::value_variants());
