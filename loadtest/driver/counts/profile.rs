@@ -11,7 +11,9 @@ pub fn totals(text: &str) -> Result<Counts> {
     let (mut object, mut function, mut callee) = ("", "", "");
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
-        if let Some(path) = line.strip_prefix("ob=") {
+        if let Some(costs) = line.strip_prefix("summary: ") {
+            totals.system_calls += costs.split_whitespace().nth(1).map_or(Ok(0.0), str::parse)?;
+        } else if let Some(path) = line.strip_prefix("ob=") {
             object = path;
         } else if let Some(name) = line.strip_prefix("fn=") {
             function = name;
@@ -22,21 +24,18 @@ pub fn totals(text: &str) -> Result<Counts> {
             if allocates(callee) && !is_in_allocator(function) {
                 totals.allocations += count;
             }
-            // With several threads, Callgrind's total of system calls is right, but it often puts
-            // one in the wrong function. So these are taken off by how often they were called.
+            // With several threads, only the summary has every system call, and many are put in
+            // the wrong function. So these are taken off by how often they were called.
             if object.ends_with(LIBRARY) && is_added_system_call(callee) {
                 totals.system_calls -= count;
             }
             // The next line is the callee's cost, which the callee's own lines give too.
             lines.next();
-        } else if line.starts_with(|first: char| first.is_ascii_digit()) {
-            // A position comes first, and zeros at the end are left out.
-            let mut costs = line.split_whitespace().skip(1).map(str::parse::<f64>);
-            let instructions = costs.next().unwrap_or(Ok(0.0))?;
-            if !is_lockstep(object, function) {
-                totals.instructions += instructions;
-            }
-            totals.system_calls += costs.next().unwrap_or(Ok(0.0))?;
+        } else if line.starts_with(|first: char| first.is_ascii_digit())
+            && !is_lockstep(object, function)
+        {
+            // A position comes first, and a cost of zero is left out.
+            totals.instructions += line.split_whitespace().nth(1).map_or(Ok(0.0), str::parse)?;
         }
     }
     Ok(totals)
@@ -69,7 +68,7 @@ mod tests {
     #[test]
     fn nothing_is_counted_twice() {
         let counts = parse(
-            "fn=serve\n10 100\ncfn=mi_malloc_aligned\ncalls=3 0 \n11 50\n\
+            "summary: 160 2 1\nfn=serve\n10 100\ncfn=mi_malloc_aligned\ncalls=3 0 \n11 50\n\
              cfn=writev\ncalls=2 0 \n12 10 2 1\ncfn=mi_free\ncalls=3 0 \n13 0\n\n\
              fn=mi_malloc_aligned\n0 20\ncfn=mi_theap_malloc_aligned\ncalls=3 0 \n0 30\n\n\
              fn=mi_theap_malloc_aligned\n0 30\n\n\
@@ -81,7 +80,7 @@ mod tests {
     #[test]
     fn what_the_measuring_adds_is_left_out() {
         let counts = parse(
-            "ob=/tmp/a/lockstep.so\nfn=epoll_wait\n0 70\ncfn=poll\ncalls=6 0 \n0 90 6\n\
+            "summary: 185 12 120\nob=/tmp/a/lockstep.so\nfn=epoll_wait\n0 70\ncfn=poll\ncalls=6 0 \n0 90 6\n\
              fn=clock_gettime\ncfn=clock_gettime@@GLIBC_2.17\ncalls=5 0 \n0 5 5\n\
              ob=/lib/libc.so.6\nfn=epoll_wait\n30 20 3\nfn=poll\n29 90 4 120\n\
              fn=clock_gettime@@GLIBC_2.17\n42 5 5\n",
