@@ -1,10 +1,13 @@
 //! A Fuseline binary that is measured, and what it is able to do.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
+use crate::bedrock;
 use crate::proxy::Kind;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +22,7 @@ pub struct Build {
 #[derive(Clone, Copy)]
 pub enum Feature {
     Keys,
+    Bedrock,
 }
 
 impl Build {
@@ -42,8 +46,18 @@ impl Build {
 
     pub fn has(&self, feature: Feature) -> Result<bool> {
         let mut command = Command::new(&self.path);
+        command.env_clear();
+        let config = NamedTempFile::new()?;
         match feature {
             Feature::Keys => command.args(["keys", "--help"]),
+            Feature::Bedrock => {
+                fs::write(
+                    &config,
+                    "[upstreams.aws]\nprovider = 'bedrock'\nregion = 'us-east-1'\n",
+                )?;
+                // The check contacts nobody.
+                command.envs(bedrock::ENVIRONMENT).args(["check", "--config"]).arg(config.path())
+            }
         };
         let output =
             command.output().with_context(|| format!("cannot run {}", self.path.display()))?;

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::payload::{EVENT, EVENT_TEXT, Fidelity, LAST_EVENTS, REPLY, REPLY_TEXT, Request};
+use crate::payload::{EVENT, EVENT_TEXT, Fidelity, LAST_EVENTS, REPLY_TEXT, Request};
 use crate::tls::{Socket, Tls};
 
 #[derive(Clone)]
@@ -102,7 +102,7 @@ impl Load {
             let reply = body.collect().await?.to_bytes();
             latencies.push(start.elapsed());
             ensure!(
-                is_faithful(self.fidelity, &reply, REPLY, REPLY_TEXT),
+                is_faithful(self.fidelity, &reply, self.request.reply, REPLY_TEXT),
                 "not the provider's reply: {reply:?}"
             );
         }
@@ -142,25 +142,33 @@ impl Load {
     }
 }
 
-/// One request on a connection of its own, without TLS. With a body it is a POST. Anything but a 200
-/// is an error.
-pub async fn fetch(
-    address: SocketAddr,
-    path: &str,
-    bearer: &str,
-    body: Option<String>,
-) -> Result<String> {
-    let request = http::Request::builder()
-        .method(if body.is_some() { "POST" } else { "GET" })
-        .uri(path)
-        .header(HOST, "localhost")
-        .header(AUTHORIZATION, format!("Bearer {bearer}"))
-        .body(Full::from(body.unwrap_or_default()))?;
-    let mut connection = handshake(TcpStream::connect(address).await?).await?;
-    let (head, body) = connection.send_request(request).await?.into_parts();
-    let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
-    ensure!(head.status == StatusCode::OK, "{path}: {}: {body}", head.status);
-    Ok(body)
+/// A connection without TLS, for requests that are not part of the load.
+pub struct Session {
+    connection: Connection,
+    bearer: String,
+}
+
+impl Session {
+    pub async fn open(address: SocketAddr, token: &str) -> Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        Ok(Self { connection: handshake(socket).await?, bearer: format!("Bearer {token}") })
+    }
+
+    /// With a body it is a POST. Anything but a 200 is an error.
+    pub async fn fetch(&mut self, path: &str, body: Option<String>) -> Result<String> {
+        let request = http::Request::builder()
+            .method(if body.is_some() { "POST" } else { "GET" })
+            .uri(path)
+            .header(HOST, "localhost")
+            .header(AUTHORIZATION, &self.bearer)
+            .body(Full::from(body.unwrap_or_default()))?;
+        self.connection.ready().await?;
+        let (head, body) = self.connection.send_request(request).await?.into_parts();
+        let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
+        ensure!(head.status == StatusCode::OK, "{path}: {}: {body}", head.status);
+        Ok(body)
+    }
 }
 
 async fn handshake(socket: impl Socket + 'static) -> Result<Connection> {

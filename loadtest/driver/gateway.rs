@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::client::fetch;
+use crate::bedrock;
+use crate::client::Session;
 use crate::payload::MODEL;
 use crate::proxy::Setup;
 use crate::tls::Tls;
@@ -27,6 +28,10 @@ pub fn configure(folder: &Path, targets: &[SocketAddr], setup: Setup<'_>) -> Res
         .replace("@WORKERS@", &setup.workers.unwrap_or(1).to_string())
         .replace("@TLS@", &identity);
     for (rank, target) in targets.iter().enumerate() {
+        if setup.bedrock {
+            text += &bedrock::tables(*target);
+            continue;
+        }
         text += &format!(
             "[upstreams.u{rank}]\nbase_url = '{scheme}://{target}/v1'\napis = ['chat']\n{trust}\n\
              [[routes.{MODEL}.targets]]\nupstream = 'u{rank}'\n"
@@ -91,11 +96,12 @@ impl Admin {
     }
 
     pub async fn get(&self, path: &str) -> Result<String> {
-        fetch(self.0, path, ADMIN_TOKEN, None).await
+        self.session().await?.fetch(path, None).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        Ok(fetch(self.0, path, ADMIN_TOKEN, Some(body.to_string())).await?.parse()?)
+    /// For many requests, which would run out of ports if each had a connection of its own.
+    pub async fn session(&self) -> Result<Session> {
+        Session::open(self.0, ADMIN_TOKEN).await
     }
 }
 

@@ -20,11 +20,14 @@ pub enum Limit {
 
 impl Goal {
     pub const NONE: Self = Self { required: &[], aim: &[] };
-    pub const REQUEST_CPU: Self = Self { required: &[TimesNginx(1.75)], aim: &[TimesNginx(1.25)] };
-    pub const EVENT_CPU: Self = Self { required: &[TimesNginx(1.25)], aim: &[TimesNginx(1.0)] };
-    pub const TRANSLATION_CPU: Self =
-        Self { required: &[TimesNginx(6.0)], aim: &[TimesNginx(3.0)] };
-    pub const STREAM_KIB: Self = Self { required: &[Value(48.0)], aim: &[Value(18.0)] };
+    pub const SMALL_CPU: Self = Self { required: &[TimesNginx(1.5)], aim: &[TimesNginx(1.25)] };
+    pub const AGENT_CPU: Self = Self { required: &[TimesNginx(1.75)], aim: &[TimesNginx(1.25)] };
+    pub const EVENT_CPU: Self = Self { required: &[TimesNginx(1.15)], aim: &[TimesNginx(1.0)] };
+    /// For a request that is translated or signed.
+    pub const REWRITE_CPU: Self = Self { required: &[TimesNginx(3.5)], aim: &[TimesNginx(2.5)] };
+    /// Redis's own, against nginx's for a small request.
+    pub const REDIS_CPU: Self = Self { required: &[TimesNginx(4.0)], aim: &[TimesNginx(2.0)] };
+    pub const STREAM_KIB: Self = Self { required: &[Value(40.0)], aim: &[Value(18.0)] };
     pub const ADDED_MICROS: Self =
         Self { required: &[TimesNginx(3.0), Value(1000.0)], aim: &[TimesNginx(1.5)] };
     pub const FAILOVER_MICROS: Self = Self { required: &[Value(2000.0)], aim: &[Value(500.0)] };

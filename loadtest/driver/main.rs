@@ -2,6 +2,7 @@
 //!
 //! One thread is both the clients and the provider. A wrong reply ends the run without figures.
 
+mod bedrock;
 mod build;
 mod client;
 mod counts;

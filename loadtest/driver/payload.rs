@@ -12,6 +12,8 @@ pub struct Request {
     pub path: &'static str,
     pub plain: Bytes,
     pub streamed: Bytes,
+    /// What the provider answers to the plain form.
+    pub reply: &'static str,
     /// The messages and tools as they are sent.
     content: String,
     /// The same as Chat has them.
@@ -50,12 +52,21 @@ impl Request {
 
     /// The agent's request in the Messages API.
     pub fn agent_in_messages() -> Arc<Self> {
+        Self::messages(REPLY)
+    }
+
+    /// The same, for a provider that answers in Messages too.
+    pub fn agent_for_bedrock() -> Arc<Self> {
+        Self::messages(MESSAGES_REPLY)
+    }
+
+    fn messages(reply: &'static str) -> Arc<Self> {
         let chat = history(AGENT_TURNS);
         let each = |field: &str| chat[field].as_array().into_iter().flatten();
         let messages: Value = each("messages").map(turn_in_messages).collect();
         let tools: Value = each("tools").map(tool_in_messages).collect();
         let sent = json!({ "messages": messages, "tools": tools, "max_tokens": 4096 });
-        Self::new("98 KB", MESSAGES_PATH, &sent, chat)
+        Self::new("98 KB", MESSAGES_PATH, &sent, chat, reply)
     }
 
     /// The form of this request that `body` is, if its content arrived byte for byte.
@@ -74,16 +85,22 @@ impl Request {
     }
 
     fn chat(size: &str, fields: Value) -> Arc<Self> {
-        Self::new(size, CHAT_PATH, &fields.clone(), fields)
+        Self::new(size, CHAT_PATH, &fields.clone(), fields, REPLY)
     }
 
-    fn new(size: &str, path: &'static str, fields: &Value, meaning: Value) -> Arc<Self> {
+    fn new(
+        size: &str,
+        path: &'static str,
+        fields: &Value,
+        meaning: Value,
+        reply: &'static str,
+    ) -> Arc<Self> {
         let object = fields.to_string();
         let content = object[1..object.len() - 1].to_owned();
         let body = |options| Bytes::from(format!(r#"{{"model":"{MODEL}",{content}{options}}}"#));
         let plain = body("");
         let streamed = body(r#","stream":true,"stream_options":{"include_usage":true}"#);
-        Arc::new(Self { size: size.to_owned(), path, plain, streamed, content, meaning })
+        Arc::new(Self { size: size.to_owned(), path, plain, streamed, reply, content, meaning })
     }
 }
 
@@ -184,13 +201,21 @@ pub const EVENT_TEXT: &str = r#"" flight""#;
 
 pub const MODEL: &str = "loadtest";
 
-pub const REPLY: &str = concat!(
+const REPLY: &str = concat!(
     r#"{"id":"chatcmpl-0123456789abcdefghijklmnopqrs","object":"chat.completion","#,
     r#""created":1767225600,"model":"loadtest","choices":[{"index":0,"message":{"#,
     r#""role":"assistant","content":"The earlier flight lands at 10:40, so it gets you to Lisbon "#,
     r#"well before noon. The later one lands at ten past three.","refusal":null},"logprobs":null,"#,
     r#""finish_reason":"stop"}],"usage":{"prompt_tokens":240,"completion_tokens":24,"#,
     r#""total_tokens":264},"service_tier":"default"}"#,
+);
+
+const MESSAGES_REPLY: &str = concat!(
+    r#"{"id":"msg_bdrk_0123456789abcdefghijklmn","type":"message","role":"assistant","#,
+    r#""model":"loadtest","content":[{"type":"text","text":"The earlier flight lands at 10:40, "#,
+    r#"so it gets you to Lisbon well before noon. The later one lands at ten past three."}],"#,
+    r#""stop_reason":"end_turn","stop_sequence":null,"usage":{"input_tokens":240,"#,
+    r#""cache_creation_input_tokens":0,"cache_read_input_tokens":0,"output_tokens":24}}"#,
 );
 
 pub const EVENT: &str = concat!(

@@ -57,6 +57,12 @@ impl Process {
 
     /// User and system time, over all threads.
     pub fn cpu_time(&self) -> Result<Duration> {
+        // The scheduler counts nanoseconds, but forgets a thread that has ended. The ticks do not.
+        let nanos = self.sum_over_threads("schedstat", |text| text.split(' ').next())?;
+        Ok(Duration::from_nanos(nanos).max(self.cpu_time_in_ticks()?))
+    }
+
+    fn cpu_time_in_ticks(&self) -> Result<Duration> {
         let stat = self.read("stat")?;
         // The name in brackets may hold spaces. After it, utime and stime are fields 12 and 13.
         let (_, fields) = stat.rsplit_once(')').context("no process name in stat")?;
@@ -74,6 +80,18 @@ impl Process {
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+
+    /// A thread that ends meanwhile is left out.
+    fn sum_over_threads(&self, file: &str, pick: fn(&str) -> Option<&str>) -> Result<u64> {
+        let mut sum = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.id()))?.flatten() {
+            if let Ok(text) = fs::read_to_string(thread.path().join(file)) {
+                sum +=
+                    pick(&text).with_context(|| format!("cannot read {file}"))?.parse::<u64>()?;
+            }
+        }
+        Ok(sum)
     }
 
     fn read(&self, file: &str) -> Result<String> {

@@ -24,8 +24,9 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::bedrock::is_signed_invocation;
 use crate::client::Pause;
-use crate::payload::{EVENT, Fidelity, Form, LAST_EVENTS, RATE_LIMITED, REPLY, Request};
+use crate::payload::{EVENT, Fidelity, Form, LAST_EVENTS, RATE_LIMITED, Request};
 use crate::tls::{Socket, Tls};
 
 pub struct Provider {
@@ -40,6 +41,8 @@ pub enum Behaviour {
     Answer,
     /// Streams send one event, and then nothing unless they are told to.
     IdleInStreams,
+    /// Refuses a call that is not signed for Bedrock.
+    AnswerIfSigned,
     /// Always 429, with no `Retry-After`.
     RateLimit,
 }
@@ -154,13 +157,16 @@ impl State {
         if request.uri() == "/v1/models" {
             return Ok(json(StatusCode::OK, r#"{"object":"list","data":[]}"#));
         }
+        if self.behaviour == Behaviour::AnswerIfSigned && !is_signed_invocation(&request) {
+            return Ok(json(StatusCode::BAD_REQUEST, UNSIGNED));
+        }
         let body = request.into_body().collect().await?.to_bytes();
         self.calls.fetch_add(1, Relaxed);
         self.pause.get().into_iter().for_each(|pause| pause());
         Ok(match (self.recognise(body), self.behaviour) {
             (None, _) => json(StatusCode::BAD_REQUEST, DAMAGED),
             (_, Behaviour::RateLimit) => json(StatusCode::TOO_MANY_REQUESTS, RATE_LIMITED),
-            (Some(Form::Plain), _) => json(StatusCode::OK, REPLY),
+            (Some(Form::Plain), _) => json(StatusCode::OK, self.expected.reply),
             (Some(Form::Streamed), _) => {
                 let (sender, receiver) = mpsc::channel(1);
                 tokio::spawn(self.stream(sender));
@@ -223,4 +229,5 @@ fn reply(status: StatusCode, content_type: &'static str, body: ReplyBody) -> Rep
 }
 
 const DAMAGED: &str = r#"{"error":{"message":"The request is not the one that the client sent."}}"#;
+const UNSIGNED: &str = r#"{"message":"The request is not a signed call to InvokeModel."}"#;
 const EVENT_GAP: Duration = Duration::from_millis(20);

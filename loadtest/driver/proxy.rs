@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
+use crate::bedrock;
 use crate::build::Build;
 use crate::envelopes::Envelopes;
 use crate::gateway::{self, Admin};
@@ -53,6 +54,8 @@ pub struct Setup<'a> {
     pub streams: Option<usize>,
     /// For Fuseline: this many workers on both cores, rather than one on a core of its own.
     pub workers: Option<usize>,
+    /// For Fuseline: the target is Bedrock.
+    pub bedrock: bool,
     /// For Fuseline: more tables for its config.
     pub tables: &'a str,
     /// For Fuseline: how many days its clock is put back, with libfaketime.
@@ -155,6 +158,10 @@ impl Rig {
         if setup.days_ago > 0 {
             let faked = ["env", &library, &offset, "FAKETIME_DONT_FAKE_MONOTONIC=1"];
             command.splice(..0, faked.map(OsStr::new));
+        }
+        let aws = bedrock::ENVIRONMENT.map(|(name, value)| format!("{name}={value}"));
+        if setup.bedrock {
+            command.splice(..0, ["env".as_ref()].into_iter().chain(aws.iter().map(OsStr::new)));
         }
         let cores = if setup.workers.is_some() { &self.both_cores } else { &self.own_core };
         let started = Instant::now();

@@ -1,7 +1,6 @@
 //! A Redis server without persistence. It shares the load's core, to leave the proxy its own.
 
 use std::fs;
-use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
@@ -10,7 +9,6 @@ use crate::process::Process;
 use crate::proxy::free_address;
 
 pub struct Redis {
-    pub address: SocketAddr,
     pub process: Process,
     folder: TempDir,
 }
@@ -26,7 +24,7 @@ impl Redis {
                 .context("this needs Redis. On Debian: apt-get install redis-server")?;
         process.wait_until(|log| log.find("Ready to accept connections")).await?;
         fs::write(folder.path().join("url"), format!("redis://{address}"))?;
-        Ok(Self { address, process, folder })
+        Ok(Self { process, folder })
     }
 
     /// The table of a gateway's config that makes this its store.

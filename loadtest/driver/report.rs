@@ -26,6 +26,12 @@ impl Figure {
     }
 }
 
+impl fmt::Display for Figure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {} {}", self.name, show(self.value), self.unit)
+    }
+}
+
 pub struct Report {
     builds: &'static [Build],
     rows: Vec<Row>,
@@ -171,6 +177,7 @@ impl Row {
 
 fn show(value: f64) -> String {
     let decimals = match value.abs() {
+        ..2.0 => 3,
         ..10.0 => 2,
         ..1000.0 => 1,
         _ => 0,

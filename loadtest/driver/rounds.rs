@@ -78,7 +78,7 @@ pub async fn run(options: Options) -> Result<()> {
                     && !build.has(feature)?
                 {
                     eprintln!(
-                        "  {}: {workload:?} is not measured, for want of a feature",
+                        "  {}: {workload:?}: not measured, as it lacks the feature",
                         kind.name()
                     );
                     continue;
@@ -88,15 +88,17 @@ pub async fn run(options: Options) -> Result<()> {
                     .await
                     .unwrap_or_else(|elapsed| Err(elapsed.into()))
                     .with_context(|| format!("{workload:?} through {}", kind.name()))?;
+                figures.iter().for_each(|figure| eprintln!("  {}: {figure}", kind.name()));
                 report.record(kind, figures);
             }
         }
         // No proxy should always be the one that goes first.
         kinds.reverse();
-    }
-    if let Some(path) = json {
-        fs::write(&path, format!("{:#}\n", report.to_json()))
-            .with_context(|| format!("{report}\ncannot write {}", path.display()))?;
+        // After every round, so that a run that is stopped leaves its whole rounds.
+        if let Some(path) = &json {
+            fs::write(path, format!("{:#}\n", report.to_json()))
+                .with_context(|| format!("{report}\ncannot write {}", path.display()))?;
+        }
     }
     print!("{report}");
     Ok(())

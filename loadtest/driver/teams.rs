@@ -1,37 +1,53 @@
 //! What API keys cost a call, and how long a month's report takes, on both stores.
 
-use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use tempfile::NamedTempFile;
 
-use crate::client::Extent;
+use crate::client::{Bearers, Extent};
 use crate::envelopes::WORKFLOWS;
+use crate::goal::Goal;
 use crate::keys;
 use crate::payload::Request;
 use crate::provider::Behaviour;
 use crate::proxy::Setup;
 use crate::redis::Redis;
 use crate::report::Figure;
-use crate::trial::{CONNECTIONS, Trial, cpu_for_each, micros};
+use crate::trial::{Bench, CONNECTIONS, Trial, cpu_for_each, micros};
+
+/// `small`, with as many keys as it has envelopes.
+pub async fn small_with_key(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let mut bench =
+        trial.warm(&Request::small(), Behaviour::Answer, Setup::default(), CONNECTIONS).await?;
+    let envelopes = bench.load.bearers.clone();
+    let keys = match &bench.proxy.admin {
+        Some(admin) => keys::in_turn(keys::make(admin, WORKFLOWS).await?),
+        None => keys::stand_in()?,
+    };
+    bench.load.bearers = keys.clone();
+    bench.call(Extent::calls(WORKFLOWS), CONNECTIONS).await?;
+    let each = bench.cpu_per_call(trial.sustained()).await?;
+    let mut figures =
+        vec![Figure::new("Small, API key: CPU per request", each, "µs").against(Goal::SMALL_CPU)];
+
+    if trial.kind.is_fuseline() {
+        let turns = take_turns(&mut bench, [envelopes, keys], None, trial.time).await?;
+        figures.push(Figure::new("Small: key over envelope", quantile(ratios(&turns), 0.5), "x"));
+    }
+    bench.audit().await?;
+    Ok(figures)
+}
 
 pub async fn measure(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for store in ["Embedded store", "Redis"] {
-        let (mut servers, url) = (Vec::new(), NamedTempFile::new()?);
         for is_report in [false, true] {
-            let mut tables = String::new();
-            if store == "Redis" {
-                let redis = Redis::start().await?;
-                fs::write(&url, format!("redis://{}", redis.address))?;
-                tables = format!("[store]\nredis_url_file = {:?}", url.path());
-                servers.push(redis);
-            }
+            let redis = if store == "Redis" { Some(Redis::start().await?) } else { None };
+            let tables = redis.as_ref().map(Redis::store_table).unwrap_or_default();
             let setup = Setup { tables: &tables, ..Setup::default() };
             figures.extend(match is_report {
-                false => calls(trial, store, setup, servers.last()).await?,
+                false => calls(trial, store, setup, redis.as_ref()).await?,
                 true => report(trial, store, setup).await?,
             });
         }
@@ -55,26 +71,52 @@ async fn calls(
     bench.call(Extent::calls(count), CONNECTIONS).await?;
     let with_keys = keys::in_turn(keys.into_iter().step_by(count / WORKFLOWS).collect());
 
-    let mut rounds = [Vec::new(), Vec::new()];
-    for _ in 0..if trial.quick { 1 } else { 7 } {
-        for (costs, bearers) in rounds.iter_mut().zip([&with_envelopes, &with_keys]) {
-            bench.load.bearers = bearers.clone();
+    let time = if trial.quick { trial.time } else { trial.time * 10 };
+    let turns = take_turns(&mut bench, [with_envelopes, with_keys], redis, time).await?;
+    bench.audit().await?;
+    let median = |side: usize| quantile(turns.iter().map(|pair| pair[side]).collect(), 0.5);
+    let figure =
+        |name, value, unit| Figure::new(format!("{store}, {count} keys: {name}"), value, unit);
+    Ok(vec![
+        figure("CPU per call, envelope", median(0), "µs"),
+        figure("CPU per call, key", median(1), "µs"),
+        figure("key over envelope", quantile(ratios(&turns), 0.5), "x"),
+        figure("the same, lower quartile", quantile(ratios(&turns), 0.25), "x"),
+        figure("the same, upper quartile", quantile(ratios(&turns), 0.75), "x"),
+    ])
+}
+
+/// The microseconds of CPU for each call, Redis's included, in pairs of short turns. A machine's
+/// speed drifts little within a pair, and the two sides take turns at going first.
+async fn take_turns(
+    bench: &mut Bench,
+    sides: [Bearers; 2],
+    redis: Option<&Redis>,
+    time: Duration,
+) -> Result<Vec<[f64; 2]>> {
+    let (mut pairs, mut order, started) = (Vec::new(), [0, 1], Instant::now());
+    bench.proxy.admin()?.wait_until_settled().await?;
+    while pairs.len() < 2 || started.elapsed() < time {
+        let mut pair = [0.0; 2];
+        for side in order {
+            bench.load.bearers = sides[side].clone();
             let in_redis = redis.map(|it| it.process.cpu_time()).transpose()?;
             let before = bench.proxy.process.cpu_time()?;
-            let calls = bench.call(trial.sustained(), CONNECTIONS).await?.calls();
-            bench.proxy.admin()?.wait_until_settled().await?;
-            let shared = redis.zip(in_redis).map(|(it, at)| cpu_for_each(&it.process, at, calls));
-            costs.push(
-                cpu_for_each(&bench.proxy.process, before, calls)? + shared.unwrap_or(Ok(0.0))?,
-            );
+            let calls = bench.call(Extent::calls(WORKFLOWS), CONNECTIONS).await?.calls();
+            if let Some((redis, before)) = redis.zip(in_redis) {
+                bench.proxy.admin()?.wait_until_settled().await?;
+                pair[side] += cpu_for_each(&redis.process, before, calls)?;
+            }
+            pair[side] += cpu_for_each(&bench.proxy.process, before, calls)?;
         }
+        pairs.push(pair);
+        order.reverse();
     }
-    bench.audit().await?;
-    let [envelope, key] = rounds.map(median);
-    Ok(vec![
-        Figure::new(format!("{store}, {count} keys: CPU per call, envelope"), envelope, "µs"),
-        Figure::new(format!("{store}, {count} keys: CPU per call, key"), key, "µs"),
-    ])
+    Ok(pairs)
+}
+
+fn ratios(pairs: &[[f64; 2]]) -> Vec<f64> {
+    pairs.iter().map(|[envelope, key]| key / envelope).collect()
 }
 
 /// Each of 1,000 keys calls on each day of a month.
@@ -100,10 +142,13 @@ async fn report(trial: &Trial<'_>, store: &str, setup: Setup<'_>) -> Result<Vec<
         ensure!(total["calls"] == bench.calls, "{} calls were reported as {total}", bench.calls);
     }
     let name = format!("{store}: report of {days} days and {WORKFLOWS} keys");
-    Ok(vec![Figure::new(name, median(times), "ms")])
+    Ok(vec![Figure::new(name, quantile(times, 0.5), "ms")])
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+/// Between two values, it is in proportion between them.
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    let place = (values.len() - 1) as f64 * share;
+    let (below, above) = (values[place.floor() as usize], values[place.ceil() as usize]);
+    below + (above - below) * place.fract()
 }

@@ -31,9 +31,11 @@ impl Trial<'_> {
         first: Option<&Provider>,
         setup: Setup<'_>,
     ) -> Result<Bench> {
-        let translates = self.kind.is_fuseline() && request.path != CHAT_PATH;
+        let translates = self.kind.is_fuseline() && request.path != CHAT_PATH && !setup.bedrock;
         let fidelity =
             if translates || self.is_slow() { Fidelity::Meaning } else { Fidelity::Bytes };
+        let signs = self.kind.is_fuseline() && setup.bedrock;
+        let behaviour = if signs { Behaviour::AnswerIfSigned } else { behaviour };
         let provider = Provider::start(request, fidelity, behaviour, setup.tls.cloned()).await?;
         let targets: Vec<_> = first.into_iter().chain([&provider]).map(|it| it.address).collect();
         let proxy = self.rig.start(self.kind, &targets, setup).await?;
@@ -75,9 +77,7 @@ impl Trial<'_> {
     /// In microseconds.
     pub async fn cpu_per_request(&self, request: &Arc<Request>, setup: Setup<'_>) -> Result<f64> {
         let mut bench = self.warm(request, Behaviour::Answer, setup, CONNECTIONS).await?;
-        let before = bench.proxy.process.cpu_time()?;
-        let calls = bench.call(self.sustained(), CONNECTIONS).await?.calls();
-        let each = cpu_for_each(&bench.proxy.process, before, calls)?;
+        let each = bench.cpu_per_call(self.sustained()).await?;
         bench.audit().await?;
         Ok(each)
     }
@@ -169,6 +169,13 @@ impl Bench {
         Ok(latencies)
     }
 
+    /// In microseconds.
+    pub async fn cpu_per_call(&mut self, extent: Extent) -> Result<f64> {
+        let before = self.proxy.process.cpu_time()?;
+        let calls = self.call(extent, CONNECTIONS).await?.calls();
+        cpu_for_each(&self.proxy.process, before, calls)
+    }
+
     pub async fn open_streams(&mut self, count: usize) -> Result<Streams> {
         self.calls += count;
         let streams = self.load.open_streams(count).await?;
@@ -201,7 +208,7 @@ impl Bench {
 /// The microseconds of CPU that `process` has used since `before`, shared among `count`.
 pub fn cpu_for_each(process: &Process, before: Duration, count: usize) -> Result<f64> {
     ensure!(count > 0, "nothing arrived while the proxy was timed");
-    Ok(micros(process.cpu_time()? - before) / count as f64)
+    Ok(micros(process.cpu_time()?.saturating_sub(before)) / count as f64)
 }
 
 pub fn micros(duration: Duration) -> f64 {

@@ -23,6 +23,8 @@ use crate::{scale, teams};
 pub enum Workload {
     /// CPU per 1 KB request, at 64 connections
     Small,
+    /// Small, with an API key in place of an envelope
+    Key,
     /// CPU per 100 KB request, at 64 connections
     Agent,
     /// CPU per event, with 200 streams of 50 events a second
@@ -35,6 +37,8 @@ pub enum Workload {
     Failover,
     /// CPU per 100 KB request that is translated from Messages to Chat
     Translated,
+    /// CPU per 100 KB Messages request that is signed for Bedrock
+    Bedrock,
     /// Time added with Redis as the store, and Redis's CPU per call
     Redis,
     /// Memory before any call, and time to ready
@@ -54,9 +58,9 @@ pub enum Workload {
 }
 
 impl Workload {
-    pub const USUAL: [Self; 9] = {
+    pub const USUAL: [Self; 11] = {
         use Workload::*;
-        [Small, Agent, Stream, Open, Latency, Failover, Translated, Redis, Idle]
+        [Small, Key, Agent, Stream, Open, Latency, Failover, Translated, Bedrock, Redis, Idle]
     };
 
     /// Whether `kind` takes part in this round, counting from 1.
@@ -75,7 +79,8 @@ impl Workload {
 
     pub fn needs(self) -> Option<Feature> {
         match self {
-            Self::Teams => Some(Feature::Keys),
+            Self::Key | Self::Teams => Some(Feature::Keys),
+            Self::Bedrock => Some(Feature::Bedrock),
             _ => None,
         }
     }
@@ -87,15 +92,17 @@ impl Workload {
 
     pub async fn measure(self, trial: &Trial<'_>) -> Result<Vec<Figure>> {
         match self {
-            Self::Small => cpu(trial, "Small", Request::small(), Goal::REQUEST_CPU).await,
-            Self::Agent => cpu(trial, "Agent", Request::agent(), Goal::REQUEST_CPU).await,
+            Self::Small => cpu(trial, "Small", Request::small(), Goal::SMALL_CPU).await,
+            Self::Key => teams::small_with_key(trial).await,
+            Self::Agent => cpu(trial, "Agent", Request::agent(), Goal::AGENT_CPU).await,
             Self::Stream => stream(trial).await,
             Self::Open => open(trial).await,
             Self::Latency => latency(trial).await,
             Self::Failover => failover(trial).await,
             Self::Translated => {
-                cpu(trial, "Translated", Request::agent_in_messages(), Goal::TRANSLATION_CPU).await
+                cpu(trial, "Translated", Request::agent_in_messages(), Goal::REWRITE_CPU).await
             }
+            Self::Bedrock => bedrock(trial).await,
             Self::Redis => redis(trial).await,
             Self::Idle => idle(trial).await,
             Self::Crowd => scale::crowd(trial).await,
@@ -118,6 +125,12 @@ async fn cpu(
     Ok(vec![Figure::new(format!("{name}: CPU per request"), each, "µs").against(goal)])
 }
 
+async fn bedrock(trial: &Trial<'_>) -> Result<Vec<Figure>> {
+    let setup = Setup { bedrock: true, ..Setup::default() };
+    let each = trial.cpu_per_request(&Request::agent_for_bedrock(), setup).await?;
+    Ok(vec![Figure::new("Bedrock: CPU per request", each, "µs").against(Goal::REWRITE_CPU)])
+}
+
 async fn stream(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     let each = trial.cpu_per_event(Setup::default()).await?;
     Ok(vec![Figure::new("Stream: CPU per event", each, "µs").against(Goal::EVENT_CPU)])
@@ -125,10 +138,10 @@ async fn stream(trial: &Trial<'_>) -> Result<Vec<Figure>> {
 
 async fn open(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
-    for (request, goal) in [(Request::small(), Goal::NONE), (Request::agent(), Goal::STREAM_KIB)] {
+    for request in [Request::small(), Request::agent()] {
         let each = trial.memory_per_stream(&request, 1_000).await?;
         let name = format!("Open: memory per stream, {}", request.size);
-        figures.push(Figure::new(name, each, "KiB").against(goal));
+        figures.push(Figure::new(name, each, "KiB").against(Goal::STREAM_KIB));
     }
     Ok(figures)
 }
@@ -178,7 +191,8 @@ async fn redis(trial: &Trial<'_>) -> Result<Vec<Figure>> {
             figures.extend(added(name, &storeless, Goal::REDIS_MICROS));
             [trial.cpu_per_request(&request, Setup::default()).await?; 2]
         };
-        figures.push(Figure::new(format!("{name}: Redis's CPU per call"), in_redis, "µs"));
+        let in_redis = Figure::new(format!("{name}: Redis's CPU per call"), in_redis, "µs");
+        figures.push(in_redis.against(Goal::REDIS_CPU));
         figures.push(Figure::new(format!("{name}: gateway's CPU per call"), in_gateway, "µs"));
     }
     Ok(figures)
