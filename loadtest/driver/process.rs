@@ -62,6 +62,13 @@ impl Process {
         Ok(Duration::from_nanos(nanos).max(self.cpu_time_in_ticks()?))
     }
 
+    /// How often its threads have stopped to wait, for a lock or for work.
+    pub fn voluntary_switches(&self) -> Result<u64> {
+        self.sum_over_threads("status", |text| {
+            text.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:\t"))
+        })
+    }
+
     fn cpu_time_in_ticks(&self) -> Result<Duration> {
         let stat = self.read("stat")?;
         // The name in brackets may hold spaces. After it, utime and stime are fields 12 and 13.

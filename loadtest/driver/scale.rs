@@ -117,21 +117,29 @@ pub async fn tls(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     ])
 }
 
+/// With more workers than cores, one is often stopped while it holds a lock. A lock that many need
+/// then shows as more switches, and more CPU, for each call.
 pub async fn workers(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
-    for (name, workers) in [("One worker", 1), ("Two workers", 2)] {
+    for (name, workers) in
+        [("One worker", 1), ("Two workers", 2), ("4 workers", 4), ("16 workers", 16)]
+    {
         let setup = Setup { workers: Some(workers), ..Setup::default() };
         let mut bench =
             trial.warm(&Request::small(), Behaviour::Answer, setup, CONNECTIONS).await?;
 
+        let switches_before = bench.proxy.process.voluntary_switches()?;
         let (before, started) = (bench.proxy.process.cpu_time()?, Instant::now());
         let calls = bench.call(trial.sustained(), CONNECTIONS).await?.calls();
         let rate = calls as f64 / started.elapsed().as_secs_f64();
         let each = cpu_for_each(&bench.proxy.process, before, calls)?;
+        let switches = bench.proxy.process.voluntary_switches()?.saturating_sub(switches_before);
         bench.audit().await?;
 
         figures.push(Figure::new(format!("{name}: throughput"), rate, "calls/s"));
         figures.push(Figure::new(format!("{name}: CPU per request"), each, "µs"));
+        let switches = switches as f64 / calls as f64;
+        figures.push(Figure::new(format!("{name}: voluntary switches"), switches, "per call"));
     }
     Ok(figures)
 }

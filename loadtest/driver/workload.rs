@@ -51,7 +51,7 @@ pub enum Workload {
     Bodies,
     /// Small, agent and stream, with TLS on both sides
     Tls,
-    /// Calls a second with two workers and with one
+    /// Calls a second, CPU and context switches with 1, 2, 4 and 16 workers
     Workers,
     /// CPU per call with 100,000 API keys and with envelopes, and the time for a month's report
     Teams,
