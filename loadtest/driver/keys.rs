@@ -33,7 +33,7 @@ pub async fn make(admin: &Admin, count: usize) -> Result<Vec<HeaderValue>> {
 
 /// As long as a real key, for a proxy that only passes it on.
 pub fn stand_in() -> Result<Bearers> {
-    Ok(in_turn(vec![format!("Bearer fl-{:013}-{:043}", 0, 0).try_into()?]))
+    Ok(in_turn(vec![format!("Bearer fl-{:012}-{:064}", 0, 0).try_into()?]))
 }
 
 pub fn in_turn(keys: Vec<HeaderValue>) -> Bearers {

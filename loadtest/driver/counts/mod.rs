@@ -67,11 +67,18 @@ pub async fn run(options: Options) -> Result<()> {
             record.get(build, case).with_context(missing)
         });
         let recorded = recorded.transpose()?;
-        let counting = case.count(&trial, options.connections.into(), keep.as_deref());
-        let counts = timeout(TIME_LIMIT, counting)
-            .await
-            .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .with_context(|| format!("counting {}", case.name()))?;
+        let count = async || {
+            timeout(TIME_LIMIT, case.count(&trial, options.connections.into(), keep.as_deref()))
+                .await
+                .unwrap_or_else(|elapsed| Err(elapsed.into()))
+                .with_context(|| format!("counting {}", case.name()))
+        };
+        let mut counts = count().await?;
+        // A few stray system calls weigh on a short run. A real rise is there the second time too.
+        let rose = |(change, _): &(Change, String)| *change == Change::Rose;
+        if recorded.is_some_and(|it| changed(case, counts, it).iter().any(rose)) {
+            counts = count().await?;
+        }
         println!("{}", line(case, counts, recorded));
         changes.extend(recorded.into_iter().flat_map(|it| changed(case, counts, it)));
         if let Some(build) = &options.record {

@@ -97,6 +97,7 @@ const LEAST_MARGIN: f64 = 0.1;
 const HEADING: &str = "\
 # What one call or one event costs under Callgrind on x86-64, for each kind of build.
 # `loadtest/counts --binary PATH --record BUILD` writes this, and `--check BUILD` compares with it.
+# `debug` is target/debug/fuseline as `cargo test --tests --no-run` leaves it, which is what CI checks.
 ";
 
 #[cfg(test)]
