@@ -14,7 +14,6 @@
 local LEASES, NAMES, EXPIRIES, SPENDS, RATES, OPERATION_KEY = unpack(KEYS, 1, 6)
 local ACCOUNTS, TEXT, TERMS = { unpack(KEYS, 7) }, ARGV[3], { unpack(ARGV, 4) }
 local now, lease_span, retention, free_places, max_descendants = struct.unpack('<ddddd', ARGV[1])
-local take = numbers(ARGV[2])
 
 local ITERATIONS, FAILURES, TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, USD, KILL, LOOP, RPM, TPM = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
 local CALLS, INPUT, OUTPUT, NANOS = 1, 2, 3, 4
@@ -26,13 +25,15 @@ local function zero_spend()
   return { 0, 0, 0, 0 }
 end
 
-local function take_spend()
-  return { take(), take(), take(), take() }
-end
+-- For reading only.
+local NOTHING = zero_spend()
 
 -- Moves a spend by the difference between two others.
 local function shift(spend, from, to)
-  for i = CALLS, NANOS do spend[i] = min(MAX_AMOUNT, max(0, spend[i] - from[i] + to[i])) end
+  for i = CALLS, NANOS do
+    local amount = spend[i] - from[i] + to[i]
+    spend[i] = amount < 0 and 0 or amount > MAX_AMOUNT and MAX_AMOUNT or amount
+  end
 end
 
 local function read(key)
@@ -47,10 +48,12 @@ local function read_if_intact(key)
 end
 
 local function read_terms(packed)
-  local next = numbers(packed)
+  local iterations, tokens, input, output, usd, failures, read_only_from, final_answer, rpm, tpm, expires =
+    struct.unpack('<ddddddddddd', packed)
   return {
-    iterations = next(), tokens = next(), input = next(), output = next(), usd = next(), failures = next(),
-    read_only_from = next(), final_answer = next(), rpm = next(), tpm = next(), expires = next(),
+    iterations = optional(iterations), tokens = optional(tokens), input = optional(input), output = optional(output),
+    usd = optional(usd), failures = optional(failures), read_only_from = optional(read_only_from),
+    final_answer = optional(final_answer), rpm = optional(rpm), tpm = optional(tpm), expires = optional(expires),
   }
 end
 
@@ -119,10 +122,14 @@ local function open_chain(is_owed)
   for at, key in ipairs(ACCOUNTS) do
     local packed = TERMS[at]
     local account, terms = read(key), read_terms(packed)
-    local level = { key = key, account = account, terms = terms, earlier_terms = account and account.terms }
+    -- Every field is named here, so that the table is not grown later.
+    local level = {
+      key = key, account = account, terms = terms, earlier_terms = account and account.terms, is_shared = is_shared(key),
+      is_extended = false, is_changed = false, is_charged = false, has_new_rate = false, limits = terms, winds_down = false,
+    }
     if not account then
       if not is_owed and not has_place(key, root, opened) then return STORE_FULL end
-      if not is_shared(key) then opened = opened + 1 end
+      if not level.is_shared then opened = opened + 1 end
       if root then
         local descendants = root.account.descendants or 0
         if descendants >= max_descendants and not is_owed then return TREE_FULL end
@@ -135,15 +142,15 @@ local function open_chain(is_owed)
     level.is_changed = level.is_extended or account.terms ~= packed
     if account.terms ~= packed and not is_owed then
       account.is_low = nil
-      if is_shared(key) then account.tripped = nil end
+      if level.is_shared then account.tripped = nil end
     end
-    if is_shared(key) then
+    if level.is_shared then
       api_key = api_key_of(key)
     elseif api_key and account.key ~= api_key and not (is_owed and account.key) then
       account.key, level.is_changed = api_key, true
     end
     account.terms, account.expires = packed, max(account.expires, terms.expires)
-    if not root and not is_shared(key) then root = level end
+    if not root and not level.is_shared then root = level end
     chain[#chain + 1] = level
   end
   return result, chain
@@ -154,17 +161,19 @@ local function write_chain(chain, is_changed)
     if is_changed or level.is_changed then write(level.key, level.account) end
     if level.is_extended then
       index(level.key, level.account)
-    elseif not is_shared(level.key) then
+    elseif not level.is_shared then
       if level.is_charged then update_spend_index(level.key, level.account) end
       if level.has_new_rate then update_rate_index(level.key, level.account) end
     end
   end
 end
 
--- Takes the keys of a call's usage from the end of its accounts. `day` is that day's number.
-local function take_book(day)
+-- Reads what every message of a call starts with: its number, its lease's totals, and where its usage is kept.
+-- It takes the keys of that from the end of the accounts. The last result is where the message's own numbers begin.
+local function read_message()
+  local sequence, h1, h2, h3, h4, m1, m2, m3, m4, c1, c2, c3, c4, day, rest = struct.unpack('<dddddddddddddd', ARGV[2])
   local rows, totals = table.remove(ACCOUNTS), table.remove(ACCOUNTS)
-  return { totals, rows, day }
+  return sequence, { h1, h2, h3, h4 }, { m1, m2, m3, m4 }, { c1, c2, c3, c4 }, { totals, rows, day }, rest
 end
 
 -- As `UsageTotals::of_spend`.
@@ -180,7 +189,7 @@ local function unreport_forfeit(lease)
 end
 
 local function new_lease()
-  return { sequence = 0, held = zero_spend(), charged = zero_spend(), accounts = ACCOUNTS }
+  return { sequence = 0, held = NOTHING, charged = NOTHING, accounts = ACCOUNTS }
 end
 
 local function add_unseen(account, endings, doubt)
@@ -190,12 +199,12 @@ local function add_unseen(account, endings, doubt)
   local input = min(doubt[INPUT], unspent(terms.input, 2, used[INPUT]), unspent(terms.tokens, 2, tokens))
   local nanos = min(doubt[NANOS], unspent(terms.usd, 3, used[NANOS]))
   account.unseen_endings, account.doubt = max(account.unseen_endings or 0, endings), account.doubt or zero_spend()
-  shift(account.doubt, zero_spend(), { doubt[CALLS], input, doubt[OUTPUT], nanos })
+  shift(account.doubt, NOTHING, { doubt[CALLS], input, doubt[OUTPUT], nanos })
 end
 
 -- Takes back the doubt and any denial that a forfeit caused, when that forfeit is undone.
 local function clear_forfeit(account, lease)
-  if account.doubt and lease.doubted then shift(account.doubt, lease.doubted, zero_spend()) end
+  if account.doubt and lease.doubted then shift(account.doubt, lease.doubted, NOTHING) end
   local limit = account.tripped and account.tripped[1]
   if limit and limit >= TOKENS and limit <= USD then account.tripped = nil end
 end

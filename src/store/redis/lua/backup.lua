@@ -1,6 +1,6 @@
 -- Reads accounts for a backup, and loads them from one. The text argument names the operation.
 
-local operations = {}
+local take, operations = numbers(ARGV[2]), {}
 
 -- The workflows before the one given, or the last ones. A child comes before its ancestors.
 function operations.names()

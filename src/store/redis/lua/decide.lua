@@ -5,8 +5,9 @@
 
 local FLOOR, SMALLEST_CAP, ASSUMED_OUTPUT, DOUBT_DIVISOR, KEY_PARTS = 16384, 16, 4096, 4, 4
 local NO_ROOM, UNBOUNDED = -1, math.huge
-local DENIAL_LEVEL, DENIAL_LIMIT, DENIAL_WAIT, DENIAL_LEFT, DENIAL_NEEDED = 1, 2, 5, 6, 7
+local DENIAL_LEVEL, DENIAL_LIMIT, DENIAL_LEFT, DENIAL_NEEDED = 1, 2, 6, 7
 local LEAVES_HALF, WAITS_FOR_ALL, IGNORES_HOLDS = 1, 2, 3
+local CEILING_NAMES = { 'tokens', 'input', 'output', 'usd' }
 local FULL, READ_ONLY, NO_TOOLS = 0, 1, 2
 
 local function limits_with_grant(level)
@@ -60,27 +61,25 @@ local function ceilings_of(chain)
   for at, level in ipairs(chain) do
     local account, limits = level.account, level.limits
     local doubter_at = at
-    while doubter_at < #chain and is_shared(chain[doubter_at].key) do doubter_at = doubter_at + 1 end
+    while doubter_at < #chain and chain[doubter_at].is_shared do doubter_at = doubter_at + 1 end
     local doubter = chain[doubter_at]
-    local function add(limit, most)
-      if not most then return end
-      local used, doubt = amount_of(limit, account.used), amount_of(limit, doubter.account.doubt)
-      local unspent = max(0, most - used)
-      local kept = is_shared(doubter.key) and floor(unspent / DOUBT_DIVISOR) or 0
-      local left = max(kept, unspent - max(0, doubt - floor(most / DOUBT_DIVISOR)))
-      all[#all + 1] = { at = at, limit = limit, most = most, used = used, held = amount_of(limit, account.held), left = left }
-      if limit == USD then usd_left = min(usd_left or unspent, unspent) end
+    for limit = TOKENS, USD do
+      local most = limits[CEILING_NAMES[limit - TOKENS + 1]]
+      if most then
+        local used, doubt = amount_of(limit, account.used), amount_of(limit, doubter.account.doubt)
+        local unspent = max(0, most - used)
+        local kept = doubter.is_shared and floor(unspent / DOUBT_DIVISOR) or 0
+        local left = max(kept, unspent - max(0, doubt - floor(most / DOUBT_DIVISOR)))
+        all[#all + 1] = { at = at, limit = limit, most = most, used = used, held = amount_of(limit, account.held), left = left }
+        if limit == USD then usd_left = min(usd_left or unspent, unspent) end
+      end
     end
-    add(TOKENS, limits.tokens)
-    add(INPUT_TOKENS, limits.input)
-    add(OUTPUT_TOKENS, limits.output)
-    add(USD, limits.usd)
   end
   return all, usd_left
 end
 
 local function room(ceiling, request, input, budget)
-  local rest = budget - amount_of(ceiling.limit, spend_of(request, input, 0))
+  local rest = budget - (ceiling.limit == USD and min(MAX_AMOUNT, input[2]) or ceiling.limit == OUTPUT_TOKENS and 0 or input[1])
   if rest < 0 then return NO_ROOM end
   if ceiling.limit == INPUT_TOKENS then return UNBOUNDED end
   if ceiling.limit == USD then rest = request.output_rate > 0 and floor(rest * 1e6 / request.output_rate) or MAX_AMOUNT end
@@ -93,17 +92,16 @@ local function share(ceiling, chain, request, least)
   local all = ceiling.held == 0 and UNBOUNDED or room(ceiling, request, request.most, free)
   if all < least then return nil, ceiling.at - 1 end
 
-  local root = is_shared(chain[ceiling.at].key) and chain[ceiling.at + 1]
+  local root = chain[ceiling.at].is_shared and chain[ceiling.at + 1]
   local is_doubted = ceiling.left + ceiling.used < ceiling.most and request.sharing ~= WAITS_FOR_ALL
   local holder = root or chain[ceiling.at]
-  local parts = is_shared(holder.key) and holder.account.held[CALLS] + KEY_PARTS or 1
-  local function part(whole) return max(least, floor(whole / parts)) end
+  local parts = holder.is_shared and holder.account.held[CALLS] + KEY_PARTS or 1
   if not root and request.sharing ~= LEAVES_HALF and not is_doubted then
-    return is_shared(holder.key) and part(room(ceiling, request, request.most, free)) or all
+    return holder.is_shared and max(least, floor(room(ceiling, request, request.most, free) / parts)) or all
   end
   local tree_holds = root and amount_of(ceiling.limit, root.account.held) or 0
   local half = room(ceiling, request, request.most, floor(max(0, free - tree_holds) / 2))
-  if half >= least then return part(half) end
+  if half >= least then return max(least, floor(half / parts)) end
   if tree_holds == 0 then return least end
   return nil, ceiling.at
 end
@@ -134,16 +132,17 @@ local function output_cap(chain, ceilings, request)
   return bounds_output and cap or nil
 end
 
+-- How long until a rate limiter has room for an amount. It is zero or less if it has now.
+local function wait_for(amount, rate, refilled_at)
+  return rate and max(0, (refilled_at or 0) - now * 1000) + min(refill_time(amount, rate), MINUTE) - MINUTE or 0
+end
+
 local function throttle(chain, request)
   for at, level in ipairs(chain) do
-    local denial
-    local function consider(limit, rate, refilled_at, amount)
-      local wait = rate and max(0, (refilled_at or 0) - now * 1000) + min(refill_time(amount, rate), MINUTE) - MINUTE or 0
-      if wait > 0 and wait >= (denial and denial[DENIAL_WAIT] or 0) then denial = { at - 1, limit, rate, 0, wait } end
-    end
-    consider(RPM, level.limits.rpm, level.account.requests, 1)
-    consider(TPM, level.limits.tpm, level.account.tokens, request.likely[1])
-    if denial then return denial end
+    local limits, account = level.limits, level.account
+    local for_request, for_tokens = wait_for(1, limits.rpm, account.requests), wait_for(request.likely[1], limits.tpm, account.tokens)
+    if for_tokens > 0 and for_tokens >= for_request then return { at - 1, TPM, limits.tpm, 0, for_tokens } end
+    if for_request > 0 then return { at - 1, RPM, limits.rpm, 0, for_request } end
   end
 end
 
@@ -196,7 +195,7 @@ end
 local function assume(chain, request, cap)
   local endings = 0
   for at, level in ipairs(chain) do
-    if at == #chain or not is_shared(level.key) then endings = max(endings, level.account.unseen_endings or 0) end
+    if at == #chain or not level.is_shared then endings = max(endings, level.account.unseen_endings or 0) end
   end
   local doubled = max(chain[#chain].account.recent_output or 0, ASSUMED_OUTPUT) * 2 ^ min(endings, 32)
   return spend_of(request, request.likely, request.is_strict and cap or min(doubled, cap)), endings

@@ -77,8 +77,9 @@ local function dropped()
   return call('SRANDMEMBER', DROPPED, 2 * MAX_DROPS)
 end
 
-local function append(stream, lines, span, time)
-  if call('SREM', DROPPED, stream) == 1 and not call('ZSCORE', STREAMS, stream) then call('DEL', stream) end
+-- `may_be_dropped` is false if no stream at all has been.
+local function append(stream, lines, span, time, may_be_dropped)
+  if may_be_dropped and call('SREM', DROPPED, stream) == 1 and not call('ZSCORE', STREAMS, stream) then call('DEL', stream) end
   local length, growth = call('XLEN', stream), 0
   if length == 0 then
     -- One that has expired may still be counted.
@@ -130,13 +131,14 @@ function operations.append()
   end
 
   local time, shortest, longest, refused = server_time(), min(HOUR, retention), HOUR, 0
+  local has_dropped = call('EXISTS', DROPPED) == 1
   for _, workflow in ipairs(workflows) do
     local span = call('PTTL', workflow.account)
     -- A child with no account has been refused one, and must not get a stream in its place.
     local may_have_one = span > 0 or not string.find(workflow.account, '~', 1, true)
     if may_have_one and has_memory(workflow.stream) then
       -- A stream that is damaged loses only its own records.
-      pcall(append, workflow.stream, workflow.lines, span > 0 and span or shortest, time)
+      pcall(append, workflow.stream, workflow.lines, span > 0 and span or shortest, time, has_dropped)
     elseif may_have_one then
       refused = refused + #workflow.lines
     end

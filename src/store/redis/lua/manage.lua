@@ -1,7 +1,7 @@
 -- What is done to accounts outside of a call. The text argument names the operation. There are more
 -- operations in leases.lua and indexes.lua.
 
-local operations = {}
+local take, operations = numbers(ARGV[2]), {}
 
 function operations.read()
   local accounts = {}

@@ -17,6 +17,10 @@ local function numbers(packed)
   end
 end
 
+local function optional(number)
+  if number >= 0 then return number end
+end
+
 -- Lua would write a large number with an exponent.
 local function integer(number)
   return string.format('%d', number)

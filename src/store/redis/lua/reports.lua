@@ -16,8 +16,9 @@ end
 function operations.merge()
   local book, now = { KEYS[1], KEYS[2], tonumber(ARGV[2]) }, server_time()
   for at = 3, #ARGV, 2 do
-    local take = numbers(ARGV[at + 1])
-    change_usage(book, ARGV[at], take_totals(take), max, now)
+    local take, totals = numbers(ARGV[at + 1]), {}
+    for i = 1, TOTALS do totals[i] = take() end
+    change_usage(book, ARGV[at], totals, max, now)
   end
 end
 

@@ -2,14 +2,19 @@
 -- The text argument is the row of usage that a forfeit is charged to.
 
 local WAIT, DENY, ADMIT = 0, 1, 2
-local sequence, held, margin, charged = take(), take_spend(), take_spend(), take_spend()
-local book = take_book(take())
-local request = {
-  opens = take() == 1, iteration = take() == 1, observes = take() == 1, is_strict = take() == 1,
-  most = { take(), take() }, likely = { take(), take() }, least = { take(), take() },
-  output = take(), choices = take(), output_rate = take(), sharing = take(), cache_loss = take(), cooldown = take(),
-  least_output = take(), loop_length = take(),
-}
+local sequence, held, margin, charged, book, offset = read_message()
+local request
+do
+  local opens, iteration, observes, is_strict, most_tokens, most_usd, likely_tokens, likely_usd, least_tokens, least_usd,
+    output, choices, output_rate, sharing, cache_loss, cooldown, least_output, loop_length, rest =
+    struct.unpack('<dddddddddddddddddd', ARGV[2], offset)
+  offset, request = rest, {
+    opens = opens == 1, iteration = iteration == 1, observes = observes == 1, is_strict = is_strict == 1,
+    most = { most_tokens, most_usd }, likely = { likely_tokens, likely_usd }, least = { least_tokens, least_usd },
+    output = output, choices = choices, output_rate = output_rate, sharing = sharing, cache_loss = cache_loss,
+    cooldown = cooldown, least_output = optional(least_output), loop_length = optional(loop_length),
+  }
+end
 
 local time = server_time()
 local lease = read(OPERATION_KEY)
@@ -27,7 +32,7 @@ local is_owed = was_leased or charged[INPUT] + charged[OUTPUT] > 0
 
 local cap, denial, busy_at
 for at, level in ipairs(chain) do
-  level.limits, level.winds_down = limits_with_grant(level), take() == 1
+  level.limits, level.winds_down = limits_with_grant(level), struct.unpack('<d', ARGV[2], offset + 8 * (at - 1)) == 1
   if level.account.killed and not denial then denial = { at - 1, KILL, 0, 0, -1 } end
 end
 local is_waived = request.observes and not denial
@@ -64,9 +69,10 @@ end
 local by_spend, low_at = wind_down(chain, ceilings, request)
 local own, narrowest = chain[#chain].account, tool_access(chain, by_spend)
 local output = not request.observes and cap or request.output
-local hold, spare = spend_of(request, request.most, output), spend_of(request, request.most, output)
+local hold = spend_of(request, request.most, output)
+local spare = { unpack(hold) }
 local assumed, unseen_endings = assume(chain, request, output)
-shift(spare, assumed, zero_spend())
+shift(spare, assumed, NOTHING)
 lease.reply = {
   opened, ADMIT, hold[CALLS], hold[INPUT], hold[OUTPUT], hold[NANOS], spare[CALLS], spare[INPUT], spare[OUTPUT], spare[NANOS],
   unseen_endings, cap or -1, usd_left or -1, iterations(own) + 1, narrowest, (low_at or 0) - 1,
@@ -79,15 +85,15 @@ end
 for _, level in ipairs(chain) do
   local account, terms = level.account, level.terms
   if request.iteration then
-    if not is_shared(level.key) then account.tripped = nil end
+    if not level.is_shared then account.tripped = nil end
     if has_spent_failures(account, terms) then account.next_trial = now + request.cooldown end
   end
-  shift(account.held, zero_spend(), hold)
+  shift(account.held, NOTHING, hold)
   if terms.rpm and request.opens then account.requests = consume(account.requests, 1, terms.rpm) end
   if terms.tpm then account.tokens = consume(account.tokens, hold[INPUT] - spare[INPUT], terms.tpm) end
 end
-shift(lease.held, zero_spend(), hold)
-shift(lease.margin, zero_spend(), spare)
+shift(lease.held, NOTHING, hold)
+shift(lease.margin, NOTHING, spare)
 lease.unseen_endings, lease.book, lease.row = unseen_endings, book, TEXT
 write_lease(lease, chain, time)
 write_chain(chain, true)

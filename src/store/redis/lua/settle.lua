@@ -1,13 +1,13 @@
 -- Ends an attempt, a call, or both. The text argument is the row of usage that the charge is for.
 
 local MAX_MODELS, DECAY_MICROS = 16, 30e6
-local sequence, held, margin, charged = take(), take_spend(), take_spend(), take_spend()
-local book, settlements_sent = take_book(take()), take()
-local is_admitted, keeps_record, is_completed = take() == 1, take() == 1, take() == 1
-local next_trial, took = take(), take()
-local estimate, charge = take(), take_spend()
-local unseen_endings, doubt = take(), take_spend()
-local usage, model = take_totals(take), string.match(TEXT, '^.-\t.-\t(.*)$')
+local sequence, held, margin, charged, book, offset = read_message()
+local settlements_sent, is_admitted, keeps_record, is_completed, next_trial, took, estimate, c1, c2, c3, c4,
+  unseen_endings, d1, d2, d3, d4, u1, u2, u3, u4, u5, u6, u7, u8 = struct.unpack('<dddddddddddddddddddddddd', ARGV[2], offset)
+is_admitted, keeps_record, is_completed = is_admitted == 1, keeps_record == 1, is_completed == 1
+next_trial, unseen_endings = optional(next_trial), optional(unseen_endings)
+local charge, doubt, usage = { c1, c2, c3, c4 }, { d1, d2, d3, d4 }, { u1, u2, u3, u4, u5, u6, u7, u8 }
+local model = string.match(TEXT, '^.-\t.-\t(.*)$')
 local tokens = charge[INPUT] + charge[OUTPUT]
 local share = { 1, charge[INPUT], charge[OUTPUT], charge[NANOS] }
 
@@ -27,7 +27,7 @@ local function attribute(account, model)
   local models = account.models or {}
   account.models = models
   for _, entry in ipairs(models) do
-    if entry[1] == model then return shift(entry[2], zero_spend(), share) end
+    if entry[1] == model then return shift(entry[2], NOTHING, share) end
   end
   if #models >= MAX_MODELS and model ~= '*' then return attribute(account, '*') end
   models[#models + 1] = { model, { unpack(share) } }
@@ -62,8 +62,8 @@ for _, level in ipairs(chain) do
   if is_completed then
     local recent, usual = account.recent_output or 0, account.usual_output or 0
     account.failures, account.unseen_endings = nil, nil
-    for _ = 1, account.doubt and 2 or 0 do shift(account.doubt, charge, zero_spend()) end
-    for at, amount in ipairs(is_shared(level.key) and account.doubt or {}) do account.doubt[at] = amount - floor(amount / 8) end
+    for _ = 1, account.doubt and 2 or 0 do shift(account.doubt, charge, NOTHING) end
+    for at, amount in ipairs(level.is_shared and account.doubt or {}) do account.doubt[at] = amount - floor(amount / 8) end
     account.usual_output = usual == 0 and charge[OUTPUT] or usual - floor(usual / 4) + floor(charge[OUTPUT] / 4)
     account.recent_output = max(recent - floor(recent / 8), charge[OUTPUT])
   end

@@ -4,12 +4,6 @@
 
 local DAY, KEPT_DAYS, MAX_ROWS, TOTALS = 24 * 3600 * 1000, 400, 100000, 8
 
-local function take_totals(take)
-  local totals = {}
-  for at = 1, TOTALS do totals[at] = take() end
-  return totals
-end
-
 -- `book` is the keys of the hash and of the sorted set, and the day's number. Each total becomes what
 -- `combine` makes of it and of the amount. Returns the row that was changed, which differs on a full day.
 local function change_usage(book, row, amounts, combine, now)
