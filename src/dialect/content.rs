@@ -36,23 +36,18 @@ pub enum Media {
 
 /// Reports each such value, in the order of the text.
 pub fn walk<'a>(container: Value<'a>, found: &mut impl FnMut(Value<'a>, Content)) {
-    let is_container = |value: &Value<'_>| value.is_object() || value.is_array();
-    container.items().filter(is_container).for_each(|item| walk(item, found));
-    for (key, value) in container.members() {
+    container.walk(|object, key, value| {
         let content = match key.contents() {
             b"arguments" => value.is_object().then_some(Content::ToolData),
             name if is_ordinary(name) => None,
-            _ => ask(container, key, value),
+            _ => ask(object, key, value),
         };
-        match content {
-            Some(content) => found(value, content),
-            None if is_container(&value) => walk(value, found),
-            None => {}
-        }
-    }
+        content.map(|content| found(value, content)).is_none()
+    });
 }
 
 /// The keys that make up most of a long history. No API needs to be asked about them.
+#[inline(always)]
 pub fn is_ordinary(key: &[u8]) -> bool {
     matches!(
         key,
@@ -69,12 +64,14 @@ pub fn is_ordinary(key: &[u8]) -> bool {
             | b"tool_calls"
             | b"tool_call_id"
             | b"tool_use_id"
+            | b"model"
+            | b"messages"
     )
 }
 
 /// Every API is asked, because compatible servers accept one API's parts in another's request.
 fn ask<'a>(owner: Value<'a>, key: Value<'a>, value: Value<'a>) -> Option<Content> {
-    match key.as_str()?.as_bytes() {
+    match &*key.decoded() {
         b"tools" | b"functions" => Some(Content::Tools),
         key if key.ends_with(b"_tools")
             && value.first().is_object()

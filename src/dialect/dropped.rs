@@ -36,7 +36,8 @@ impl Dropped {
     /// Adds every member of `object` that has a value and is not among those that were `read`.
     pub fn add_others(&mut self, prefix: &str, object: Value<'_>, read: &[&str]) {
         for (key, value) in object.members() {
-            if !read.iter().any(|name| name.as_bytes() == key.contents())
+            let name = key.contents();
+            if !read.iter().any(|known| known.as_bytes() == name)
                 && value.is_filled()
                 && value.as_bool() != Some(false)
             {

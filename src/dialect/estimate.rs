@@ -32,7 +32,7 @@ impl TextSize {
     pub fn add(&mut self, text: &[u8]) {
         self.bytes += text.len() as u64;
         if text.len() <= BLOCK {
-            self.weight += check_quota(text);
+            self.weight += weigh(text);
             return;
         }
         let blocks = text.chunks(BLOCK).step_by(text.len().div_ceil(BLOCK * SAMPLES));
@@ -61,8 +61,8 @@ fn weigh_all<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> (u64, u64) {
     for block in blocks {
         // With a fixed length, the compiled loops need no remainder.
         weight += match block.first_chunk::<BLOCK>() {
-            Some(whole) => check_quota(whole),
-            None => check_quota(block),
+            Some(whole) => weigh(whole),
+            None => weigh(block),
         };
         length += block.len() as u64;
     }
@@ -71,7 +71,7 @@ fn weigh_all<'a>(blocks: impl Iterator<Item = &'a [u8]>) -> (u64, u64) {
 
 /// The weight of at most [`BLOCK`] bytes. It sums in byte lanes, which the compiler vectorises.
 #[inline(always)]
-fn check_quota(block: &[u8]) -> u64 {
+fn weigh(block: &[u8]) -> u64 {
     let (mut wide, mut digits, mut escapes) = (0u8, 0u8, 0u8);
     for byte in block {
         wide += u8::from(!byte.is_ascii());
@@ -144,10 +144,11 @@ impl InputSize {
             Content::Linked(Media::Image) => self.attachments += 1,
             Content::Tools => {
                 self.has_tools |= value.is_filled();
-                for kind in value.items().chain([value]).map(|tool| tool.get("type").escaped()) {
-                    let is_own = matches!(kind, "" | "function" | "custom" | "namespace");
-                    self.built_in_tools += u64::from(!is_own);
-                    self.toolsets += u64::from(kind.contains("_toolset_"));
+                for kind in value.items().chain([value]).map(|tool| tool.get("type")) {
+                    if !matches!(kind.contents(), b"" | b"function" | b"custom" | b"namespace") {
+                        self.built_in_tools += 1;
+                        self.toolsets += u64::from(kind.escaped().contains("_toolset_"));
+                    }
                 }
             }
             Content::Citations => self.has_citations = true,

@@ -1,5 +1,9 @@
 //! The headers that belong to an API, and that may therefore cross the gateway.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use serde::Deserialize;
 
@@ -71,11 +75,6 @@ impl Headers {
         self.account.contains(&name) || self.unlisted(name) == Some(Unlisted::Account)
     }
 
-    fn relays(&self, name: &str) -> bool {
-        self.relayed.iter().any(|it| name == *it || it.ends_with('-') && name.starts_with(it))
-            || self.unlisted(name) == Some(Unlisted::Feature)
-    }
-
     /// What a header under the open prefix is for, judged by the words of its name.
     fn unlisted(&self, name: &str) -> Option<Unlisted> {
         let rest = name.strip_prefix(self.open_prefix?)?;
@@ -99,16 +98,15 @@ enum Unlisted {
 
 /// `None` if no API has a use for this header of a client's.
 pub fn recipients(name: &str) -> Option<Recipients> {
-    if all().any(|it| it.selects_account(name)) {
-        Some(Recipients::OfCallersKey)
-    } else {
-        all().any(|it| it.forwards(name)).then_some(Recipients::OfItsApi)
-    }
+    let unlisted = || recipients_among(&INDEX.open, name);
+    INDEX.recipients.get(name).copied().or_else(unlisted)
 }
 
 /// Every API's list applies to every reply, since a router passes on another provider's headers.
 pub fn is_relayed(name: &str) -> bool {
-    all().any(|it| it.relays(name))
+    INDEX.relayed.contains(name)
+        || INDEX.relayed_prefixes.iter().any(|prefix| name.starts_with(prefix))
+        || INDEX.open.iter().any(|it| it.unlisted(name) == Some(Unlisted::Feature))
 }
 
 /// Whether a client's query has the [`Headers::query_flag`] of its API.
@@ -116,9 +114,36 @@ pub fn has_flag(api: Api, query: &str) -> bool {
     api.profile().headers.query_flag.is_some_and(|flag| query.split('&').any(|pair| pair == flag))
 }
 
-fn all() -> impl Iterator<Item = &'static Headers> {
-    Api::ALL.iter().map(|api| &api.profile().headers)
+fn recipients_among(apis: &[&Headers], name: &str) -> Option<Recipients> {
+    if apis.iter().any(|it| it.selects_account(name)) {
+        Some(Recipients::OfCallersKey)
+    } else {
+        apis.iter().any(|it| it.forwards(name)).then_some(Recipients::OfItsApi)
+    }
 }
+
+/// All the APIs' lists together. An SDK's request and a provider's reply have some forty headers to look up.
+struct Index {
+    recipients: HashMap<&'static str, Recipients>,
+    relayed: HashSet<&'static str>,
+    relayed_prefixes: Vec<&'static str>,
+    /// The APIs that have an open prefix.
+    open: Vec<&'static Headers>,
+}
+
+static INDEX: LazyLock<Index> = LazyLock::new(|| {
+    let all = Vec::from_iter(Api::ALL.iter().map(|api| &api.profile().headers));
+    let listed = all.iter().flat_map(|it| it.forwarded.iter().chain(it.account));
+    let relayed = all.iter().flat_map(|it| it.relayed).copied();
+    Index {
+        recipients: listed.filter_map(|it| Some((*it, recipients_among(&all, it)?))).collect(),
+        relayed: relayed.clone().collect(),
+        relayed_prefixes: Vec::from_iter(BTreeSet::from_iter(
+            relayed.filter(|it| it.ends_with('-')),
+        )),
+        open: all.iter().copied().filter(|it| it.open_prefix.is_some()).collect(),
+    }
+});
 
 #[rustfmt::skip]
 const CREDENTIAL_WORDS: &[&str] = &[

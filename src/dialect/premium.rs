@@ -35,10 +35,10 @@ impl Premium {
     pub(super) fn read(&mut self, object: Value<'_>) {
         for (key, value) in object.members().filter(|(_, value)| value.is_set()) {
             // Some servers ignore case, in keys or in values.
-            let key = key.as_str().unwrap_or_default();
+            let key = key.decoded();
             let mut options = Api::ALL.iter().flat_map(|api| api.profile().paid_options);
             if let Some((key, ordinary, choice)) =
-                options.find(|it| it.0.eq_ignore_ascii_case(&key))
+                options.find(|it| it.0.as_bytes().eq_ignore_ascii_case(&key))
             {
                 let text = value.as_str().unwrap_or(value.json().into());
                 let text = shortened(&text).to_ascii_lowercase();

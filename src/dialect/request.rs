@@ -334,8 +334,8 @@ fn reject_wrong_case(root: Value<'_>) -> Result<(), Refusal> {
         "max_completion_tokens",
         "max_output_tokens",
     ];
-    let keys = root.members().filter_map(|(key, _)| key.as_str());
-    for key in keys.filter(|key| key.contains(|letter: char| letter.is_ascii_uppercase())) {
+    let has_capital = |key: &Value<'_>| key.decoded().iter().any(u8::is_ascii_uppercase);
+    for key in root.members().map(|(key, _)| key).filter(has_capital).filter_map(Value::as_str) {
         if let Some(meant) = CHECKED.iter().find(|name| name.eq_ignore_ascii_case(&key)) {
             return Err(Refusal::invalid(format!("`{key}` must be spelled `{meant}`.")));
         }

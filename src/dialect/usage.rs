@@ -134,7 +134,12 @@ pub(super) fn note_unknown_fields(report: Value<'_>, unknown: &mut UnknownNames)
 }
 
 /// A reported count. Providers also write them as floats and as strings.
+#[inline]
 pub(super) fn count(value: Value<'_>) -> Option<u64> {
+    value.exists().then(|| read_count(value))?
+}
+
+fn read_count(value: Value<'_>) -> Option<u64> {
     let lenient = || {
         let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
         (number >= 0.0).then(|| number.ceil() as u64)

@@ -45,12 +45,17 @@ pub enum LoopAction {
 impl LoopPolicy {
     /// The cycle that the history ends in, if it does. `latest` is newest first.
     pub fn cycle<'a>(&self, latest: impl Iterator<Item = ToolUse<'a>>) -> Option<Cycle> {
-        let steps: Vec<_> = latest.take(LONGEST_CYCLE * self.repeats).map(Step::new).collect();
+        let mut latest = latest.fuse().take(LONGEST_CYCLE * self.repeats).map(Step::new);
+        // In a cycle the last call repeats a recent one. Most histories need be read no further.
+        let mut steps: Vec<_> = latest.by_ref().take(LONGEST_CYCLE + 1).collect();
+        let (last, recent) = steps.split_first()?;
+        recent.iter().find(|it| last.has_same_name(it) && last.has_same(Part::Arguments, it))?;
+        steps.extend(latest);
         let calls = (1..=LONGEST_CYCLE).find(|&length| {
             let Some(run) = steps.get(..length * self.repeats) else { return false };
             let pairs = || run.iter().zip(&run[length..]);
-            // Cheapest first: most histories are ruled out before anything is hashed.
-            pairs().all(|(a, b)| a.tool_use.name.raw() == b.tool_use.name.raw())
+            // The cheapest checks come first.
+            pairs().all(|(a, b)| a.has_same_name(b))
                 && pairs().all(|(a, b)| a.has_same(Part::Arguments, b))
                 && !run[..length].iter().any(|step| self.polls(step))
                 && pairs().all(|(a, b)| a.has_same(Part::Result, b))
@@ -87,6 +92,10 @@ struct Step<'a> {
 impl<'a> Step<'a> {
     fn new(tool_use: ToolUse<'a>) -> Self {
         Self { tool_use, fingerprints: Default::default() }
+    }
+
+    fn has_same_name(&self, other: &Self) -> bool {
+        self.tool_use.name.raw() == other.tool_use.name.raw()
     }
 
     fn has_same(&self, part: Part, other: &Self) -> bool {

@@ -1,6 +1,8 @@
 //! Checks of the parsers against independent references, shared by the property tests and the
 //! fuzz targets. Each panics on a disagreement.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use serde_json::Value as Tree;
 
@@ -24,11 +26,34 @@ pub fn check_json(text: &[u8], choices: &[u8]) {
     let document = Document::parse(Bytes::copy_from_slice(text)).expect("it was just accepted");
     assert_eq!(Splice::default().apply(document.text()).concat(), text);
 
+    let (mut walked, mut expected) = (Vec::new(), Vec::new());
+    document.root().walk(|object, key, value| {
+        walked.push([object, key, value].map(Value::span));
+        is_entered(key)
+    });
+    members_within(document.root(), &mut expected);
+    assert_eq!(walked, expected);
+
     let mut splice = Splice::default();
     edit(document.root(), &mut tree, &mut splice, &mut choices.iter().copied());
     let edited = splice.apply(document.text()).concat();
     let parsed = serde_json::from_slice::<Tree>(&edited);
     assert_eq!(parsed.ok(), Some(tree), "{}", String::from_utf8_lossy(&edited));
+}
+
+/// What [`Value::walk`] should visit.
+fn members_within(container: Value<'_>, found: &mut Vec<[Range<usize>; 3]>) {
+    container.items().for_each(|item| members_within(item, found));
+    for (key, value) in container.members() {
+        found.push([container, key, value].map(Value::span));
+        if is_entered(key) {
+            members_within(value, found);
+        }
+    }
+}
+
+fn is_entered(key: Value<'_>) -> bool {
+    key.raw().len() % 4 != 3
 }
 
 /// Makes the same edits to the document and to the tree, checking on the way that they read alike.
@@ -39,7 +64,9 @@ fn edit<'a>(
     choices: &mut dyn Iterator<Item = u8>,
 ) {
     assert_eq!(value.as_str().as_deref(), tree.as_str());
+    assert_eq!(value.decoded(), tree.as_str().unwrap_or_default().as_bytes());
     assert_eq!(value.as_bool(), tree.as_bool());
+    assert!(tree.as_u64().is_none_or(|number| value.as_u64() == Some(number)));
     match tree {
         Tree::Object(members) => {
             for key in members.keys().cloned().collect::<Vec<_>>() {

@@ -128,6 +128,11 @@ impl Extras {
         Ok(self)
     }
 
+    /// Whether all that it may be billed for is one model's tokens, at their list price.
+    pub fn has_only_tokens(&self) -> bool {
+        self.tools.is_empty() && self.other_models.is_empty() && self.premium == Premium::default()
+    }
+
     /// Every model that may be billed, other than the one that is asked for.
     pub fn second_models(&self) -> impl Iterator<Item = &SecondModel> {
         let advisors = self.tools.iter().filter_map(|tool| tool.advisor.as_ref());
@@ -157,11 +162,13 @@ impl Extras {
             self.cache_lifetime =
                 self.cache_lifetime.max(CacheLifetime::of(tool.get(key).get("ttl")));
         }
-        let kind = tool.get("type").as_str().unwrap_or_default();
-        if matches!(&*kind, "" | "function" | "custom") || openrouter::read_tool(tool, self) {
+        let kind = tool.get("type");
+        if matches!(&*kind.decoded(), b"" | b"function" | b"custom")
+            || openrouter::read_tool(tool, self)
+        {
             return;
         }
-        if let Some(tool) = describe(without_version(&kind)) {
+        if let Some(tool) = describe(without_version(&kind.as_str().unwrap_or_default())) {
             self.add_tool(tool);
         }
     }
@@ -188,10 +195,18 @@ impl ProviderTool {
 
     /// The search that some models make whether or not they are given a tool.
     pub fn implied_by(model: &str) -> Option<Self> {
-        let name = model.rsplit('/').next().unwrap_or(model);
-        let searches = name.starts_with("sonar")
-            || matches!(name, "compound" | "compound-mini")
-            || [":online", "-search-preview", "-search-api"].iter().any(|it| name.contains(it));
+        let model = model.as_bytes();
+        let name = &model[model.iter().rposition(|byte| *byte == b'/').map_or(0, |at| at + 1)..];
+        let marks_search = |at: usize| match name[at] {
+            b':' => name[at..].starts_with(b":online"),
+            b'-' => {
+                name[at..].starts_with(b"-search-preview") || name[at..].starts_with(b"-search-api")
+            }
+            _ => false,
+        };
+        let searches = name.starts_with(b"sonar")
+            || matches!(name, b"compound" | b"compound-mini")
+            || (0..name.len()).any(marks_search);
         searches.then(|| Self::new(WEB_SEARCH))
     }
 }
@@ -239,7 +254,10 @@ pub(super) fn lower<'a>(splice: &mut Splice<'a>, object: Value<'a>, key: &str, l
 
 /// A name from a request, at a length that is fit to keep and to quote.
 pub(super) fn shortened(name: &str) -> String {
-    name.chars().take(MAX_NAME_LENGTH).collect()
+    match name.len() {
+        ..=MAX_NAME_LENGTH => name.to_owned(),
+        _ => name.chars().take(MAX_NAME_LENGTH).collect(),
+    }
 }
 
 pub(super) const WEB_SEARCH: &str = "web_search";

@@ -25,13 +25,14 @@ pub struct Upload {
 impl Upload {
     /// The request's `Content-Type`, if its body is to be read as a form.
     pub fn announced(operation: Operation, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+        let Some(task) = operation.task() else { return Ok(None) };
         let content_type = headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let form = content_type.filter(|it| {
             it.get(..FORM.len()).is_some_and(|start| start.eq_ignore_ascii_case(FORM))
         });
-        match (operation.task(), form) {
-            (None | Some(Task::Speak | Task::Moderate), _) => Ok(None),
-            (Some(Task::GenerateImage | Task::EditImage), None) => Ok(None),
+        match (task, form) {
+            (Task::Speak | Task::Moderate, _) => Ok(None),
+            (Task::GenerateImage | Task::EditImage, None) => Ok(None),
             (_, Some(form)) => Ok(Some(form.to_owned())),
             (_, None) => Err(Refusal::invalid(format!("The request body must be {FORM}."))),
         }

@@ -27,10 +27,11 @@ impl<'a> References<'a> {
     /// Each object comes once.
     pub fn of(api: Api, request: Value<'a>) -> Result<Self, Refusal> {
         let mut found = Self::default();
-        for (key, value) in request.members() {
+        request.walk(|object, key, value| {
             // Deeper down, an `input` is a tool's arguments.
-            if key.is("input") { found.walk(value) } else { found.read_member(request, key, value) }
-        }
+            let is_history = key.is("input") && object.span() == request.span();
+            is_history || found.read_member(object, key, value)
+        });
         if let Some(format) = api.dialect().stored() {
             format.find_references(request, &mut found);
         }
@@ -63,27 +64,26 @@ impl<'a> References<'a> {
     }
 
     pub fn is_key(key: Value<'_>, name: &str) -> bool {
-        key.as_str().is_some_and(|key| key.eq_ignore_ascii_case(name))
+        key.decoded().eq_ignore_ascii_case(name.as_bytes())
     }
 
-    fn walk(&mut self, value: Value<'a>) {
-        value.items().for_each(|item| self.walk(item));
-        value.members().for_each(|(key, member)| self.read_member(value, key, member));
+    /// Says whether what is inside the value has still to be read.
+    #[inline(always)]
+    fn read_member(&mut self, owner: Value<'a>, key: Value<'a>, value: Value<'a>) -> bool {
+        is_ordinary(key.contents()) || self.read_rare_member(owner, key, value)
     }
 
-    fn read_member(&mut self, owner: Value<'a>, key: Value<'a>, value: Value<'a>) {
-        let is_container = value.is_object() || value.is_array();
-        if !is_ordinary(key.contents())
-            && let Some(name) = key.as_str()
-            && let Some(field) = FIELDS.iter().find(|it| it.eq_ignore_ascii_case(&name))
-        {
+    fn read_rare_member(&mut self, owner: Value<'a>, key: Value<'a>, value: Value<'a>) -> bool {
+        let name = key.decoded();
+        if let Some(field) = FIELDS.iter().find(|it| it.as_bytes().eq_ignore_ascii_case(&name)) {
             // A call in the history only says where it ran.
             self.add(field, value, owner.get("type").contents().ends_with(b"_call"));
         }
         match key.contents() {
-            _ if !is_container => {}
             // A prompt's variables are files or text, under any names.
-            b"variables" => value.members().for_each(|(_, variable)| self.walk(variable)),
+            b"variables" => value.members().for_each(|(_, variable)| {
+                variable.walk(|owner, key, value| self.read_member(owner, key, value));
+            }),
             b"thread" => self.add("thread", value.get("previous_message_id"), false),
             // A tool's arguments, results and schema are data, whatever they look like.
             b"arguments" | b"args" | b"input" | b"input_examples" | b"input_schema" | b"json"
@@ -91,8 +91,9 @@ impl<'a> References<'a> {
             b"result" if value.is_object() => {}
             // Labels, and citations of files, attach nothing.
             b"annotations" | b"citations" | b"client_metadata" | b"metadata" | b"results" => {}
-            _ => self.walk(value),
+            _ => return true,
         }
+        false
     }
 }
 

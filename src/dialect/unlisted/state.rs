@@ -65,7 +65,8 @@ fn state_in_message<'a>(api: Api, message: Value<'a>) -> Option<&'a str> {
         return Some("fileid");
     }
     let is_state = |(key, value): &(Value<'_>, Value<'_>)| {
-        !MESSAGE_KEYS.iter().any(|known| key.is(known))
+        let name = key.decoded();
+        !MESSAGE_KEYS.iter().any(|known| known.as_bytes() == &*name)
             && is_state_member(key.escaped(), *value)
             && api.known_field(&snake_case(key.escaped())) != Some(FieldKind::Hint)
     };

@@ -14,8 +14,23 @@ pub(super) struct Node {
     pub end: u32,
     /// The index of the first node that is not inside this one. Until it has closed, that of its parent.
     pub next: u32,
-    /// Whether a string holds a backslash.
-    pub escaped: bool,
+    /// For an object, the [`key_bit`] of each of its keys. For a key, [`KEY`] and the index of its object.
+    /// A string that holds a backslash has [`ESCAPED`] as well.
+    pub marks: u32,
+}
+
+pub(super) const ESCAPED: u32 = 1 << 31;
+pub(super) const KEY: u32 = 1 << 30;
+/// The marks below those two.
+pub(super) const DETAIL: u32 = KEY - 1;
+
+/// One of 30 bits that stands for a key, given its length and its first byte. Most keys that are asked
+/// for are absent, and an object that lacks the bit need not be searched.
+#[inline(always)]
+pub(super) fn key_bit(length: usize, first: u8) -> u32 {
+    // Two of the 32 remainders share a bit with others, so that the top two stay free.
+    let bit = 1u32 << ((length + usize::from(first)) % 32);
+    bit & DETAIL | bit >> 30
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -74,7 +89,7 @@ impl<'a, S: Simd> Scanner<'a, S> {
                 self.key()?;
             }
             match self.peek() {
-                Some(b'"') => self.string()?,
+                Some(b'"') => _ = self.string(0)?,
                 Some(bracket @ (b'{' | b'[')) => {
                     self.open(bracket)?;
                     if self.peek() != Some(self.closer) {
@@ -102,17 +117,24 @@ impl<'a, S: Simd> Scanner<'a, S> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected());
         }
-        self.string()?;
+        let start = self.at;
+        let bits = match self.string(KEY | self.container)? {
+            // An escape could spell any key.
+            true => DETAIL,
+            false => key_bit(self.at - start - 2, self.text[start + 1]),
+        };
+        self.nodes[self.container as usize].marks |= bits;
         if self.eat(b':') { Ok(()) } else { Err(self.unexpected()) }
     }
 
+    /// Says whether it holds an escape.
     #[inline(always)]
-    fn string(&mut self) -> Result<(), SyntaxError> {
+    fn string(&mut self, marks: u32) -> Result<bool, SyntaxError> {
         let start = self.at;
         match self.strings.skip(start + 1) {
             Ok((end, escaped)) => {
                 self.at = end;
-                self.push(start, escaped)
+                self.push(start, if escaped { marks | ESCAPED } else { marks }).map(|()| escaped)
             }
             Err(at) => {
                 self.at = at;
@@ -133,7 +155,7 @@ impl<'a, S: Simd> Scanner<'a, S> {
                 && matches!(self.peek(), Some(b'-' | b'0'..=b'9'));
             if !goes_on {
                 self.at = end;
-                return self.push(start, false);
+                return self.push(start, 0);
             }
         }
     }
@@ -168,7 +190,7 @@ impl<'a, S: Simd> Scanner<'a, S> {
             return Err(self.unexpected());
         }
         self.at += word.len();
-        self.push(start, false)
+        self.push(start, 0)
     }
 
     #[inline(always)]
@@ -178,7 +200,7 @@ impl<'a, S: Simd> Scanner<'a, S> {
         }
         let index = self.nodes.len();
         self.at += 1;
-        self.push(self.at - 1, false)?;
+        self.push(self.at - 1, 0)?;
         self.nodes[index].next = std::mem::replace(&mut self.container, index as u32);
         (self.closer, self.depth) = (closer(bracket), self.depth + 1);
         Ok(())
@@ -200,12 +222,12 @@ impl<'a, S: Simd> Scanner<'a, S> {
     }
 
     #[inline(always)]
-    fn push(&mut self, start: usize, escaped: bool) -> Result<(), SyntaxError> {
+    fn push(&mut self, start: usize, marks: u32) -> Result<(), SyntaxError> {
         if self.nodes.len() == MAX_NODES {
             return Err(SyntaxError::TooLarge);
         }
         let next = self.nodes.len() as u32 + 1;
-        self.nodes.push(Node { start: start as u32, end: self.at as u32, next, escaped });
+        self.nodes.push(Node { start: start as u32, end: self.at as u32, next, marks });
         Ok(())
     }
 

@@ -32,10 +32,11 @@ impl<'a> Splice<'a> {
         if current.exists() {
             self.replace(current, json.into());
         } else if object.is_object() {
-            let name = quote(key);
+            let mut name = quote(key);
             let added = &mut self.container_edit(object).added;
             added.retain(|member| !member.starts_with(&name));
-            added.push([&name, ":", &json.into()].concat());
+            name.push(':');
+            added.push(name + &json.into());
         }
     }
 
@@ -173,7 +174,11 @@ impl ContainerEdit<'_> {
         }
         if !self.added.is_empty() {
             let bracket = self.container.span().end - 1;
-            let text = [if any_kept { "," } else { "" }, &self.added.join(",")].concat();
+            let mut text = String::with_capacity(self.added.iter().map(|it| it.len() + 1).sum());
+            for child in &self.added {
+                text.extend(std::mem::replace(&mut any_kept, true).then_some(','));
+                text.push_str(child);
+            }
             edits.push(Edit { span: bracket..bracket, text: text.into() });
         }
     }

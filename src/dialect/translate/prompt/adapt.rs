@@ -1,6 +1,6 @@
 //! Fits a prompt to what one target takes.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt as _};
 
 use super::{Choice, Format, Item, Part, Prompt, Strictness};
 

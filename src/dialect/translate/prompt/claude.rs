@@ -63,6 +63,9 @@ impl<'a> Prompt<'a> {
     }
 
     pub fn read_claudes_output_config(&mut self, config: Value<'a>) -> Result<(), Inexpressible> {
+        if !config.exists() {
+            return Ok(());
+        }
         let format = config.get("format");
         self.format =
             Format::read("output_config.format", format.get("type"), format, Strictness::Implied)?

@@ -8,9 +8,9 @@ mod tools;
 mod turns;
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 pub use self::options::{CacheMark, Effort, Format, Schema, StopStrings, Strictness};
 pub use self::tools::{Alias, Choice, Tool, flat_name};

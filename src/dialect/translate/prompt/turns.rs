@@ -1,10 +1,10 @@
 //! Puts a conversation's turns into a form that every API takes.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt as _};
 
 use super::{Item, Part, Prompt};
 use crate::dialect::translate::Inexpressible;
-use crate::dialect::translate::text::{self, Text};
+use crate::dialect::translate::text;
 
 impl<'a> Prompt<'a> {
     /// Makes every call's result follow it at once. Responses lets a result come late, or answer an
@@ -13,12 +13,12 @@ impl<'a> Prompt<'a> {
         let items = std::mem::take(&mut self.items);
         self.items.reserve(items.len());
         let mut items = items.into_iter().peekable();
-        let (mut unanswered, mut others) = (HashMap::<Text<'a>, usize>::new(), Vec::new());
+        let (mut unanswered, mut others) = (HashMap::with_capacity(items.len() / 2), Vec::new());
         while items.peek().is_some() {
             let turn_start = self.items.len();
             while let Some(item) = items.next_if(Item::is_assistants) {
                 if let Item::ToolCall { id, .. } = &item {
-                    *unanswered.entry(id.clone()).or_default() += 1;
+                    *unanswered.entry(id.clone()).or_insert(0_usize) += 1;
                 }
                 self.items.push(item);
             }
