@@ -62,11 +62,11 @@ impl AccountId {
     }
 
     pub fn tenant(&self) -> &str {
-        self.slash().map_or("", |at| &self.0[..at])
+        self.find(b'/').map_or("", |at| &self.0[..at])
     }
 
     pub fn workflow(&self) -> &str {
-        self.slash().map_or("", |at| &self.0[at + 1..])
+        self.find(b'/').map_or("", |at| &self.0[at + 1..])
     }
 
     pub fn as_str(&self) -> &str {
@@ -80,7 +80,7 @@ impl AccountId {
 
     /// The id of the root of its tree, with the tenant.
     pub fn root(&self) -> &str {
-        self.0.split_once('~').map_or(&self.0, |(root, _)| root)
+        &self.0[..self.find(b'~').unwrap_or(self.0.len())]
     }
 
     pub fn owner(&self) -> Owner<'_> {
@@ -93,8 +93,8 @@ impl AccountId {
         ancestors.chain([self.clone()])
     }
 
-    fn slash(&self) -> Option<usize> {
-        self.0.bytes().position(|byte| byte == b'/')
+    fn find(&self, separator: u8) -> Option<usize> {
+        self.0.bytes().position(|byte| byte == separator)
     }
 }
 
@@ -111,8 +111,9 @@ impl KeyId {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let is_id = text.len() == Self::DIGITS && text.bytes().all(|it| it.is_ascii_hexdigit());
-        u64::from_str_radix(text, 16).ok().filter(|_| is_id).map(Self)
+        let add =
+            |number: u64, digit| Some(number << 4 | u64::from(char::from(digit).to_digit(16)?));
+        (text.len() == Self::DIGITS).then(|| text.bytes().try_fold(0, add))?.map(Self)
     }
 
     /// The key that the calls of a chain are made with.
@@ -120,7 +121,7 @@ impl KeyId {
         chain.iter().take(2).find_map(|link| link.id.key())
     }
 
-    /// As it is displayed. Each call needs this, and the formatter is slow.
+    /// As it is displayed.
     pub(super) fn digits(self) -> [u8; Self::DIGITS] {
         std::array::from_fn(|at| b"0123456789abcdef"[(self.0 >> (44 - 4 * at)) as usize & 15])
     }
@@ -132,7 +133,7 @@ impl KeyId {
 
 impl fmt::Display for KeyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:012x}", self.0)
+        f.write_str(str::from_utf8(&self.digits()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use smallvec::SmallVec;
 
 /// Billionths of a US dollar. One token of the cheapest models costs a few.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,16 +36,25 @@ impl Usd {
     pub fn dollars(self) -> f64 {
         self.0 as f64 / 1e9
     }
+
+    /// In decimal: exact, with at least two decimals.
+    pub fn digits(self) -> SmallVec<[u8; 24]> {
+        const BILLION: u64 = 1_000_000_000;
+        let mut number = itoa::Buffer::new();
+        let mut text = SmallVec::from_slice(number.format(self.0 / BILLION).as_bytes());
+        let point = text.len();
+        // The added billion keeps the fraction's leading zeros, and its digit makes room for the point.
+        text.extend_from_slice(number.format(BILLION + self.0 % BILLION).as_bytes());
+        text[point] = b'.';
+        let zeros = text[point + 3..].iter().rev().take_while(|digit| **digit == b'0').count();
+        text.truncate(text.len() - zeros);
+        text
+    }
 }
 
-/// Exact, with at least two decimals.
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut fraction, mut digits) = (self.0 % 1_000_000_000, 9);
-        while digits > 2 && fraction % 10 == 0 {
-            (fraction, digits) = (fraction / 10, digits - 1);
-        }
-        write!(f, "{}.{fraction:0digits$}", self.0 / 1_000_000_000)
+        f.write_str(str::from_utf8(&self.digits()).map_err(|_| fmt::Error)?)
     }
 }
 

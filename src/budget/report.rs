@@ -85,6 +85,12 @@ impl RowName {
         self.part(3)
     }
 
+    /// Whether it is a row of this target.
+    pub fn is_at(&self, upstream: &str, model: &str) -> bool {
+        let rest = self.0.strip_suffix(model).and_then(|it| it.strip_suffix('\t'));
+        rest.and_then(|it| it.strip_suffix(upstream)).is_some_and(|it| it.ends_with('\t'))
+    }
+
     fn part(&self, index: usize) -> &str {
         self.0.splitn(4, '\t').nth(index).unwrap_or_default()
     }

@@ -145,7 +145,7 @@ impl Gateway {
             log::write_line(&line);
         }
         if let Some(id) = account {
-            self.store.record(id, &line);
+            self.store.record(id, &line, at);
         }
     }
 

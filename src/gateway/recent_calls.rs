@@ -6,17 +6,21 @@ use std::hash::BuildHasher as _;
 use std::sync::Arc;
 
 use foldhash::quality::RandomState;
+use parking_lot::RwLock;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::budget::{AccountId, History};
 
 pub struct RecentCalls {
-    cache: Cache<u64, Arc<Learned>, BySize>,
+    cache: Cache<u64, Entry, BySize>,
     keys: RandomState,
 }
 
-#[derive(Clone, Default)]
+/// What has been learned, and the bytes that the cache counts for it. It changes in place while it fits in those.
+type Entry = (Arc<RwLock<Learned>>, usize);
+
+#[derive(Default)]
 pub struct Learned {
     pub history: History,
     /// Set if the target has refused an output cap that the gateway added.
@@ -38,24 +42,30 @@ impl RecentCalls {
         Self { cache: Cache::with_weighter(1024, MAX_BYTES, BySize), keys: RandomState::default() }
     }
 
-    pub fn get(&self, key: Key<'_>) -> Option<Arc<Learned>> {
-        self.cache.get(&self.keys.hash_one(key))
+    pub fn get(&self, key: Key<'_>) -> Option<Arc<RwLock<Learned>>> {
+        self.cache.get(&self.keys.hash_one(key)).map(|(learned, _)| learned)
     }
 
-    /// Of two calls that end at the same instant, one may not be remembered.
+    /// Of a workflow's first two calls that end at the same instant, one may not be remembered.
     pub fn update(&self, key: Key<'_>, change: impl FnOnce(&mut Learned)) {
-        let mut learned = self.get(key).map(Arc::unwrap_or_clone).unwrap_or_default();
+        let key = self.keys.hash_one(key);
+        let (shared, counted) = self.cache.get(&key).unwrap_or_default();
+        let mut learned = shared.write();
         change(&mut learned);
-        self.cache.insert(self.keys.hash_one(key), learned.into());
+        let size = learned.history.size() + ENTRY_OVERHEAD;
+        drop(learned);
+        if !(counted / 2..=counted).contains(&size) {
+            self.cache.insert(key, (shared, size + size / 8));
+        }
     }
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<u64, Arc<Learned>> for BySize {
-    fn weight(&self, _: &u64, learned: &Arc<Learned>) -> u64 {
-        (learned.history.size() + ENTRY_OVERHEAD) as u64
+impl Weighter<u64, Entry> for BySize {
+    fn weight(&self, _: &u64, (_, size): &Entry) -> u64 {
+        *size as u64
     }
 }
 

@@ -4,13 +4,15 @@
 //! an SDK whose timeout passes sends the same bytes again within a few seconds.
 
 use std::future::ready;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt as _;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -20,7 +22,7 @@ use crate::budget::AccountId;
 use crate::dialect::Endpoint;
 use crate::envelope::Claims;
 use crate::runtime::holdings::{Holdings, Resource};
-use crate::transport::respond::Response;
+use crate::transport::respond::{Response, ResponseFuture};
 
 /// The calls on this node whose clients have just left.
 #[derive(Default)]
@@ -31,7 +33,6 @@ pub struct DetachedCalls {
 }
 
 /// What a retry has in common with the call that it repeats.
-#[derive(Clone)]
 pub struct RequestIdentity {
     pub claims: Arc<Claims>,
     pub holdings: Arc<Holdings>,
@@ -42,7 +43,7 @@ pub struct RequestIdentity {
 }
 
 pub struct UnstreamedCall {
-    pub response: BoxFuture<'static, Response>,
+    pub response: ResponseFuture,
     pub attendance: Arc<Attendance>,
 }
 
@@ -61,30 +62,25 @@ struct Offer {
     claim: oneshot::Sender<oneshot::Sender<UnstreamedCall>>,
 }
 
-/// Detaches its call if it is dropped before that has ended.
-struct Attended<'a> {
-    calls: &'a Arc<DetachedCalls>,
-    identity: &'a RequestIdentity,
-    call: Option<UnstreamedCall>,
+/// Runs a call. If it is dropped before that has ended, as it is when the client leaves, the call runs
+/// on for a moment, or to its end if it has no workflow.
+pub struct Attended {
+    calls: Arc<DetachedCalls>,
+    /// `None` once it has ended.
+    call: Option<(RequestIdentity, UnstreamedCall)>,
 }
 
 impl DetachedCalls {
-    /// Runs `call`. If this future is dropped, as it is when the client leaves, the call runs on
-    /// for a moment, or to its end if it has no workflow.
-    pub async fn attend(
-        self: &Arc<Self>,
-        identity: &RequestIdentity,
-        call: UnstreamedCall,
-    ) -> Response {
+    pub fn attend(self: Arc<Self>, identity: RequestIdentity, call: UnstreamedCall) -> Attended {
         call.attendance.is_detached.store(false, Ordering::Relaxed);
-        let mut attended = Attended { calls: self, identity, call: None };
-        let response = (&mut attended.call.insert(call).response).await;
-        attended.call = None;
-        response
+        Attended { calls: self, call: Some((identity, call)) }
     }
 
-    /// Takes over a detached call of the same request, if there is one.
-    pub async fn claim(&self, identity: &RequestIdentity) -> Option<UnstreamedCall> {
+    /// Takes over a detached call of the same request, if there is one. It may end before it is handed over.
+    pub fn claim(
+        &self,
+        identity: &RequestIdentity,
+    ) -> Option<impl Future<Output = Option<UnstreamedCall>> + use<>> {
         if self.count() == 0 {
             return None;
         }
@@ -96,7 +92,7 @@ impl DetachedCalls {
         };
         let (sender, call) = oneshot::channel();
         offer.claim.send(sender).ok()?;
-        call.await.ok()
+        Some(call.map(Result::ok))
     }
 
     pub fn count(&self) -> usize {
@@ -163,10 +159,21 @@ impl RequestIdentity {
     }
 }
 
-impl Drop for Attended<'_> {
+impl Future for Attended {
+    type Output = Response;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Response> {
+        let Some((_, call)) = &mut self.call else { return Poll::Pending };
+        let response = ready!(call.response.poll_unpin(cx));
+        self.call = None;
+        Poll::Ready(response)
+    }
+}
+
+impl Drop for Attended {
     fn drop(&mut self) {
-        if let Some(call) = self.call.take() {
-            self.calls.detach(self.identity.clone(), call);
+        if let Some((identity, call)) = self.call.take() {
+            self.calls.detach(identity, call);
         }
     }
 }

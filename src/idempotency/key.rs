@@ -4,6 +4,7 @@
 //! both, so only a caller who could have made the call can read it.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use http::HeaderName;
 use http::request::Parts;
 
 use crate::budget::AccountId;
@@ -25,11 +26,11 @@ pub struct IdempotencyKey {
 }
 
 impl IdempotencyKey {
-    /// `envelope` is the token that the request carries. `None` if the request has no key.
+    /// `envelope` finds the token that a request carries. `None` if the request has no key.
     pub fn of(
         head: &Parts,
         account: Option<&AccountId>,
-        envelope: Option<&str>,
+        envelope: fn(&Parts) -> Option<&str>,
         body: &[u8],
     ) -> Result<Option<Self>, Refusal> {
         let Some(key) = key_in(head)? else { return Ok(None) };
@@ -46,6 +47,7 @@ impl IdempotencyKey {
             None => [b"caller", credential().unwrap_or_default()],
         };
         // A renewed envelope in the query does not make another request.
+        let envelope = envelope(head);
         let is_envelope = |pair: &str| envelope.is_some() && pair.strip_prefix("key=") == envelope;
         let query =
             head.uri.query().unwrap_or_default().split('&').filter(|pair| !is_envelope(pair));
@@ -99,7 +101,8 @@ impl IdempotencyKey {
 
 /// The `Idempotency-Key` of a request, if it has one.
 pub fn key_in(head: &Parts) -> Result<Option<&[u8]>, Refusal> {
-    let mut values = head.headers.get_all(IDEMPOTENCY_KEY).iter();
+    const NAME: HeaderName = HeaderName::from_static(IDEMPOTENCY_KEY);
+    let mut values = head.headers.get_all(NAME).iter();
     let Some(value) = values.next() else { return Ok(None) };
     // The draft standard puts it in quotes, and most clients do not.
     let key = match value.as_bytes().trim_ascii() {

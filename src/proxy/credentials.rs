@@ -151,10 +151,12 @@ pub(super) fn take_from_path(context: &RequestContext, head: &mut Parts) -> Opti
 pub(super) fn token(head: &Parts) -> Option<&str> {
     match head.headers.get(ENVELOPE) {
         Some(value) => Some(without_scheme(text(value))),
-        // An AWS client that cannot send a bearer token can send this.
-        None => keys(head)
-            .chain(head.headers.get(AWS_SESSION).map(text))
-            .find(|key| is_key_like(key) || is_token_like(key)),
+        None => {
+            let is_ours = |key: &&str| is_key_like(key) || is_token_like(key);
+            // An AWS client that cannot send a bearer token can send this.
+            let session = || head.headers.get(AWS_SESSION).map(text).filter(is_ours);
+            keys(head).find(is_ours).or_else(session)
+        }
     }
 }
 

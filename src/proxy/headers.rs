@@ -1,6 +1,9 @@
 //! Which headers cross the gateway. Both directions go by a list of what may, so that no credential
 //! crosses by oversight.
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
+
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 
@@ -46,7 +49,8 @@ impl Forwarded {
     /// `api` is the one that the client called.
     pub fn from(head: &Parts, api: Api, key: Option<Secret>) -> Self {
         // A client may use its key as a session's name, which must not carry it to every upstream.
-        let secrets = [credentials::token(head), key.as_ref().map(Secret::expose)];
+        let secrets =
+            LazyCell::new(|| [credentials::token(head), key.as_ref().map(Secret::expose)]);
         let holds_secret = |value: &HeaderValue| {
             let mut secrets = secrets.iter().flatten();
             secrets.any(|secret| {
@@ -63,7 +67,8 @@ impl Forwarded {
             (!holds_secret(value)).then(|| (name.clone(), value.clone(), recipients))
         });
         let has_flag = head.uri.query().is_some_and(|query| api_headers::has_flag(api, query));
-        Self { headers: kept.collect(), flagged_api: has_flag.then_some(api), key }
+        let headers = kept.collect();
+        Self { headers, flagged_api: has_flag.then_some(api), key }
     }
 
     /// Puts these in the place of the client's headers of the same names. An empty one leaves none.
@@ -167,17 +172,24 @@ pub(super) fn relayed(upstream: &HeaderMap) -> HeaderMap {
 }
 
 pub(super) fn id(id: RequestId) -> HeaderValue {
-    HeaderValue::from_str(id.as_str()).expect("hex digits are a valid header value")
+    HeaderValue::from_bytes(id.as_bytes()).expect("hex digits are a valid header value")
 }
 
 pub(super) fn dollars(amount: Usd) -> HeaderValue {
-    HeaderValue::try_from(amount.to_string()).expect("a decimal number is a valid header value")
+    HeaderValue::from_bytes(&amount.digits()).expect("a decimal number is a valid header value")
+}
+
+pub(super) fn number(number: u64) -> HeaderValue {
+    HeaderValue::from_str(itoa::Buffer::new().format(number))
+        .expect("digits are a valid header value")
 }
 
 /// A name as a header's value. What is not printable ASCII is percent-encoded.
 pub(super) fn text(name: &str) -> HeaderValue {
-    let encoded: std::borrow::Cow<'_, str> =
-        percent_encoding::utf8_percent_encode(name, percent_encoding::CONTROLS).into();
+    let encoded = match name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        true => Cow::Borrowed(name),
+        false => percent_encoding::utf8_percent_encode(name, percent_encoding::CONTROLS).into(),
+    };
     HeaderValue::from_str(&encoded).expect("controls and non-ASCII bytes have been encoded")
 }
 

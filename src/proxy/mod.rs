@@ -38,8 +38,10 @@ mod unsupported;
 mod workflow;
 mod workflow_state;
 
+use std::future::ready;
 use std::sync::Arc;
 
+use http::request::Parts;
 use http::{Request, StatusCode, header};
 use hyper::body::Incoming;
 
@@ -54,108 +56,128 @@ use crate::dialect::{Api, Endpoint};
 use crate::error::Refusal;
 use crate::transport::RequestBody;
 use crate::transport::method::Allowed;
-use crate::transport::respond::Response;
+use crate::transport::respond::{Response, ResponseFuture};
 
 /// A guard from the server, which is held for as long as work on a request goes on.
 pub trait InFlight: Send + Sync + 'static {}
 impl<T: Send + Sync + 'static> InFlight for T {}
 
-pub async fn handle(
+/// Each handler's future is boxed on its own, so that a request holds no memory for any other's, and a
+/// long stream none for its own start.
+pub fn handle(
     connection: &Arc<ClientConnection>,
     request: Request<Incoming>,
     in_flight: impl InFlight,
-) -> Response {
-    let origin = request.headers().get(header::ORIGIN).and_then(|origin| {
-        AllowedOrigin::of(origin, &connection.gateway.snapshot().config.cors_origins)
-    });
-    if let Some(answer) =
-        origin.as_ref().and_then(|it| it.preflight(request.method(), request.headers()))
-    {
-        return answer;
+) -> ResponseFuture {
+    let (mut head, body) = request.into_parts();
+    let context = RequestContext::begin(connection);
+    let origin = (head.headers.get(header::ORIGIN))
+        .and_then(|origin| AllowedOrigin::of(origin, &context.snapshot.config.cors_origins));
+    if let Some(answer) = origin.as_ref().and_then(|it| it.preflight(&head.method, &head.headers)) {
+        return Box::pin(ready(answer));
     }
-    let uri = request.uri().clone();
-    let model_path = ModelPath::of(uri.path());
-    let endpoint = model_path.endpoint(uri.query().unwrap_or_default());
+    let body = RequestBody::new(body);
+    credentials::take_from_path(&context, &mut head);
+    let model_path = ModelPath::of(head.uri.path());
+    let endpoint = model_path.endpoint(head.uri.query().unwrap_or_default());
     let api = endpoint
         .as_ref()
-        .map_or_else(|| Api::of_client(&model_path.path, request.headers()), |it| it.api);
+        .map_or_else(|| Api::of_client(&model_path.path, &head.headers), |it| it.api);
     let cloud_client =
-        model_path.cloud.map(|cloud| CloudClient::new(cloud, endpoint.as_ref(), request.headers()));
+        model_path.cloud.map(|cloud| CloudClient::new(cloud, endpoint.as_ref(), &head.headers));
 
-    let response = route(connection, request, (&model_path, endpoint, api), in_flight).await;
-    let mut response = match cloud_client {
-        Some(client) => Box::pin(client.convert(response, api)).await,
-        None => response,
+    let response = match find_route(&context, &head, (&model_path.path, endpoint, api)) {
+        Ok(route) => dispatch(context, (route, api), head, body, in_flight),
+        Err(response) => Box::pin(ready(*response)),
     };
-    origin.inspect(|origin| origin.mark(response.headers_mut()));
-    response
+    if origin.is_none() && cloud_client.is_none() {
+        return response;
+    }
+    Box::pin(async move {
+        let mut response = response.await;
+        if let Some(client) = cloud_client {
+            response = Box::pin(client.convert(response, api)).await;
+        }
+        origin.inspect(|origin| origin.mark(response.headers_mut()));
+        response
+    })
 }
 
-/// `api` is the one in whose form errors are given.
-async fn route(
-    connection: &Arc<ClientConnection>,
-    request: Request<Incoming>,
-    (model_path, endpoint, api): (&ModelPath<'_>, Option<Endpoint>, Api),
-    in_flight: impl InFlight,
-) -> Response {
-    let (mut head, body) = request.into_parts();
-    let mut body = RequestBody::new(body);
-    let mut context = RequestContext::begin(connection);
-    credentials::take_from_path(&context, &mut head);
-    let (path, model_path) = (head.uri.path(), &*model_path.path);
-
-    if head
-        .headers
-        .get(header::UPGRADE)
-        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
-    {
+/// The handler of a request, or else its answer. `api` is the one in whose form errors are given.
+fn find_route(
+    context: &RequestContext,
+    head: &Parts,
+    (model_path, endpoint, api): (&str, Option<Endpoint>, Api),
+) -> Result<Route, Box<Response>> {
+    let upgrade = head.headers.get(header::UPGRADE);
+    if upgrade.is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         // This status is what makes Codex move to POST at once.
         let mut response =
             context.refuse(api, &Refusal::invalid("WebSockets are not served. Use POST."));
         *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
-        return response;
+        return Err(response.into());
     }
 
     let stored = || Resource::parse(model_path, api, &head.headers).map(Route::Stored);
-    let lookup = || model_list::looked_up(model_path, &head.method).map(Route::ModelLookup);
-    let Some(route) = Route::find(path, model_path, endpoint).or_else(stored).or_else(lookup)
-    else {
-        return context.refuse(api, &unsupported::refusal(model_path));
+    let lookup = || {
+        model_list::looked_up(model_path, &head.method).map(OwnRoute::ModelLookup).map(Route::Own)
     };
+    let route = Route::find(head.uri.path(), model_path, endpoint).or_else(stored).or_else(lookup);
+    let route = route.ok_or_else(|| context.refuse(api, &unsupported::refusal(model_path)))?;
     if let Some(allowed) = route.allowed().filter(|it| !it.includes(&head.method)) {
         let response = allowed.answer_other(&head.method, |refusal| context.refuse(api, refusal));
-        return context.with_request_id(response);
+        return Err(context.with_request_id(response).into());
     }
+    Ok(route)
+}
 
-    let api = if let Route::Stored(resource) = &route { resource.api } else { api };
-    let answered = match route {
+fn dispatch(
+    mut context: RequestContext,
+    (route, api): (Route, Api),
+    mut head: Parts,
+    mut body: RequestBody,
+    in_flight: impl InFlight,
+) -> ResponseFuture {
+    match route {
         Route::Model(endpoint) => {
             context.begin_trace((&head.method, Some(&endpoint)), &mut head.headers);
-            return model::handle(context, head, endpoint, &mut body, in_flight).await;
+            model::handle(context, head, endpoint, body, in_flight)
         }
-        Route::Service => {
+        Route::Service => Box::pin(async move {
             context.begin_trace((&head.method, None), &mut head.headers);
-            Box::pin(service::handle(&mut context, &head, &mut body, Box::new(in_flight))).await
-        }
-        Route::Stored(resource) => {
+            let answer = service::handle(&mut context, &head, &mut body, Box::new(in_flight)).await;
+            context.finish(api, answer).await
+        }),
+        Route::Stored(resource) => Box::pin(async move {
+            let (api, in_flight) = (resource.api, Box::new(in_flight));
             context.begin_trace((&head.method, None), &mut head.headers);
-            Box::pin(stored::handle(&mut context, &head, resource, &mut body, Box::new(in_flight)))
-                .await
-        }
-        Route::ModelList => Box::pin(model_list::list(&mut context, &head, api)).await,
-        Route::ModelLookup(name) => {
-            Box::pin(model_list::look_up(&mut context, &head, (api, &name))).await
-        }
-        Route::Status => Box::pin(workflow::status(&mut context, &head)).await,
-        Route::Mint => Box::pin(mint::handle(&mut context, &head, &mut body)).await,
-    };
-    Box::pin(context.finish(api, answered)).await
+            let answer = stored::handle(&mut context, &head, resource, &mut body, in_flight).await;
+            context.finish(api, answer).await
+        }),
+        Route::Own(route) => Box::pin(async move {
+            let answer = match route {
+                OwnRoute::ModelList => model_list::list(&mut context, &head, api).await,
+                OwnRoute::ModelLookup(name) => {
+                    model_list::look_up(&mut context, &head, (api, &name)).await
+                }
+                OwnRoute::Status => workflow::status(&mut context, &head).await,
+                OwnRoute::Mint => mint::handle(&mut context, &head, &mut body).await,
+            };
+            let _in_flight = in_flight;
+            context.finish(api, answer).await
+        }),
+    }
 }
 
 enum Route {
     Model(Endpoint),
     Service,
     Stored(Resource),
+    Own(OwnRoute),
+}
+
+/// What the gateway answers itself.
+enum OwnRoute {
     ModelList,
     ModelLookup(String),
     Status,
@@ -165,13 +187,13 @@ enum Route {
 impl Route {
     fn find(path: &str, model_path: &str, endpoint: Option<Endpoint>) -> Option<Self> {
         endpoint.map(Self::Model).or_else(|| match path {
-            "/fuseline/v1/workflow" => Some(Self::Status),
-            "/fuseline/v1/envelopes" => Some(Self::Mint),
+            "/fuseline/v1/workflow" => Some(Self::Own(OwnRoute::Status)),
+            "/fuseline/v1/envelopes" => Some(Self::Own(OwnRoute::Mint)),
             _ if path.starts_with(service::PREFIX) => Some(Self::Service),
             _ => {
                 let is_list =
                     Api::ALL.iter().any(|api| api.profile().model_list_path == model_path);
-                is_list.then_some(Self::ModelList)
+                is_list.then_some(Self::Own(OwnRoute::ModelList))
             }
         })
     }
@@ -179,8 +201,8 @@ impl Route {
     /// `None` for a service, which decides for itself.
     fn allowed(&self) -> Option<Allowed> {
         match self {
-            Self::Model(_) | Self::Mint => Some(Allowed::Post),
-            Self::ModelList | Self::ModelLookup(_) | Self::Status => Some(Allowed::Get),
+            Self::Model(_) | Self::Own(OwnRoute::Mint) => Some(Allowed::Post),
+            Self::Own(_) => Some(Allowed::Get),
             Self::Stored(resource) => Some(Allowed::Listed(resource.methods())),
             Self::Service => None,
         }

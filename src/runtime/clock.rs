@@ -9,7 +9,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Instant, SystemTime};
 
 use futures_util::FutureExt as _;
-use tokio::task::coop::unconstrained;
+use pin_project_lite::pin_project;
+use tokio::task::coop::{Unconstrained, unconstrained};
 use tokio::time::Sleep;
 
 use crate::time::Timestamp;
@@ -32,9 +33,35 @@ pub fn sleep_until(instant: Instant) -> Sleep {
 }
 
 /// Runs `future` until `instant`, and gives `None` if it has not finished by then.
-// Not an `async fn`, which would have room for `future` twice.
-pub fn before<F: Future>(instant: Instant, future: F) -> impl Future<Output = Option<F::Output>> {
-    tokio::time::timeout_at(instant.into(), future).map(Result::ok)
+pub fn before<F: Future>(instant: Instant, future: F) -> Before<F> {
+    Before { future, instant, timer: None }
+}
+
+pin_project! {
+    /// Unlike tokio's `Timeout`, it makes no timer for a future that is ready at once, as most reads are.
+    pub struct Before<F> {
+        #[pin]
+        future: F,
+        instant: Instant,
+        #[pin]
+        timer: Option<Unconstrained<Sleep>>,
+    }
+}
+
+impl<F: Future> Future for Before<F> {
+    type Output = Option<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Poll::Ready(output) = this.future.poll(cx) {
+            return Poll::Ready(Some(output));
+        }
+        if this.timer.is_none() {
+            // Unconstrained, or a future that uses up its task's budget at each poll would never time out.
+            this.timer.set(Some(unconstrained(sleep_until(*this.instant))));
+        }
+        this.timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx).map(|()| None))
+    }
 }
 
 /// One timer for a deadline that keeps being put off, as a stream's is by each event.
@@ -64,19 +91,17 @@ impl DeadlineTimer {
     }
 
     pub fn poll(&mut self, due: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        let now = now();
-        match &self.set {
-            _ if now >= due => Poll::Ready(()),
-            Some((at, waker)) if now < *at && *at <= due && waker.will_wake(cx.waker()) => {
-                Poll::Pending
-            }
-            _ => {
-                self.set = Some((due, cx.waker().clone()));
-                self.timer.as_mut().reset(due.into());
-                // A timer that is polled by a task with no budget left does not keep its waker.
-                unconstrained(self.timer.as_mut()).poll_unpin(cx)
-            }
+        let is_set = |(at, waker): &(Instant, Waker)| *at <= due && waker.will_wake(cx.waker());
+        if self.set.as_ref().is_some_and(is_set) && !self.timer.is_elapsed() {
+            return Poll::Pending;
         }
+        if now() >= due {
+            return Poll::Ready(());
+        }
+        self.set = Some((due, cx.waker().clone()));
+        self.timer.as_mut().reset(due.into());
+        // A timer that is polled by a task with no budget left does not keep its waker.
+        unconstrained(self.timer.as_mut()).poll_unpin(cx)
     }
 }
 

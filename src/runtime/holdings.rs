@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use dashmap::DashMap;
+use foldhash::quality::RandomState;
 
 use crate::share::{self, Held, Owner};
 
@@ -17,7 +18,7 @@ pub enum Resource {
 
 /// It has an entry only while someone refers to it, so the calls and connections that are open bound it.
 #[derive(Default)]
-pub struct Holders(DashMap<Box<str>, Weak<Holdings>>);
+pub struct Holders(DashMap<Box<str>, Weak<Holdings>, RandomState>);
 
 /// What one workflow holds, or one tenant.
 pub struct Holdings {

@@ -159,13 +159,17 @@ impl Buffer {
     pub fn adopt(mut self, bytes: Vec<u8>) -> Result<Bytes, Overflow> {
         self.cover(bytes.len())?;
         self.bytes = bytes;
-        Ok(Bytes::from_owner(self))
+        Ok(self.freeze())
+    }
+
+    pub fn freeze(self) -> Bytes {
+        Bytes::from_owner(self)
     }
 
     /// Hands the contents over, and starts again empty.
     pub fn take(&mut self) -> Bytes {
         let empty = self.permit.memory.buffer(self.permit.purpose, self.limit);
-        Bytes::from_owner(std::mem::replace(self, empty))
+        std::mem::replace(self, empty).freeze()
     }
 
     /// Takes what it holds, with `pieces` after that.

@@ -1,5 +1,6 @@
 //! What the gateway needs from its process: time, memory, threads and background tasks.
 
+mod boxed;
 pub mod clock;
 pub mod holdings;
 pub mod memory;
@@ -7,4 +8,5 @@ mod offload;
 pub mod tasks;
 pub mod wake_flag;
 
+pub use self::boxed::{boxed, pinned};
 pub use self::offload::offload;

@@ -1,10 +1,13 @@
 //! Serves one client connection, over HTTP/1.1 or HTTP/2, with or without TLS.
 
 use std::convert::Infallible;
-use std::pin::pin;
-use std::sync::Arc;
+use std::future::ready;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -17,18 +20,41 @@ use tokio_rustls::TlsAcceptor;
 
 use super::listener::Port;
 use super::short_reads::ShortReads;
-use super::watchdog::Watchdog;
+use super::watchdog::{InFlightGuard, Watchdog};
 use crate::gateway::Gateway;
 use crate::proxy::ClientConnection;
 use crate::runtime::clock;
 use crate::runtime::wake_flag::poll_when_woken;
-use crate::transport::respond::{self, Response};
+use crate::transport::respond::{self, Response, ResponseFuture};
 use crate::{admin, proxy};
 
-#[derive(Clone)]
 enum Handler {
     Agents(Arc<ClientConnection>),
     Admin(Arc<Gateway>),
+}
+
+impl Handler {
+    fn handle(&self, request: Request<Incoming>, in_flight: InFlightGuard) -> ResponseFuture {
+        match self {
+            _ if head_size(&request) > MAX_HEAD => Box::pin(ready(head_too_large())),
+            Self::Agents(client) => proxy::handle(client, request, in_flight),
+            Self::Admin(gateway) => {
+                let response = admin::handle(Arc::clone(gateway), request);
+                Box::pin(response.inspect(move |_| drop(in_flight)))
+            }
+        }
+    }
+}
+
+/// A handler's response, made fit for HTTP. The flag says whether the request was a `HEAD`.
+struct Conformed(ResponseFuture, bool);
+
+impl Future for Conformed {
+    type Output = Result<Response, Infallible>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(cx).map(|response| Ok(respond::conform(response, self.1)))
+    }
 }
 
 pub(super) async fn serve(
@@ -66,26 +92,14 @@ async fn serve_http(
             Port::Agents => Handler::Agents(ClientConnection::open(gateway)),
             Port::Admin => Handler::Admin(gateway),
         };
-        move |request: Request<Incoming>| {
-            let (handler, in_flight) = (handler.clone(), watchdog.begin_request());
-            // Boxed, so that its memory is freed while a long response streams.
-            Box::pin(async move {
-                let is_head = request.method() == Method::HEAD;
-                let response = match handler {
-                    _ if head_size(&request) > MAX_HEAD => head_too_large(),
-                    Handler::Agents(client) => proxy::handle(&client, request, in_flight).await,
-                    Handler::Admin(gateway) => Box::pin(admin::handle(gateway, request)).await,
-                };
-                Ok::<_, Infallible>(respond::conform(response, is_head))
-            })
+        move |request| {
+            let is_head = Request::method(&request) == Method::HEAD;
+            Conformed(handler.handle(request, watchdog.begin_request()), is_head)
         }
     });
 
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
-    builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
     let mut connection =
-        pin!(builder.serve_connection(TokioIo::new(ShortReads(watchdog.watch(stream))), service));
+        pin!(PROTOCOLS.serve_connection(TokioIo::new(ShortReads(watchdog.watch(stream))), service));
     let mut stalled = pin!(watchdog.stalled(timeout));
 
     let has_stalled = {
@@ -108,7 +122,7 @@ async fn serve_http(
     tokio::select! {
         biased;
         _ = connection => {}
-        () = std::future::ready(()), if has_stalled => {}
+        () = ready(()), if has_stalled => {}
         () = stalled, if !has_stalled => {}
     }
 }
@@ -124,6 +138,13 @@ fn head_too_large() -> Response {
     let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
     respond::typed(status, "text/plain", "The request's head is larger than 64 KiB.\n")
 }
+
+static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
+    builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
+    builder
+});
 
 /// A larger request head gets status 431.
 const MAX_HEAD: usize = 64 * 1024;

@@ -35,7 +35,7 @@ pub use self::lease_handle::LeaseHandle;
 pub use self::listing::{Listing, Order, Position};
 use self::notices::Notice;
 pub use self::notices::PeerMessage;
-use self::redis::Redis;
+use self::redis::{Lease, Redis};
 use crate::budget::{
     Account, AccountId, Denial, Grant, GrantId, GrantOutcome, Link, Reservation, ReserveRequest,
     Settlement, UsageRow,
@@ -133,13 +133,13 @@ impl Store {
 
     /// Holds what `request` needs in every account of `chain`, or in none. A reservation has been
     /// recorded when this returns, and survives the death of this process.
-    pub async fn reserve(
+    pub fn reserve(
         &self,
         handle: &mut LeaseHandle,
         chain: &[Link],
         request: &ReserveRequest,
-    ) -> Result<ReserveOutcome, StoreError> {
-        self.reserve_at(handle, chain, request, clock::wall()).await
+    ) -> impl Future<Output = Result<ReserveOutcome, StoreError>> {
+        self.reserve_at(handle, chain, request, clock::wall())
     }
 
     async fn reserve_at(
@@ -149,14 +149,15 @@ impl Store {
         request: &ReserveRequest,
         now: Timestamp,
     ) -> Result<ReserveOutcome, StoreError> {
-        let row = handle.reserving_row(chain, now);
+        let row = handle.row.reserving(chain, now);
         match &self.backend {
             Backend::Embedded(store) => {
                 store.ledger.reserve(&mut handle.held, chain, row, request, now).await
             }
             // Boxed, so that no call to the embedded store is sized for it.
             Backend::Redis(store) => {
-                Box::pin(handle.lease(store, chain, row.0).reserve(&row.1, request, now)).await
+                let lease = handle.lease.get_or_insert_with(|| Lease::new(store, chain, row.0));
+                Box::pin(lease.reserve(row.1, request, now)).await
             }
         }
     }
@@ -173,13 +174,14 @@ impl Store {
         settlement: &Settlement<'_>,
         now: Timestamp,
     ) {
-        let row = handle.settling_row(chain, settlement, now);
+        let row = handle.row.settling(chain, settlement, now);
         match &self.backend {
             Backend::Embedded(store) => {
                 store.ledger.settle(&mut handle.held, chain, row, settlement, now);
             }
             Backend::Redis(store) => {
-                handle.lease(store, chain, row.0).settle(&row.1, settlement, now);
+                let lease = handle.lease.get_or_insert_with(|| Lease::new(store, chain, row.0));
+                lease.settle(row.1, settlement, now);
             }
         }
     }
@@ -311,8 +313,11 @@ impl Store {
     }
 
     /// Adds a decision record, as one line of JSON, to a workflow's latest. It never waits.
-    pub fn record(&self, id: &AccountId, line: &[u8]) {
-        either!(self, store => store.record(id, line))
+    pub fn record(&self, id: &AccountId, line: &[u8], now: Timestamp) {
+        match &self.backend {
+            Backend::Embedded(store) => store.record(id, line, now),
+            Backend::Redis(store) => store.record(id, line),
+        }
     }
 
     /// Waits until a workflow's records so far would survive the death of this process.

@@ -37,6 +37,10 @@ impl Unwritten {
         is_admitted
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
     pub fn add(&self, bytes: usize) {
         self.bytes.fetch_add(bytes, Relaxed);
     }

@@ -1,5 +1,6 @@
 //! The record of one thing that the gateway decided about a call.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::io::Write as _;
 
@@ -122,18 +123,37 @@ impl Record<'_> {
     /// One JSON object and a newline. The stores find a line's owner by the order of its members.
     pub fn to_line(&self) -> Vec<u8> {
         let mut line = Vec::with_capacity(384);
-        let _ = write!(line, r#"{{"at":"{}""#, self.at);
+        add_opening(&mut line, self.at);
         if let Some(id) = self.account {
             add(&mut line, r#","tenant":"#, id.tenant());
             add(&mut line, r#","workflow":"#, id.workflow());
         }
-        add(&mut line, r#","request_id":"#, self.request_id.as_str());
-        add(&mut line, r#","decision":"#, self.decision.as_str());
-        add(&mut line, r#","reason":"#, self.reason.as_str());
+        // These are the gateway's own words, and need no escapes.
+        line.extend_from_slice(br#","request_id":""#);
+        line.extend_from_slice(self.request_id.as_bytes());
+        line.extend_from_slice(br#"","decision":""#);
+        line.extend_from_slice(self.decision.as_str().as_bytes());
+        line.extend_from_slice(br#"","reason":""#);
+        line.extend_from_slice(self.reason.as_str().as_bytes());
+        line.push(b'"');
         self.details.add_to(&mut line);
         line.extend_from_slice(b"}\n");
         line
     }
+}
+
+fn add_opening(line: &mut Vec<u8>, at: Timestamp) {
+    thread_local! {
+        /// Working out a date costs as much as the rest of a line, and a busy worker needs the same one again.
+        static LATEST: RefCell<(Option<Timestamp>, Vec<u8>)> = RefCell::default();
+    }
+    LATEST.with_borrow_mut(|(time, opening)| {
+        if time.replace(at) != Some(at) {
+            opening.clear();
+            let _ = write!(opening, r#"{{"at":"{at}""#);
+        }
+        line.extend_from_slice(opening);
+    });
 }
 
 #[inline]
@@ -147,8 +167,16 @@ pub struct RequestId([u8; 24]);
 
 impl RequestId {
     pub fn random() -> Self {
-        let bits = fastrand::u128(..);
-        Self(std::array::from_fn(|digit| b"0123456789abcdef"[(bits >> (4 * digit)) as usize & 15]))
+        let mut digits = [0; 24];
+        fastrand::fill(&mut digits);
+        Self(digits.map(|bits| match bits & 15 {
+            digit @ ..10 => b'0' + digit,
+            letter => b'a' + letter - 10,
+        }))
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 24] {
+        &self.0
     }
 
     pub fn as_str(&self) -> &str {

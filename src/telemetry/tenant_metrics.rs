@@ -1,7 +1,6 @@
 //! The metrics that name tenants. They are apart from the rest, because not every reader may see them.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use prometheus::{Counter, CounterVec, GaugeVec, IntCounter, IntCounterVec, Registry, TextEncoder};
 
 use super::metrics::{Registrar, TOKEN_KINDS, opts};
@@ -95,7 +94,8 @@ impl SpendByTenant {
 impl SpendCounters {
     pub fn count(&self, usage: &Usage, cost: Usd) {
         let tokens = [usage.fresh_input, usage.cache_read, usage.cache_writes(), usage.output];
-        for (counter, tokens) in self.tokens.iter().zip(tokens) {
+        // Most calls have none of some kinds, and every worker would have to fetch those counters.
+        for (counter, tokens) in self.tokens.iter().zip(tokens).filter(|(_, tokens)| *tokens > 0) {
             counter.inc_by(tokens);
         }
         self.cost.inc_by(cost.dollars());

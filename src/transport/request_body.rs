@@ -28,10 +28,10 @@ impl RequestBody {
         let announced = body.size_hint().exact().unwrap_or(0);
         buffer.expect(announced.try_into().unwrap_or(usize::MAX))?;
 
-        let start = clock::now();
+        let mut start = None;
         while !body.is_end_stream() {
-            let earned = Duration::from_secs((buffer.len() / MIN_BYTES_PER_SECOND) as u64);
-            let due = clock::now().min(start + earned) + timeout;
+            let (now, earned) = (clock::now(), (buffer.len() / MIN_BYTES_PER_SECOND) as u64);
+            let due = now.min(*start.get_or_insert(now) + Duration::from_secs(earned)) + timeout;
             let frame = match clock::before(due, body.frame()).await {
                 Some(Some(Ok(frame))) => frame,
                 Some(None) => break,
@@ -47,7 +47,7 @@ impl RequestBody {
             buffer.extend(frame.data_ref().map_or(&[], |data| data))?;
         }
         self.0 = None;
-        Ok(buffer.take())
+        Ok(buffer.freeze())
     }
 
     /// Reads the small JSON object that the gateway's own routes take. No body is an empty one.

@@ -1,6 +1,7 @@
 //! Responses. A refusal becomes HTTP here and nowhere else.
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use http_body_util::{Either, Full};
 use hyper::body::Body as _;
@@ -12,6 +13,7 @@ use crate::error::{Kind, Refusal};
 
 pub type Body = Either<Full<Bytes>, Events>;
 pub type Response = http::Response<Body>;
+pub type ResponseFuture = BoxFuture<'static, Response>;
 
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
     Either::Left(Full::new(bytes.into()))

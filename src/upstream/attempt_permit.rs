@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, Request};
 use parking_lot::Mutex;
 
@@ -51,12 +52,12 @@ impl AttemptPermit {
 
     /// Sends `request` and waits for the head of its reply. `timeout` runs from when a connection
     /// is ready, which is also when `last_headers` can add to the request.
-    pub fn send<F: Fn(&mut HeaderMap)>(
+    pub fn send<'a>(
         &self,
         request: Request<Payload>,
         timeout: Timeout,
-        last_headers: F,
-    ) -> impl Future<Output = Result<Reply, Failure>> + use<F> {
+        last_headers: impl Fn(&mut HeaderMap) + Send + Sync + 'a,
+    ) -> BoxFuture<'a, Result<Reply, Failure>> {
         let (upstream, sent_at) = (Arc::clone(&self.upstream), Arc::clone(&self.sent_at));
         upstream.limiter.charge_retry_budget(self.retry_cost, clock::now());
         if self.is_retry {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, Request};
 use parking_lot::Mutex;
 
 use super::{Failure, Upstream};
 use crate::credentials::{self, Credentials, Rejection};
-use crate::runtime::clock;
+use crate::runtime::{clock, pinned};
 use crate::transport::{Payload, Reply, SendError};
 
 pub(super) struct Sender<F> {
@@ -23,14 +24,18 @@ pub(super) struct Sender<F> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timeout(pub Duration, pub &'static str);
 
-impl<F: Fn(&mut HeaderMap)> Sender<F> {
+impl<F: Fn(&mut HeaderMap) + Send + Sync> Sender<F> {
     /// Waits for the head of the reply.
-    pub async fn send(self, mut request: Request<Payload>) -> Result<Reply, Failure> {
+    pub fn send<'a>(self, mut request: Request<Payload>) -> BoxFuture<'a, Result<Reply, Failure>>
+    where
+        F: 'a,
+    {
         self.upstream.pool.address_to(&mut request);
-        match &self.upstream.credentials {
-            // Boxed, so that calls to other upstreams need no room for it.
-            Some(credentials) => Box::pin(self.send_with(credentials, request)).await,
-            None => self.transmit(request).await,
+        match self.upstream.credentials.clone() {
+            Some(credentials) => {
+                pinned(|| async move { self.send_with(&credentials, request).await })
+            }
+            None => pinned(|| async move { self.transmit(request).await }),
         }
     }
 

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
+use super::billing::Admission;
 use super::objects::Objects;
-use crate::budget::{Reservation, ToolAccess};
+use crate::budget::ToolAccess;
 use crate::config::{Auth, Config, Wanted};
 use crate::dialect::cloud::incoming;
 use crate::dialect::estimate::Estimate;
@@ -93,8 +94,7 @@ pub(super) async fn admit(
         (upload, bytes) = (Some(Box::new(form)), buffer().adopt(summary)?);
     }
     let idempotency_key =
-        IdempotencyKey::of(head, context.account(), credentials::token(head), &bytes)?
-            .map(Box::new);
+        IdempotencyKey::of(head, context.account(), credentials::token, &bytes)?.map(Box::new);
     let spare = buffer();
     let Parsed { mut request, dropped, headers } =
         offload(bytes.len(), move || parse(endpoint, bytes, spare)).await?;
@@ -179,21 +179,19 @@ impl Admitted {
     pub async fn wind_down(
         &mut self,
         context: &RequestContext,
-        reservation: &Reservation,
+        Admission { tool_access, is_low, follows_wind_down, .. }: Admission,
     ) -> Result<bool, Overflow> {
-        let is_affected =
-            reservation.tool_access != ToolAccess::Full || reservation.follows_wind_down;
+        let is_affected = tool_access != ToolAccess::Full || follows_wind_down;
         if !is_affected
             || self.is_wound_down
             || self.request.endpoint.operation != Operation::Generate
         {
             return Ok(false);
         }
-        let mask = tools::mask(context, reservation.tool_access);
-        let masked = self.request.masked(&mask, reservation.follows_wind_down);
+        let mask = tools::mask(context, tool_access);
+        let masked = self.request.masked(&mask, follows_wind_down);
         let is_changed = masked.is_some();
         if let Some(masked) = masked {
-            let is_low = reservation.low_level.is_some();
             Box::pin(tools::replace(context, &mut self.request, (&mask, is_low), masked)).await?;
         }
         self.is_wound_down = true;

@@ -5,7 +5,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt as _;
@@ -38,8 +38,8 @@ use crate::proxy::context::RequestContext;
 use crate::resilience::breaker::Outcome;
 use crate::resilience::health::Report;
 use crate::route::Delivery;
-use crate::runtime::clock;
 use crate::runtime::memory::{Buffer, MemoryBudget, Overflow, Purpose};
+use crate::runtime::{clock, pinned};
 use crate::telemetry::{AttemptSpan, DecisionReason, Details};
 use crate::transport::Reply;
 use crate::upstream::{self, Failure, ProviderFailure, Timeout};
@@ -185,7 +185,7 @@ impl Attempt {
             Ok(Outbound { mut request, translator, dropped }) => {
                 span.as_ref().inspect(|span| span.propagate(request.headers_mut()));
                 let timeout = settings.headers_timeout();
-                (Box::pin(permits.send(request, timeout, |_| {})), translator, dropped)
+                (permits.send(request, timeout, |_| {}), translator, dropped)
             }
             Err(failure) => (Box::pin(ready(Err(failure))), None, Dropped::default()),
         };
@@ -333,7 +333,8 @@ impl Attempt {
         error: Option<DecisionReason>,
         pricing: Pricing<'_>,
     ) -> Closed {
-        let reader = self.pipeline.reader();
+        let (reader, sent_at) = (self.pipeline.reader(), self.sent_at());
+        let took = sent_at.map(|at| clock::now().saturating_duration_since(at));
         let ending = Ending {
             failure,
             has_hung: error == Some(DecisionReason::Hung),
@@ -341,13 +342,11 @@ impl Attempt {
             has_content: self.is_confirmed,
             has_begun_body: self.has_head
                 && (!self.settings.streams || self.settings.order.is_some()),
-            took: self
-                .sent_at()
-                .map_or(Duration::ZERO, |at| clock::now().saturating_duration_since(at)),
+            took: took.unwrap_or_default(),
         };
         let is_rejected = self.is_rejected
             || (failure.is_some_and(|it| it.error().is_some()) && !reader.has_spent());
-        let is_billed = self.sent_at().is_some()
+        let is_billed = sent_at.is_some()
             && (!is_rejected || ending.is_proxy_timeout())
             && self.settings.operation.spends_tokens();
         let (reading, is_unseen) = match is_billed {
@@ -356,10 +355,10 @@ impl Attempt {
         };
         let Reading { usage, units_usd, is_estimated } = reading;
         let unseen = is_unseen.then(|| ending.seen());
-        let parts = match self.sent_at().filter(|_| is_billed) {
-            Some(sent_at) => {
+        let parts = match took.filter(|_| is_billed) {
+            Some(took) => {
                 let (tokens, requested) = ((usage, !is_estimated), &self.settings.requested);
-                let sent_at = clock::wall().minus(clock::now().saturating_duration_since(sent_at));
+                let sent_at = clock::wall().minus(took);
                 cost::cost(tokens, units_usd, reader.bill(), requested, pricing, sent_at)
             }
             None => Cost { total: pricing.price.map(|_| Usd::default()), ..Cost::default() },
@@ -417,11 +416,11 @@ impl Attempt {
             let stream = StreamReader::new(reply, sent_at, &mut self.pipeline, settings)?;
             State::Streaming(Box::new(stream))
         } else {
-            let reading =
-                clock::before(sent_at + timeouts.unstreamed, read_answer(reply, settings.buffer()));
-            State::ReadingAnswer(Box::pin(
-                reading.map(|it| it.unwrap_or(Err(Failure::TimedOut("unstreamed")))),
-            ))
+            let (due, buffer) = (sent_at + timeouts.unstreamed, settings.buffer());
+            State::ReadingAnswer(pinned(|| {
+                let reading = clock::before(due, read_answer(reply, buffer));
+                reading.map(|it| it.unwrap_or(Err(Failure::TimedOut("unstreamed"))))
+            }))
         };
         Ok(())
     }
@@ -647,6 +646,8 @@ const MAX_ERROR_BODY: usize = 1 << 20;
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::io::AsyncWriteExt as _;
 
     use super::*;

@@ -43,7 +43,7 @@ use crate::proxy::{headers, tools};
 use crate::resilience::breaker::Outcome;
 use crate::resilience::health::Report;
 use crate::resilience::silence::{Silence, Trigger};
-use crate::runtime::clock;
+use crate::runtime::{clock, pinned};
 use crate::telemetry::{AttemptSpan, CallOutcome, Decision, DecisionReason, Details};
 use crate::tickets::Incident;
 use crate::transport::respond;
@@ -128,7 +128,7 @@ impl<'a> AttemptLoop<'a> {
     async fn run_attempts(&mut self) -> Result<Option<Answer>, CallError> {
         loop {
             // Boxed, so that a long stream does not keep the memory that only its start needs.
-            let Some((index, progress)) = Box::pin(self.first_progress()).await? else {
+            let Some((index, progress)) = pinned(|| self.first_progress()).await? else {
                 return Ok(None);
             };
             match self.relay(index, progress).await {
@@ -217,7 +217,10 @@ impl<'a> AttemptLoop<'a> {
                 continue;
             };
             let Some(permits) = self.failover.acquire(chosen).await else { continue };
-            let Some(permits) = self.spare_from_probing(permits).await? else { continue };
+            if self.is_spared_from_probing(&permits) {
+                Box::pin(self.hand_probe_over(permits)).await?;
+                continue;
+            }
             let (mut demand, is_first) =
                 (self.demand(chosen.target), self.responder.attempts() == 0);
             // A retry that the budget cannot pay for must not end a call that a cheaper target could answer.
@@ -228,7 +231,7 @@ impl<'a> AttemptLoop<'a> {
                 demand.request.least_output.get_or_insert(LEAST_RETRY_OUTPUT);
             }
             self.bill_to(chosen.target);
-            let reserved = match self.billing.reserve(demand.request, is_first, self.context).await
+            let reserved = match self.billing.reserve(&demand.request, is_first, self.context).await
             {
                 Err(refusal) if is_optional && refusal.reason.kind() == Kind::Terminal => {
                     self.failover.leave(chosen.target);
@@ -238,7 +241,7 @@ impl<'a> AttemptLoop<'a> {
             };
             match reserved {
                 Reserved::Yes(hold) => {
-                    self.send(permits, draft, (demand, hold), None).await;
+                    self.send(permits, draft, (&demand, hold), None).await;
                     return Ok(true);
                 }
                 Reserved::Later(delay) => {
@@ -254,8 +257,8 @@ impl<'a> AttemptLoop<'a> {
     fn demand(&self, target: usize) -> Demand {
         let (context, candidate) = (self.context, self.failover.candidate(target));
         let key = candidate.recent_calls_key(context).filter(|_| self.admitted.bounds_spend);
-        let (learned, none) =
-            (key.and_then(|key| context.gateway.recent_calls.get(key)), History::default());
+        let learned = key.and_then(|key| context.gateway.recent_calls.get(key));
+        let (learned, none) = (learned.as_ref().map(|it| it.read()), History::default());
         let accepted_cap = self.accepted_cap.filter(|(at, _)| *at == target).map(|(_, cap)| cap);
         let experience = Experience {
             history: learned.as_ref().map_or(&none, |it| &it.history),
@@ -272,25 +275,22 @@ impl<'a> AttemptLoop<'a> {
         demand
     }
 
-    /// A probe of a hung target would keep this call waiting. If it has somewhere else to go, a
-    /// health check takes over the probe's permits. Otherwise they are handed back.
-    async fn spare_from_probing(
-        &mut self,
-        permits: upstream::AttemptPermit,
-    ) -> Result<Option<upstream::AttemptPermit>, CallError> {
+    /// A probe of a hung target would keep this call waiting, so it makes none if it has somewhere else to go.
+    fn is_spared_from_probing(&self, permits: &upstream::AttemptPermit) -> bool {
         let (target, candidate) = (permits.target, self.failover.candidate(permits.target));
-        let settings = candidate.settings;
-        let is_spared = permits.is_probe()
+        permits.is_probe()
             && !self.suspect(target).is_zero()
-            && candidate.circuit().liveness(&settings.breaker, clock::now()).is_hung
-            && self.failover.has_ready_alternative(target);
-        if !is_spared {
-            return Ok(Some(permits));
-        }
+            && candidate.circuit().liveness(&candidate.settings.breaker, clock::now()).is_hung
+            && self.failover.has_ready_alternative(target)
+    }
+
+    /// Has a health check take over a probe's permits.
+    async fn hand_probe_over(&mut self, permits: upstream::AttemptPermit) -> Result<(), CallError> {
+        let target = permits.target;
         self.check_budget().await?;
         health_check::start(self.context, self.admitted, self.failover.candidate(target), permits);
         self.failover.leave_hung(target);
-        Ok(None)
+        Ok(())
     }
 
     /// The silence after which a target is checked, or zero for never. No request for an image or for
@@ -327,7 +327,7 @@ impl<'a> AttemptLoop<'a> {
         let demand = self.demand(permits.target);
         self.bill_to(permits.target);
         match self.billing.try_reserve(demand.request, self.context).await {
-            Ok(hold) => self.send(permits, draft, (demand, hold), Some(trigger)).await,
+            Ok(hold) => self.send(permits, draft, (&demand, hold), Some(trigger)).await,
             // The hung attempt holds budget that the next one needs.
             Err(NoRoom::Held) if trigger == Trigger::Hang => {
                 let newest = self.running.len() - 1;
@@ -353,14 +353,14 @@ impl<'a> AttemptLoop<'a> {
         self.failover.leave_queue();
         let requests = (0..self.failover.candidates().len()).map(|it| self.demand(it).request);
         let cheapest = requests.min_by_key(|request| request.output_rate).unwrap_or_default();
-        Ok(self.billing.check_budget(cheapest.at_its_smallest(), self.context).await?)
+        Ok(Box::pin(self.billing.check_budget(cheapest.at_its_smallest(), self.context)).await?)
     }
 
     async fn send(
         &mut self,
         permits: upstream::AttemptPermit,
         draft: Draft,
-        (demand, hold): (Demand, Hold),
+        (demand, hold): (&Demand, Hold),
         trigger: Option<Trigger>,
     ) {
         let (context, target) = (self.context, permits.target);
@@ -378,7 +378,7 @@ impl<'a> AttemptLoop<'a> {
             context.record(Decision::Observed, Reason::ModelUnpriced, candidate.details());
         }
 
-        let cap = GatewayCap::of(&self.admitted.request, candidate, &demand, hold.output_cap);
+        let cap = GatewayCap::of(&self.admitted.request, candidate, demand, hold.output_cap);
         // A cap that is there only because the target's API requires one is no decision.
         if let Some(GatewayCap { tokens, reason, .. }) =
             cap.filter(|it| !it.is_added || hold.output_cap.is_some())
@@ -389,7 +389,7 @@ impl<'a> AttemptLoop<'a> {
                 Details { output_cap: Some(tokens), ..candidate.details() },
             );
         }
-        let outbound = self.build_request(target, draft, &demand, cap).await;
+        let outbound = self.build_request(target, draft, demand, cap).await;
         let (candidate, admitted) = (self.failover.candidate(target), &*self.admitted);
         let silence = Silence {
             since: clock::now(),
@@ -405,7 +405,7 @@ impl<'a> AttemptLoop<'a> {
         let reasons_silently = settings.streams
             && settings.upstream_api == Api::Chat
             && candidate.settings.quirks.reasoning_models.contains(candidate.model);
-        settings.assumption = Assumption::new(&demand, &hold, reasons_silently);
+        settings.assumption = Assumption::new(demand, &hold, reasons_silently);
         if admitted.request.extras.is_background && candidate.is_native {
             settings.assumption = settings.assumption.in_background(&hold);
         }
@@ -419,7 +419,8 @@ impl<'a> AttemptLoop<'a> {
         let mut running = Running::new(attempt, target, silence, number, hold);
         let learns =
             admitted.bounds_spend && !admitted.is_strict && admitted.request.order.is_none();
-        (running.cap, running.prompt) = (cap, learns.then(|| (demand.prompt, clock::wall())));
+        running.cap = cap;
+        running.prompt = learns.then(|| (demand.prompt.clone(), clock::wall()));
         self.running.push(running);
     }
 
@@ -432,8 +433,8 @@ impl<'a> AttemptLoop<'a> {
         cap: Option<GatewayCap>,
     ) -> Result<Outbound, Failure> {
         let candidate = self.failover.candidate(target);
-        if let Some(reservation) = self.billing.first_reservation()
-            && self.admitted.wind_down(self.context, reservation).await?
+        if let Some(admission) = self.billing.admission()
+            && self.admitted.wind_down(self.context, admission).await?
         {
             draft.translate_again(candidate, &self.admitted.request)?;
         }
@@ -551,13 +552,17 @@ impl<'a> AttemptLoop<'a> {
             *response.headers_mut() = self.reply_headers(index, response.headers());
             return Ok(Answer::Whole(response.map(respond::whole)));
         }
+        // Boxed, so that a stream keeps no room for this until it ends.
+        Box::pin(self.end_stream(index)).await.map(|()| Answer::Streamed)
+    }
+
+    async fn end_stream(&mut self, index: usize) -> Result<(), Failure> {
         self.billing.stored().await;
         self.commit(index);
         self.succeed(index);
         self.send_events(index).await?;
-        Box::pin(self.running[index].attempt.read_trailer()).await;
-        self.send_events(index).await?;
-        Ok(Answer::Streamed)
+        self.running[index].attempt.read_trailer().await;
+        self.send_events(index).await
     }
 
     async fn send_events(&mut self, index: usize) -> Result<(), Failure> {

@@ -26,8 +26,9 @@ pub(super) struct Billing {
     chain: Chain,
     lease: LeaseHandle,
     iteration: Iteration,
-    /// The call's first reservation.
-    first_reservation: Option<Reservation>,
+    /// Whether it has had any reservation.
+    has_reserved: bool,
+    admission: Option<Admission>,
     awaited_approval: Option<Box<Refusal>>,
     /// Whether a wait for budget that others hold has been recorded.
     has_waited: bool,
@@ -46,6 +47,16 @@ pub(super) struct Billing {
     pub loop_tools: Vec<String>,
     began: Instant,
     deadline: Instant,
+}
+
+/// What the reservation that gave a call its iteration says of that iteration.
+#[derive(Clone, Copy)]
+pub(super) struct Admission {
+    iteration: u64,
+    pub tool_access: ToolAccess,
+    /// Whether it is wound down because tokens or dollars are running out.
+    pub is_low: bool,
+    pub follows_wind_down: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +140,8 @@ impl Billing {
             chain: context.chain_at(now),
             lease: LeaseHandle::new(now),
             iteration: if takes_iteration { Iteration::Due } else { Iteration::Free },
-            first_reservation: None,
+            has_reserved: false,
+            admission: None,
             awaited_approval: None,
             has_waited: false,
             has_met_outage: false,
@@ -145,17 +157,16 @@ impl Billing {
         }
     }
 
-    /// The reservation that gave the call its iteration.
-    pub fn first_reservation(&self) -> Option<&Reservation> {
-        self.first_reservation.as_ref().filter(|reservation| reservation.hold.iterations > 0)
+    pub fn admission(&self) -> Option<Admission> {
+        self.admission
     }
 
     pub fn iteration(&self) -> Option<u64> {
-        self.first_reservation().map(|reservation| reservation.iteration)
+        self.admission.map(|it| it.iteration)
     }
 
     pub fn tool_access(&self) -> ToolAccess {
-        self.first_reservation().map(|reservation| reservation.tool_access).unwrap_or_default()
+        self.admission.map(|it| it.tool_access).unwrap_or_default()
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -175,9 +186,8 @@ impl Billing {
         self.chain.iter().any(|link| link.limits.bounds_spend())
     }
 
-    /// Whether it was wound down because tokens or dollars are running out.
     pub fn is_low(&self) -> bool {
-        self.first_reservation().is_some_and(|reservation| reservation.low_level.is_some())
+        self.admission.is_some_and(|it| it.is_low)
     }
 
     pub fn cost(&self) -> Usd {
@@ -198,7 +208,7 @@ impl Billing {
     /// and so will soon be over.
     pub async fn reserve(
         &mut self,
-        request: ReserveRequest,
+        request: &ReserveRequest,
         is_first_attempt: bool,
         context: &RequestContext,
     ) -> Result<Reserved, Refusal> {
@@ -244,7 +254,7 @@ impl Billing {
 
     async fn ask(
         &mut self,
-        request: ReserveRequest,
+        request: &ReserveRequest,
         context: &RequestContext,
     ) -> Result<Reserved, Refusal> {
         if self.chain.is_empty() {
@@ -252,11 +262,11 @@ impl Billing {
         }
         let config = &context.snapshot.config;
         let request = ReserveRequest {
-            opens: self.first_reservation.is_none(),
+            opens: !self.has_reserved,
             iteration: self.iteration == Iteration::Due,
             cooldown: self.cooldown,
             observes: config.envelope.observes,
-            ..request
+            ..*request
         };
         // Both are taken before the store is asked, so that no person's decision can fall between its answer and the wait.
         let may_ask = context.claims.as_ref().filter(|claims| claims.asks);
@@ -325,7 +335,7 @@ impl Billing {
 
     /// Whether the call is metered, and has yet to get any reservation.
     pub fn is_unchecked(&self) -> bool {
-        self.first_reservation.is_none() && !self.chain.is_empty()
+        !self.has_reserved && !self.chain.is_empty()
     }
 
     /// Takes the call's iteration, if it has none yet, and checks that `smallest` could be paid for.
@@ -335,7 +345,7 @@ impl Billing {
         context: &RequestContext,
     ) -> Result<(), Refusal> {
         while self.is_unchecked() {
-            match self.ask(smallest, context).await? {
+            match self.ask(&smallest, context).await? {
                 Reserved::Later(Delay::Approval(decided)) => {
                     decided.await;
                     continue;
@@ -490,7 +500,11 @@ impl Billing {
         request: &ReserveRequest,
         context: &RequestContext,
     ) -> Hold {
-        self.first_reservation.get_or_insert(reservation);
+        if !std::mem::replace(&mut self.has_reserved, true) && reservation.hold.iterations > 0 {
+            let Reservation { iteration, tool_access, follows_wind_down, .. } = reservation;
+            let is_low = reservation.low_level.is_some();
+            self.admission = Some(Admission { iteration, tool_access, is_low, follows_wind_down });
+        }
         if request.iteration {
             self.iteration = Iteration::Held;
         }

@@ -163,9 +163,10 @@ impl Cost {
     /// A tier or a region with no known price costs as much as the most expensive known one.
     fn of_tokens(&mut self, price: &Price, usage: &Usage, terms: Terms<'_>) -> Usd {
         let mut terms = Terms { input_tokens: usage.input(), ..terms };
-        self.is_estimated |= price.rates(&terms).is_err();
         let cost = |terms: &Terms<'_>| price.cost(usage, terms);
-        if price.rates(&terms) == Err(UnpricedOption::ServiceTier) {
+        let Err(unpriced) = price.rates(&terms) else { return cost(&terms) };
+        self.is_estimated = true;
+        if unpriced == UnpricedOption::ServiceTier {
             let cards = price.changes.iter().map(|(_, card)| card).chain([&price.usual]);
             let tiers = cards.flat_map(|card| card.service_tiers.keys().map(|it| Some(&**it)));
             let options = tiers.chain([None]).map(|service_tier| Terms { service_tier, ..terms });

@@ -62,10 +62,11 @@ use crate::dialect::Endpoint;
 use crate::error::{Reason, Refusal};
 use crate::idempotency::{Effect, IdempotencyKey, RequestIdentity, UnstreamedCall};
 use crate::runtime::wake_flag::poll_when_woken;
+use crate::runtime::{boxed, pinned};
 use crate::telemetry::{CallOutcome, Decision, DecisionReason, Details, GaugeGuard};
 use crate::transport::RequestBody;
-use crate::transport::respond::{self, Response};
-use crate::transport::stream::{self, BodySender};
+use crate::transport::respond::{self, Response, ResponseFuture};
+use crate::transport::stream;
 use crate::upstream::ProviderFailure;
 
 struct Call {
@@ -94,43 +95,60 @@ enum CallError {
 }
 
 /// Answers a `POST` to one of the model APIs.
-pub(super) async fn handle(
+pub(super) fn handle(
     mut context: RequestContext,
     head: Parts,
     endpoint: Endpoint,
-    body: &mut RequestBody,
+    mut body: RequestBody,
     in_flight: impl InFlight,
-) -> Response {
-    let api = endpoint.api;
-    let answered = match admit(&mut context, &head, endpoint, body).await {
-        Ok(mut admitted) => {
-            let features =
-                if admitted.request.streams { Vec::new() } else { feature_headers(&head) };
-            drop(head);
-            match admitted.key.take() {
-                Some(key) => {
-                    Box::pin(call_once(&context, *key, admitted, Box::new(in_flight))).await
-                }
-                None if !admitted.request.streams
-                    && let Some(claims) = context.claims.clone()
-                    && let Some(holdings) = context.memory.holdings().cloned() =>
-                {
-                    let Admitted { request, .. } = &admitted;
-                    let identity = RequestIdentity {
-                        claims,
-                        holdings,
-                        endpoint: request.endpoint.clone(),
-                        features,
-                        body: request.body().clone(),
-                    };
-                    return Box::pin(call_or_join(context, admitted, identity, in_flight)).await;
-                }
-                None => return Call::new(context, admitted).respond(in_flight).await,
-            }
-        }
-        Err(refusal) => Err(refusal),
+) -> ResponseFuture {
+    pinned(|| async move {
+        let api = endpoint.api;
+        let response = match admit(&mut context, &head, endpoint, &mut body).await {
+            Ok(admitted) => start(context, head, admitted, in_flight),
+            Err(refusal) => Box::pin(async move { context.finish(api, Err(refusal)).await }),
+        };
+        response.await
+    })
+}
+
+fn start(
+    context: RequestContext,
+    head: Parts,
+    mut admitted: Admitted,
+    in_flight: impl InFlight,
+) -> ResponseFuture {
+    if let Some(key) = admitted.key.take() {
+        return Box::pin(async move {
+            let api = admitted.request.endpoint.api;
+            let answered = call_once(&context, *key, admitted, Box::new(in_flight)).await;
+            context.finish(api, answered).await
+        });
+    }
+    let Admitted { request, .. } = &admitted;
+    let (false, Some(claims), Some(holdings)) =
+        (request.streams, &context.claims, context.memory.holdings())
+    else {
+        return Call::new(context, admitted).respond(in_flight);
     };
-    Box::pin(context.finish(api, answered)).await
+    let identity = RequestIdentity {
+        claims: Arc::clone(claims),
+        holdings: Arc::clone(holdings),
+        endpoint: request.endpoint.clone(),
+        features: feature_headers(&head),
+        body: request.body().clone(),
+    };
+    drop(head);
+    let Some(earlier) = context.gateway.detached_calls.claim(&identity) else {
+        return call_detachably(context, admitted, identity, in_flight);
+    };
+    Box::pin(async move {
+        let Some(earlier) = earlier.await else {
+            return call_detachably(context, admitted, identity, in_flight).await;
+        };
+        drop(admitted);
+        join(&context, earlier, identity).await
+    })
 }
 
 fn feature_headers(head: &Parts) -> Vec<HeaderValue> {
@@ -142,27 +160,32 @@ fn feature_headers(head: &Parts) -> Vec<HeaderValue> {
         .collect()
 }
 
-/// Makes an unstreamed call, unless it repeats one whose client has just left.
-async fn call_or_join(
+/// Makes an unstreamed call that a retry can join, should its client leave.
+fn call_detachably(
     context: RequestContext,
     admitted: Admitted,
     identity: RequestIdentity,
     in_flight: impl InFlight,
-) -> Response {
+) -> ResponseFuture {
     let detached = Arc::clone(&context.gateway.detached_calls);
-    let Some(earlier) = detached.claim(&identity).await else {
-        let mut call = Call::new(context, admitted);
-        let attendance = call.responder.attend();
-        let response = Box::pin(call.respond_whole(in_flight));
-        return detached.attend(&identity, UnstreamedCall { response, attendance }).await;
-    };
-    drop(admitted);
+    let mut call = Call::new(context, admitted);
+    let attendance = call.responder.attend();
+    let response = call.respond(in_flight);
+    Box::pin(detached.attend(identity, UnstreamedCall { response, attendance }))
+}
+
+/// Answers a retry with the call whose client has just left.
+async fn join(
+    context: &RequestContext,
+    earlier: UnstreamedCall,
+    identity: RequestIdentity,
+) -> Response {
     // The answer may have been waiting since before the workflow was killed.
-    if let Err(refusal) = WorkflowState::of(&context).await {
+    if let Err(refusal) = WorkflowState::of(context).await {
         return context.refuse(identity.endpoint.api, &refusal);
     }
     context.record(Decision::Replayed, DecisionReason::Joined, Details::default());
-    let mut response = detached.attend(&identity, earlier).await;
+    let mut response = Arc::clone(&context.gateway.detached_calls).attend(identity, earlier).await;
     let is_ok = response.status().is_success();
     context.metrics().count(if is_ok { CallOutcome::Ok } else { CallOutcome::Failed });
     response.headers_mut().insert(headers::REPLAYED, HeaderValue::from_static("true"));
@@ -186,7 +209,11 @@ async fn call_once(
         mask: (!mask.permits_all() && !context.observes()).then_some(mask),
         in_flight,
     };
-    subscriber.answer(key, false, |context| ready(Call::new(context, admitted).respond(()))).await
+    let prepare = |context| {
+        let call = Call::new(context, admitted);
+        ready(async move { call.respond(()).await })
+    };
+    subscriber.answer(key, false, prepare).await
 }
 
 impl Call {
@@ -197,13 +224,14 @@ impl Call {
         if billing.bounds_spend() {
             admitted.bound_spend();
         }
-        Box::new(Self { responder: Responder::new(context.id), context, admitted, billing })
+        let responder = Responder::new(context.id);
+        boxed(|| Self { context, admitted, billing, responder })
     }
 
-    async fn respond(mut self: Box<Self>, in_flight: impl InFlight) -> Response {
+    /// A streamed call starts at once, in a task of its own.
+    fn respond(mut self: Box<Self>, in_flight: impl InFlight) -> ResponseFuture {
         if !self.admitted.request.streams {
-            // Boxed, so that a connection that carries a stream is not sized for this.
-            return Box::pin(self.respond_whole(in_flight)).await;
+            return pinned(|| self.respond_whole(in_flight));
         }
 
         let early_headers =
@@ -212,11 +240,15 @@ impl Call {
         let (sender, response) =
             stream::channel(early_headers, self.admitted.keep_alive, slow_client);
         let counted = GaugeGuard::new(&self.context.gateway.metrics.active_streams);
+        let disconnected = sender.client_disconnected();
+        self.responder.attach(sender);
         tokio::spawn(async move {
-            self.stream(sender).await;
+            let result = self.run(disconnected).await;
+            // Boxed, so that a stream keeps no room for this until it ends.
+            Box::pin(self.end_stream(result)).await;
             drop((self, counted, in_flight));
         });
-        response.wait().await
+        Box::pin(response.wait())
     }
 
     async fn respond_whole(mut self: Box<Self>, _in_flight: impl InFlight) -> Response {
@@ -229,30 +261,22 @@ impl Call {
         response
     }
 
-    async fn stream(&mut self, sender: BodySender) {
-        let disconnected = sender.client_disconnected();
-        self.responder.attach(sender);
-        match self.run(disconnected).await {
+    async fn end_stream(&mut self, result: Result<Answer, CallError>) {
+        match result {
             Err(CallError::ClientGone) => {}
             // What follows a complete answer cannot spoil it.
             Err(error) if self.responder.stage() != Stage::Delivered => {
                 let (response, refusal) = self.fail(error);
                 let api = self.admitted.request.client_api;
-                let ending = async move {
-                    self.billing.stored().await;
-                    match self.admitted.request.replies_with_audio() {
-                        true => self.responder.answer(response),
-                        false => self.responder.send_error(api, response, &refusal).await,
-                    }
-                };
-                Box::pin(ending).await;
+                self.billing.stored().await;
+                match self.admitted.request.replies_with_audio() {
+                    true => self.responder.answer(response),
+                    false => self.responder.send_error(api, response, &refusal).await,
+                }
             }
             Ok(Answer::Whole(response)) => {
-                let ending = async move {
-                    self.billing.stored().await;
-                    self.responder.answer(response);
-                };
-                Box::pin(ending).await;
+                self.billing.stored().await;
+                self.responder.answer(response);
             }
             _ => self.responder.end_stream(),
         }

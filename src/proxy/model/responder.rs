@@ -106,7 +106,11 @@ impl Responder {
 
     pub fn add_headers(&self, billing: &Billing, headers: &mut HeaderMap) {
         headers.insert(headers::REQUEST_ID, headers::id(self.request_id));
-        headers.insert(headers::ATTEMPTS, self.attempts.into());
+        let attempts = match self.attempts {
+            1 => const { HeaderValue::from_static("1") },
+            attempts => headers::number(attempts.into()),
+        };
+        headers.insert(headers::ATTEMPTS, attempts);
         if (self.sender.is_none() || self.stage == Stage::Delivered) && self.attempts > 0 {
             headers.insert(headers::COST, headers::dollars(billing.cost()));
         }
@@ -166,7 +170,7 @@ impl Responder {
 
 fn add_budget(billing: &Billing, headers: &mut HeaderMap) {
     if let Some(iteration) = billing.iteration() {
-        headers.insert(headers::ITERATION, iteration.into());
+        headers.insert(headers::ITERATION, headers::number(iteration));
     }
     if let Some(left) = billing.usd_left() {
         headers.insert(headers::REMAINING, headers::dollars(left));

@@ -14,7 +14,7 @@ use crate::budget::{AccountId, MediaKind, Price};
 use crate::config::{self, Auth};
 use crate::dialect::cloud::outgoing::Call;
 use crate::dialect::cloud::{Cloud, CloudName, bedrock};
-use crate::dialect::extras::Extras;
+use crate::dialect::extras::{Extras, ProviderTool};
 use crate::dialect::model_id::is_same_model;
 use crate::dialect::translate::{self, Translated};
 use crate::dialect::{Api, Endpoint, Operation, Provenance, Request};
@@ -206,7 +206,11 @@ impl<'a> Candidate<'a> {
     /// What an attempt here may be billed for that has no known price.
     pub fn unpriced(&self, request: &Request) -> Option<Unpriced> {
         let spends_tokens = request.endpoint.operation.spends_tokens();
-        spends_tokens.then(|| Quote::of(self, request, 0, clock::wall()).unpriced)?
+        let is_only_tokens = self.price.is_some()
+            && request.extras.has_only_tokens()
+            && ProviderTool::implied_by(self.model).is_none();
+        (spends_tokens && !is_only_tokens)
+            .then(|| Quote::of(self, request, 0, clock::wall()).unpriced)?
     }
 
     /// The checks that read the whole request, which are left until this target's turn has come.
@@ -298,10 +302,13 @@ impl<'a> Candidate<'a> {
     /// Those of this target's headers that the client gets, and the ones that name the target.
     pub fn reply_headers(&self, upstream: &HeaderMap) -> HeaderMap {
         let mut headers = headers::relayed(upstream);
-        let is_fallback = if self.role.is_fallback { "true" } else { "false" };
+        let is_fallback = match self.role.is_fallback {
+            true => const { HeaderValue::from_static("true") },
+            false => const { HeaderValue::from_static("false") },
+        };
         headers.insert(headers::UPSTREAM, headers::text(&self.settings.name));
         headers.insert(headers::MODEL, headers::text(self.model));
-        headers.insert(headers::FALLBACK, HeaderValue::from_static(is_fallback));
+        headers.insert(headers::FALLBACK, is_fallback);
         if self.translation.is_some() {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }

@@ -108,7 +108,7 @@ async fn admit(
     }
     let buffer = context.memory.buffer(Purpose::Request, config.limits.request_body);
     let body = body.read(buffer, config.limits.slow_client).await?;
-    let key = IdempotencyKey::of(head, context.account(), credentials::token(head), &body)?;
+    let key = IdempotencyKey::of(head, context.account(), credentials::token, &body)?;
     let is_rpc = service.kind == ServiceKind::Mcp && head.method == Method::POST;
     if service.kind == ServiceKind::Mcp && !is_rpc && !body.is_empty() {
         return Err(Refusal::invalid("An MCP request may have a body only if it is a POST."));

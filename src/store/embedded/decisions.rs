@@ -105,6 +105,11 @@ impl DecisionLog {
         Ok(entries)
     }
 
+    /// The bytes that wait to be written.
+    pub fn queued(&self) -> usize {
+        self.unwritten.bytes()
+    }
+
     pub fn flush(&self) {
         for shard in &self.shards {
             let _ = self.write_out(shard, &mut shard.compacted.lock());

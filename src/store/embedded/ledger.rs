@@ -11,13 +11,14 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use dashmap::{DashMap, Entry};
+use foldhash::quality::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::census::Census;
 use super::journal::{Journal, OnDamage};
-use super::record::Item;
+use super::record::{Item, Payload};
 use super::usage::{Changes, HeldUsage, OpenUsage};
 use super::usage_files::UsageFiles;
 use super::writer::{Batch, Writer};
@@ -33,7 +34,7 @@ use crate::store::{Listing, MAX_DESCENDANTS, Position, ReserveOutcome, StoreErro
 use crate::time::{Day, Timestamp};
 
 pub(in crate::store) struct Ledger {
-    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Row>>>,
+    pub(super) accounts: DashMap<AccountId, Arc<Mutex<Row>>, RandomState>,
     pub(super) census: Mutex<Census>,
     pub(super) usage: Mutex<OpenUsage>,
     pub(super) usage_files: UsageFiles,
@@ -57,7 +58,7 @@ struct Unconfirmed<'a> {
     ledger: &'a Ledger,
     held: &'a mut Option<HeldUsage>,
     chain: &'a [Link],
-    row: &'a (Day, RowName),
+    row: (Day, &'a RowName),
     reservation: &'a Reservation,
     now: Timestamp,
 }
@@ -78,7 +79,8 @@ impl Ledger {
         on_damage: OnDamage,
     ) -> anyhow::Result<Arc<Self>> {
         let lock = Self::lock(folder)?;
-        let (accounts, mut census) = (DashMap::with_shard_amount(SHARDS), Census::default());
+        let accounts = DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS);
+        let mut census = Census::default();
         let (mut usage, usage_files) =
             (OpenUsage::default(), UsageFiles(folder.subfolder("usage")?));
         let restore = |item: Item<Account>| match item {
@@ -108,15 +110,14 @@ impl Ledger {
         &self,
         held: &mut Option<HeldUsage>,
         chain: &[Link],
-        row: (Day, RowName),
+        row: (Day, &RowName),
         request: &ReserveRequest,
         now: Timestamp,
     ) -> Result<ReserveOutcome, StoreError> {
-        let (outcome, batch) = self.reserve_in_memory(held, chain, row.clone(), request, now)?;
+        let (outcome, batch) = self.reserve_in_memory(held, chain, row, request, now)?;
         match (&outcome, batch) {
             (ReserveOutcome::Reserved(reservation), Some(batch)) => {
-                let unconfirmed =
-                    Unconfirmed { ledger: self, held, chain, row: &row, reservation, now };
+                let unconfirmed = Unconfirmed { ledger: self, held, chain, row, reservation, now };
                 self.writer.written(batch?).await?;
                 std::mem::forget(unconfirmed);
             }
@@ -132,7 +133,7 @@ impl Ledger {
         &self,
         held: &mut Option<HeldUsage>,
         chain: &[Link],
-        row: (Day, RowName),
+        row: (Day, &RowName),
         request: &ReserveRequest,
         now: Timestamp,
     ) -> Result<(ReserveOutcome, Option<Queued>), StoreError> {
@@ -176,7 +177,7 @@ impl Ledger {
         &self,
         held: &mut Option<HeldUsage>,
         chain: &[Link],
-        row: (Day, RowName),
+        row: (Day, &RowName),
         settlement: &Settlement<'_>,
         now: Timestamp,
     ) {
@@ -227,7 +228,7 @@ impl Ledger {
             let mut row = row.lock();
             let outcome = change(&mut row.account);
             row.wake();
-            row.unwritten = self.writer.append([(id, &row.account)], &[]).is_err();
+            row.unwritten = self.writer.append(&payload([(id, &row.account)])).is_err();
             outcome
         };
         let _ = self.written().await;
@@ -333,9 +334,11 @@ impl Ledger {
         change: impl FnOnce(&mut OpenUsage) -> Changes,
     ) -> Queued {
         let accounts = chain.iter().zip(&*rows).map(|(link, row)| (&link.id, &row.account));
+        let record = payload(accounts);
         // The lock keeps the copies of a row in the order of its changes.
         let mut usage = self.usage.lock();
-        let queued = self.writer.append(accounts, &change(&mut usage));
+        let record = record.with_usage(&change(&mut usage));
+        let queued = self.writer.append(&record);
         drop(usage);
         for row in rows {
             row.unwritten = queued.is_err();
@@ -354,7 +357,7 @@ impl Drop for Unconfirmed<'_> {
     fn drop(&mut self) {
         let Reservation { hold: release, margin, .. } = *self.reservation;
         let undo = Settlement { release, margin, ..Settlement::default() };
-        self.ledger.settle(self.held, self.chain, self.row.clone(), &undo, self.now);
+        self.ledger.settle(self.held, self.chain, self.row, &undo, self.now);
     }
 }
 
@@ -364,6 +367,12 @@ impl Row {
             waiters.notify_waiters();
         }
     }
+}
+
+pub(super) fn payload<'a>(
+    accounts: impl IntoIterator<Item = (&'a AccountId, &'a Account)>,
+) -> Payload {
+    Payload::new(ACCOUNT_FIELDS.len(), accounts)
 }
 
 /// Locks a chain's accounts, and records in each the limits and expiry that the call presents.

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::Embedded;
 use super::journal::Compaction;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, payload};
 use super::writer::CHECK_INTERVAL;
 use crate::runtime::clock;
 use crate::runtime::tasks::Task;
@@ -18,36 +18,49 @@ use crate::time::{Day, Timestamp};
 impl Embedded {
     pub fn background_tasks(&self) -> Vec<Task> {
         vec![
-            on_thread("ledger", &self.ledger, Duration::from_secs(1), Ledger::maintain),
+            on_thread("ledger", &self.ledger, SYNC_INTERVAL, |ledger, round, _| {
+                ledger.maintain(round);
+                SYNC_INTERVAL
+            }),
             // A task, because any thread that uses the disk may be the one that has stalled.
             Task::repeat("ledger_stall_check", &self.ledger.writer, |writer| async move {
                 writer.check();
                 CHECK_INTERVAL
             }),
-            on_thread("decisions", &self.decisions, Duration::from_millis(200), |log, _| {
-                log.flush()
+            on_thread("decisions", &self.decisions, LONGEST_PAUSE, |log, _, paused| {
+                let queued = log.queued();
+                log.flush();
+                next_pause(paused, queued)
             }),
         ]
     }
 }
 
-/// Calls `round` after each `interval`, with the number of earlier rounds. The task ends if its thread
-/// does, and the thread ends if the task is dropped.
+/// The pause in which [`USUAL_BATCH`] of decision records will come, if `queued` bytes came during `paused`.
+/// With a fixed pause, many busy workers would fill the queue, and records would be dropped.
+fn next_pause(paused: Duration, queued: usize) -> Duration {
+    (paused * USUAL_BATCH / u32::try_from(queued.max(1)).unwrap_or(u32::MAX))
+        .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+/// Calls `round` after each pause, with the number of earlier rounds and the length of that pause. It returns
+/// the next. The task ends if its thread does, and the thread ends if the task is dropped.
 fn on_thread<T: Send + Sync + 'static>(
     name: &'static str,
     state: &Arc<T>,
-    interval: Duration,
-    round: fn(&T, u64),
+    first_pause: Duration,
+    round: fn(&T, u64, Duration) -> Duration,
 ) -> Task {
     // A sleeping thread must not keep the state folder locked.
     let state = Arc::downgrade(state);
     Task::new(name, move || {
         let (state, (running, ended)) = (state.clone(), oneshot::channel::<()>());
         let run = move || {
+            let mut pause = first_pause;
             for number in 0.. {
-                thread::sleep(interval);
+                thread::sleep(pause);
                 let Some(state) = state.upgrade().filter(|_| !running.is_closed()) else { return };
-                round(&state, number);
+                pause = round(&state, number, pause);
             }
         };
         if let Err(error) = thread::Builder::new().name(name.into()).spawn(run) {
@@ -124,7 +137,7 @@ impl Ledger {
             for (id, row) in rows {
                 // Holding the lock keeps this copy in order with those that calls queue.
                 let mut row = row.lock();
-                self.writer.append([(id, &row.account)], &[]).map_err(io::Error::other)?;
+                self.writer.append(&payload([(id, &row.account)])).map_err(io::Error::other)?;
                 row.unwritten = false;
             }
             self.writer.drain()?;
@@ -134,7 +147,7 @@ impl Ledger {
             let usage = self.usage.lock();
             let rows =
                 Vec::from_iter(places.iter().filter_map(|(part, name)| usage.get(*part, name)));
-            self.writer.append([], &rows).map_err(io::Error::other)?;
+            self.writer.append(&payload([]).with_usage(&rows)).map_err(io::Error::other)?;
             drop(usage);
             self.writer.drain()?;
         }
@@ -142,6 +155,10 @@ impl Ledger {
     }
 }
 
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+const USUAL_BATCH: u32 = 2 << 20;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// Few enough that a call whose record joins their batch is hardly delayed.
 const COPIED_AT_ONCE: usize = 256;
 
@@ -149,12 +166,22 @@ const COPIED_AT_ONCE: usize = 256;
 mod tests {
     use super::*;
 
+    #[test]
+    fn decisions_are_written_sooner_the_faster_they_come() {
+        let pause = |millis, mebibytes: usize| {
+            next_pause(Duration::from_millis(millis), mebibytes << 20).as_millis()
+        };
+        assert_eq!([pause(200, 0), pause(200, 2), pause(200, 8)], [200, 200, 50]);
+        assert_eq!([pause(50, 2), pause(50, 1), pause(5, 0), pause(5, 16)], [50, 100, 200, 5]);
+    }
+
     #[tokio::test]
     async fn a_task_ends_when_its_thread_panics_and_can_be_started_again() {
         let rounds = Arc::new(parking_lot::Mutex::new(Vec::new()));
-        let task = on_thread("test", &rounds, Duration::ZERO, |rounds, number| {
+        let task = on_thread("test", &rounds, Duration::ZERO, |rounds, number, pause| {
             rounds.lock().push(number);
             assert_eq!(number, 0, "this panic is expected");
+            pause
         });
 
         task.start().await;

@@ -33,6 +33,7 @@ use super::{DecisionEntry, Entry, Expect, Key, Listing, Namespace, Position, Sto
 use crate::budget::{Account, AccountId, Grant, GrantId, GrantOutcome, Link};
 use crate::config::StorePolicy;
 use crate::runtime::clock;
+use crate::time::Timestamp;
 
 pub(super) struct Embedded {
     pub ledger: Arc<Ledger>,
@@ -128,8 +129,8 @@ impl Embedded {
         }
     }
 
-    pub fn record(&self, id: &AccountId, line: &[u8]) {
-        self.decisions.append(id, line, clock::wall());
+    pub fn record(&self, id: &AccountId, line: &[u8], now: Timestamp) {
+        self.decisions.append(id, line, now);
     }
 
     pub async fn save_decisions(&self, id: &AccountId) -> Result<(), StoreError> {

@@ -9,6 +9,7 @@
 //! each after a zero byte in the place of an id.
 
 use anyhow::Context as _;
+use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,7 +22,80 @@ pub(super) enum Item<T> {
     Usage(StoredRow),
 }
 
-/// Adds one record to `out`. It adds nothing, and returns false, if the record would be too long to be read.
+/// A record's payload. It is built in steps, so that only the last need hold a lock that all calls share.
+pub(super) struct Payload {
+    bytes: Vec<u8>,
+    is_valid: bool,
+}
+
+impl Payload {
+    pub fn new<'a, T: Serialize + 'a>(
+        version: usize,
+        accounts: impl IntoIterator<Item = (&'a AccountId, &'a T)>,
+    ) -> Self {
+        let mut payload = Self { bytes: Vec::with_capacity(USUAL_RECORD), is_valid: true };
+        if version > 1 {
+            payload.bytes.extend([0, version as u8]);
+        }
+        accounts.into_iter().for_each(|account| payload.add(&account));
+        payload
+    }
+
+    pub fn with_usage(mut self, rows: &[StoredRow]) -> Self {
+        rows.iter().for_each(|row| self.add(&(0u8, row)));
+        self
+    }
+
+    /// Adds it to `out` as a record that has yet to be given its checksum by [`seal`]. It adds nothing,
+    /// and returns false, if the record would be too long to be read.
+    pub fn append_to(&self, out: &mut Vec<u8>) -> bool {
+        let fits = self.is_valid && self.bytes.len() <= MAX_RECORD;
+        if fits {
+            out.extend((self.bytes.len() as u64).to_le_bytes());
+            out.extend_from_slice(&self.bytes);
+        }
+        fits
+    }
+
+    fn add(&mut self, item: &impl Serialize) {
+        self.is_valid &= postcard::serialize_with_flavor(item, &mut *self).is_ok();
+    }
+}
+
+impl Flavor for &mut Payload {
+    type Output = ();
+
+    /// Most numbers take one byte, for which a call of `memcpy` would cost more than all the rest.
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes {
+            [byte] => self.bytes.push(*byte),
+            _ => self.bytes.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.try_extend(&[byte])
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
+/// Fills in the checksums of records that [`Payload::append_to`] has written.
+pub(super) fn seal(mut records: &mut [u8]) {
+    while let Some(([a, b, c, d, checksum @ ..], rest)) = records.split_first_chunk_mut::<HEADER>()
+    {
+        let (payload, rest) = rest.split_at_mut(u32::from_le_bytes([*a, *b, *c, *d]) as usize);
+        *checksum = crc32fast::hash(payload).to_le_bytes();
+        records = rest;
+    }
+}
+
+/// Adds one whole record to `out`, if it is not too long to be read.
 pub(super) fn encode<'a, T: Serialize + 'a>(
     out: &mut Vec<u8>,
     version: usize,
@@ -29,20 +103,9 @@ pub(super) fn encode<'a, T: Serialize + 'a>(
     usage: &[StoredRow],
 ) -> bool {
     let start = out.len();
-    out.extend([0; HEADER]);
-    if version > 1 {
-        out.extend([0, version as u8]);
-    }
-    let is_encoded = accounts.into_iter().all(|it| postcard::to_io(&it, &mut *out).is_ok())
-        && usage.iter().all(|it| postcard::to_io(&(0u8, it), &mut *out).is_ok());
-    let (header, payload) = out[start..].split_at_mut(HEADER);
-    if !is_encoded || payload.len() > MAX_RECORD {
-        out.truncate(start);
-        return false;
-    }
-    header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-    header[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
-    true
+    let fits = Payload::new(version, accounts).with_usage(usage).append_to(out);
+    seal(&mut out[start..]);
+    fits
 }
 
 /// Restores every intact record, and returns the offset of the first damage. `fields` says how many
@@ -105,5 +168,7 @@ fn checked_payload(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 const HEADER: usize = 8;
+/// Room for a workflow, its tenant and a row of usage.
+const USUAL_RECORD: usize = 512;
 /// Far above a chain of the deepest tree with the longest names.
 const MAX_RECORD: usize = 1 << 20;

@@ -52,7 +52,7 @@ pub(in crate::store) struct HeldUsage {
     amount: Spend,
 }
 
-/// The rows that have changed, in the order of their changes.
+/// The rows that have changed, each once.
 pub(super) type Changes = SmallVec<[StoredRow; 2]>;
 
 impl OpenUsage {
@@ -66,7 +66,7 @@ impl OpenUsage {
     pub fn hold(
         &mut self,
         held: &mut Option<HeldUsage>,
-        (day, name): (Day, RowName),
+        (day, name): (Day, &RowName),
         assumed: Spend,
     ) -> Changes {
         let mut changes = Changes::new();
@@ -75,6 +75,7 @@ impl OpenUsage {
         if !totals.is_zero() {
             let part = self.open_part(day);
             let name = self.change(part, name, &mut changes, |it| it.held = it.held.plus(totals));
+            let name = name.clone();
             *held = Some(HeldUsage { part, name, amount });
         }
         changes
@@ -83,7 +84,7 @@ impl OpenUsage {
     pub fn settle(
         &mut self,
         held: &mut Option<HeldUsage>,
-        (day, name): (Day, RowName),
+        (day, name): (Day, &RowName),
         settlement: &Settlement<'_>,
     ) -> Changes {
         let mut changes = Changes::new();
@@ -99,7 +100,7 @@ impl OpenUsage {
     /// Adds to a row outside of any call.
     pub fn add(&mut self, UsageRow { day, name, totals }: UsageRow) {
         let part = self.open_part(day);
-        self.change(part, name, &mut Changes::new(), |it| it.used = it.used.plus(totals));
+        self.change(part, &name, &mut Changes::new(), |it| it.used = it.used.plus(totals));
     }
 
     /// A day's parts, and what has been charged in them.
@@ -152,29 +153,39 @@ impl OpenUsage {
         let Some(HeldUsage { part, name, amount }) = held.take() else { return Spend::default() };
         let rest = amount.minus(released);
         let kept = UsageTotals::of_spend(if stays { rest } else { Spend::default() });
-        let name = self.change(part, name, changes, |it| {
+        let name = self.change(part, &name, changes, |it| {
             it.held = it.held.minus(UsageTotals::of_spend(amount)).plus(kept);
         });
-        *held = (!kept.is_zero()).then_some(HeldUsage { part, name, amount: rest });
+        *held = (!kept.is_zero()).then(|| HeldUsage { part, name: name.clone(), amount: rest });
         rest
     }
 
     /// Returns the name of the row that was changed, which differs if the part is full.
-    fn change(
+    fn change<'c>(
         &mut self,
         part: PartId,
-        name: RowName,
-        changes: &mut Changes,
+        name: &RowName,
+        changes: &'c mut Changes,
         change: impl FnOnce(&mut Amounts),
-    ) -> RowName {
+    ) -> &'c RowName {
         let rows = &mut self.part(part).rows;
-        let has_room = rows.len() < MAX_ROWS || rows.contains_key(&name);
-        let name = if has_room { name } else { name.overflow() };
-        let amounts = rows.entry(name.clone()).or_default();
+        let mut overflow = None;
+        let amounts = match rows.get_mut(name) {
+            Some(amounts) => amounts,
+            None => {
+                overflow = (rows.len() >= MAX_ROWS).then(|| name.overflow());
+                rows.entry(overflow.as_ref().unwrap_or(name).clone()).or_default()
+            }
+        };
         change(amounts);
-        changes.retain(|earlier| (earlier.part, &earlier.name) != (part, &name));
-        changes.push(StoredRow { part, name: name.clone(), amounts: *amounts });
-        name
+        let (name, amounts) = (overflow.as_ref().unwrap_or(name), *amounts);
+        let earlier = changes.iter().position(|it| (it.part, &it.name) == (part, name));
+        let at = earlier.unwrap_or_else(|| {
+            changes.push(StoredRow { part, name: name.clone(), amounts });
+            changes.len() - 1
+        });
+        changes[at].amounts = amounts;
+        &changes[at].name
     }
 
     fn open_part(&self, day: Day) -> PartId {

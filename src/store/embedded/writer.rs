@@ -1,7 +1,7 @@
 //! Hands records from the workers to the one thread that writes them.
 //!
-//! Workers encode records into a buffer. The thread takes all that is there as one batch, and makes one
-//! `write` of it. The lock that they share is never held while the disk is used.
+//! Workers copy records into a buffer. The thread takes all that is there as one batch, adds the checksums,
+//! and makes one `write` of it. The lock that they share is never held while the disk is used.
 //!
 //! A batch is tried until it has been written, so the journal never has a hole. While a write fails or
 //! takes too long, the writer is blocked: records are still taken, but nobody waits for them.
@@ -17,11 +17,8 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use super::journal::Journal;
-use super::record;
-use super::usage::StoredRow;
-use crate::budget::{Account, AccountId};
+use super::record::{self, Payload};
 use crate::store::StoreError;
-use crate::store::format::ACCOUNT_FIELDS;
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -36,6 +33,8 @@ pub(super) struct Writer {
     /// These tell tasks and threads that a write has ended, or that the writer is blocked.
     tasks: Notify,
     threads: Condvar,
+    /// Set while only one of the tasks has been told. That one tells the others.
+    needs_relay: AtomicBool,
 }
 
 /// Records that are written together. Batches are numbered from one.
@@ -63,15 +62,10 @@ impl Writer {
     }
 
     /// Queues one record. Without room for it, the journal has to be rewritten from memory later.
-    pub fn append<'a>(
-        self: &Arc<Self>,
-        accounts: impl IntoIterator<Item = (&'a AccountId, &'a Account)>,
-        usage: &[StoredRow],
-    ) -> Result<Batch, StoreError> {
+    pub fn append(self: &Arc<Self>, record: &Payload) -> Result<Batch, StoreError> {
         let mut queue = self.queue.lock();
         let begins_batch = queue.records.is_empty();
-        let is_queued = queue.records.len() < MAX_QUEUED
-            && record::encode(&mut queue.records, ACCOUNT_FIELDS.len(), accounts, usage);
+        let is_queued = queue.records.len() < MAX_QUEUED && record.append_to(&mut queue.records);
         let batch = queue.latest();
         drop(queue);
         if !is_queued {
@@ -99,6 +93,7 @@ impl Writer {
                 return Err(StoreError::Unavailable);
             }
             changed.await;
+            self.relay();
         }
     }
 
@@ -121,6 +116,8 @@ impl Writer {
     /// Notices a stall, if it is called after each [`CHECK_INTERVAL`]. This spares every call a timer,
     /// and a pause of the whole process counts as one check, however long it was.
     pub fn check(&self) {
+        // The task that was to do this may belong to a future that nothing is polling.
+        self.relay();
         let mut queue = self.queue.lock();
         if self.written.load(SeqCst) < queue.latest().0 {
             queue.checks_waited = queue.checks_waited.saturating_add(1);
@@ -177,6 +174,7 @@ impl Writer {
         // The two buffers change places, so neither is allocated again.
         let mut batch = Vec::new();
         while self.take(&mut batch) {
+            record::seal(&mut batch);
             while let Err(error) = journal.write(&batch) {
                 self.fail(&error);
                 self.note_failed_write();
@@ -222,9 +220,18 @@ impl Writer {
         self.notify();
     }
 
+    /// Each task that this thread wakes costs a system call and a lock that all workers share. A task
+    /// that a worker wakes costs neither.
     fn notify(&self) {
-        self.tasks.notify_waiters();
+        self.needs_relay.store(true, SeqCst);
+        self.tasks.notify_one();
         self.threads.notify_all();
+    }
+
+    fn relay(&self) {
+        if self.needs_relay.load(SeqCst) && self.needs_relay.swap(false, SeqCst) {
+            self.tasks.notify_waiters();
+        }
     }
 }
 
@@ -251,13 +258,15 @@ mod tests {
     use futures_util::FutureExt as _;
 
     use super::*;
+    use crate::budget::{Account, AccountId};
 
     #[test]
     fn a_writer_that_does_not_move_fails_its_waiters_and_queues_only_so_much() {
         let (writer, id, account) =
             (Arc::<Writer>::default(), AccountId::new("t", &"w".repeat(1000)), Account::default());
+        let record = Payload::new(1, [(&id, &account)]);
         (0..10).for_each(|_| writer.check());
-        let batch = writer.append([(&id, &account)], &[]).unwrap();
+        let batch = writer.append(&record).unwrap();
 
         for _ in 0..=STALL_CHECKS {
             assert_eq!(writer.written(batch).now_or_never(), None);
@@ -266,7 +275,7 @@ mod tests {
         assert_eq!(writer.written(batch).now_or_never(), Some(Err(StoreError::Unavailable)));
         assert!(!writer.is_available() && !writer.needs_rewrite());
 
-        while writer.append([(&id, &account)], &[]).is_ok() {}
+        while writer.append(&record).is_ok() {}
         assert!(writer.needs_rewrite() && writer.queue.lock().records.len() < MAX_QUEUED + 2000);
     }
 }

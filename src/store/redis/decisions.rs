@@ -33,7 +33,8 @@ impl Redis {
             return log::count_dropped(1);
         }
         self.decisions.unwritten.add(line.len());
-        self.decisions.waiting.lock().push((id.clone(), line.into()));
+        let record = (id.clone(), line.into());
+        self.decisions.waiting.lock().push(record);
     }
 
     pub(in crate::store) async fn save_decisions(&self, _: &AccountId) -> Result<(), StoreError> {

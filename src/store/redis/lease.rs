@@ -52,8 +52,9 @@ pub(super) struct Renewal {
 }
 
 impl Lease {
-    pub fn new(store: &Arc<Redis>, chain: &[Link], day: Day) -> Self {
-        Self { store: Arc::clone(store), chain: chain.into(), day, state: State::default() }
+    pub fn new(store: &Arc<Redis>, chain: &[Link], day: Day) -> Box<Self> {
+        let (store, chain) = (Arc::clone(store), chain.into());
+        Box::new(Self { store, chain, day, state: State::default() })
     }
 
     pub async fn reserve(

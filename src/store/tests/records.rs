@@ -6,6 +6,7 @@ use super::wait::eventually;
 use super::{Harness, Redis};
 use crate::budget::{AccountId, Limits};
 use crate::config::StorePolicy;
+use crate::runtime::clock;
 use crate::store::StoreError;
 
 super::on_both_stores!(
@@ -18,7 +19,11 @@ async fn a_workflow_keeps_its_latest_decisions(harness: &Harness) {
         for number in numbers {
             let line =
                 format!(r#"{{"tenant":"acme","workflow":"{workflow}","request_id":{number}}}"#);
-            harness.store.record(&harness.id(workflow), format!("{line}\n").as_bytes());
+            harness.store.record(
+                &harness.id(workflow),
+                format!("{line}\n").as_bytes(),
+                clock::wall(),
+            );
         }
     };
     let read = async |workflow: &str, field: &str| -> Vec<u64> {
@@ -63,7 +68,7 @@ async fn in_redis_a_tenants_quietest_workflows_lose_their_records_to_its_bound()
     let (capacity, line) = (200_000, format!(r#"{{"padding":"{}"}}"#, "x".repeat(86)));
     harness.store.set_policy(StorePolicy { decision_log: capacity, ..StorePolicy::default() });
     let write = async |id: AccountId, records: usize| {
-        (0..records).for_each(|_| harness.store.record(&id, line.as_bytes()));
+        (0..records).for_each(|_| harness.store.record(&id, line.as_bytes(), clock::wall()));
         harness.store.decisions(&id).await.unwrap().len()
     };
     write(harness.of("other").id("run"), 1).await;
@@ -88,7 +93,8 @@ async fn in_redis_a_tree_with_many_children_loses_its_records_before_a_sibling()
     harness.store.set_policy(StorePolicy { decision_log: 100_000, ..StorePolicy::default() });
     let write = async |workflow: &str, records: usize| {
         harness.store.register(&harness.chain(workflow, Limits::default())).await.unwrap();
-        (0..records).for_each(|_| harness.store.record(&harness.id(workflow), b"{}"));
+        (0..records)
+            .for_each(|_| harness.store.record(&harness.id(workflow), b"{}", clock::wall()));
         harness.store.decisions(&harness.id(workflow)).await.unwrap().len()
     };
     write("sibling", 3).await;

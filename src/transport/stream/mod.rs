@@ -96,9 +96,9 @@ impl BodySender {
         }
         let mut unsent = self.writer.try_write(events)?;
         while let Some(events) = unsent {
-            clock::before(clock::now() + self.timeout, self.writer.room())
-                .await
-                .ok_or(ClientGone)?;
+            // Boxed, so that a stream whose client keeps up has no room for a timer.
+            let room = Box::pin(clock::before(clock::now() + self.timeout, self.writer.room()));
+            room.await.ok_or(ClientGone)?;
             unsent = self.writer.try_write(events)?;
         }
         self.has_gap = false;
