@@ -254,12 +254,27 @@ impl Request {
 
     /// The body of one attempt: the client's bytes with the edits applied.
     pub fn edited(&self, edits: &Edits<'_>, dropped: &mut Dropped) -> Vec<Bytes> {
+        self.edit(edits, edits.model != self.model, dropped)
+    }
+
+    /// The same for a target that will be sent no `model` in the body, which often leaves nothing to edit.
+    pub fn edited_but_for_model(&self, edits: &Edits<'_>, dropped: &mut Dropped) -> Vec<Bytes> {
+        self.edit(edits, false, dropped)
+    }
+
+    /// Its document, if `pieces` are its own bytes and nothing else.
+    pub fn document_of(&self, pieces: &[Bytes]) -> Option<&Document> {
+        matches!(pieces, [only] if std::ptr::eq::<[u8]>(&**only, &**self.body()))
+            .then_some(&self.document)
+    }
+
+    fn edit(&self, edits: &Edits<'_>, sets_model: bool, dropped: &mut Dropped) -> Vec<Bytes> {
         if let Some(upload) = &self.upload {
             return upload.body(edits.model);
         }
         let (root, dialect) = (self.root(), self.endpoint.api.dialect());
         let mut splice = Splice::default();
-        if edits.model != self.model {
+        if sets_model {
             dialect.set_model(&mut splice, root, edits.model);
         }
         if self.endpoint.operation == Operation::Generate {

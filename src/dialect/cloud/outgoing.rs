@@ -42,6 +42,12 @@ impl Call<'_> {
         self.endpoint.api == Api::Messages && written_for != self.wrapping()
     }
 
+    /// Whether [`Self::adapt`] takes `model` out of the body.
+    pub fn has_model_only_in_path(&self) -> bool {
+        let counts = self.endpoint.operation == Operation::CountTokens;
+        self.wrapping().is_some_and(|cloud| cloud == CloudName::Bedrock || !counts)
+    }
+
     /// Whether [`Self::adapt`] may have anything to do.
     pub fn needs_adapting(&self) -> bool {
         let Quirks { betas, refused_betas, .. } = self.quirks;
@@ -84,20 +90,19 @@ impl Call<'_> {
     /// `has_own_betas` says that the config chose the betas, for this very upstream.
     pub fn adapt(
         &self,
-        body: Bytes,
+        document: &Document,
         headers: &mut HeaderMap,
         has_own_betas: bool,
         dropped: &mut Dropped,
     ) -> Vec<Bytes> {
-        let Ok(document) = Document::parse(body.clone()) else { return vec![body] };
-        let (root, mut splice) = (document.root(), Splice::default());
+        let (body, root, mut splice) = (document.text(), document.root(), Splice::default());
         if self.endpoint.api == Api::Gemini {
             self.adapt_gemini(&mut splice, root, dropped);
-            return splice.apply(&body);
+            return splice.apply(body);
         }
         if self.lacks_publisher() {
             splice.set(root, "model", quote(&[GOOGLE, self.model].concat()));
-            return splice.apply(&body);
+            return splice.apply(body);
         }
 
         let (wrapping, mut betas) = (self.wrapping(), Betas::all(headers));
@@ -112,7 +117,7 @@ impl Call<'_> {
             headers.extend(HeaderValue::try_from(betas.kept.join(",")).ok().map(|it| (BETA, it)));
         }
 
-        let Some(cloud) = wrapping else { return splice.apply(&body) };
+        let Some(cloud) = wrapping else { return splice.apply(body) };
         if !is_native {
             ONLY_AT_ANTHROPIC
                 .iter()
@@ -120,12 +125,11 @@ impl Call<'_> {
         }
         splice.set(root, "anthropic_version", quote(&self.version(cloud, headers)));
         headers.remove(VERSION);
-        let counts = self.endpoint.operation == Operation::CountTokens;
-        if cloud == CloudName::Bedrock || !counts {
+        if self.has_model_only_in_path() {
             splice.remove(root, "model");
         }
         if cloud == CloudName::Vertex {
-            return splice.apply(&body);
+            return splice.apply(body);
         }
 
         splice.remove(root, "stream");
@@ -137,7 +141,8 @@ impl Call<'_> {
             Field::InCacheMarks("scope").remove(&mut splice, root, dropped);
             move_cache_mark(&mut splice, root, dropped);
         }
-        if counts { bedrock_count(splice, &document) } else { splice.apply(&body) }
+        let counts = self.endpoint.operation == Operation::CountTokens;
+        if counts { bedrock_count(splice, document) } else { splice.apply(body) }
     }
 
     fn version(&self, cloud: CloudName, headers: &HeaderMap) -> String {

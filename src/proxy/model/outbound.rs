@@ -16,7 +16,7 @@ use crate::runtime::clock;
 use crate::runtime::memory::Purpose;
 use crate::transport::{ConnectError, Payload};
 use crate::upstream::Failure;
-use crate::wire::json::quote;
+use crate::wire::json::{Document, quote};
 
 /// What was decided about an attempt before it was reserved.
 pub(super) struct Draft {
@@ -72,7 +72,12 @@ impl Draft {
                     provenance: self.provenance,
                 };
                 let mut dropped = Dropped::default();
-                (&request.endpoint, request.edited(&edits, &mut dropped), None, dropped)
+                let body = match candidate.call(request, &request.endpoint).has_model_only_in_path()
+                {
+                    true => request.edited_but_for_model(&edits, &mut dropped),
+                    false => request.edited(&edits, &mut dropped),
+                };
+                (&request.endpoint, body, None, dropped)
             }
             Some((translated, target)) => {
                 let Translated { body, dropped, terms, deferred, .. } = *translated;
@@ -151,8 +156,15 @@ fn address(
         }
     }
     if call.needs_adapting() || !betas.is_empty() {
-        let plain = context.memory.buffer(Purpose::Request, usize::MAX).join(&body)?;
-        body = call.adapt(plain, request.headers_mut(), has_own_betas, dropped);
+        let mut adapt =
+            |it: &Document| call.adapt(it, request.headers_mut(), has_own_betas, dropped);
+        body = match admitted.request.document_of(&body) {
+            Some(unedited) => adapt(unedited),
+            None => {
+                let plain = context.memory.buffer(Purpose::Request, usize::MAX).join(&body)?;
+                Document::parse(plain.clone()).map_or_else(|_| vec![plain], |it| adapt(&it))
+            }
+        };
     }
     *request.body_mut() = body.into();
     Ok(request)
