@@ -77,3 +77,22 @@ impl<'de> Deserialize<'de> for Usd {
             .ok_or_else(|| de::Error::custom("expected dollars, from 0 to 1,000,000,000"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dollars_are_written_exactly_with_at_least_two_decimals() {
+        for (nanos, text) in [
+            (0, "0.00"),
+            (1, "0.000000001"),
+            (672_000, "0.000672"),
+            (100_000_000, "0.10"),
+            (10_000_000_000, "10.00"),
+            (u64::MAX, "18446744073.709551615"),
+        ] {
+            assert_eq!(Usd::from_nanos(nanos).to_string(), text);
+        }
+    }
+}

@@ -114,6 +114,16 @@ mod tests {
 
     use super::*;
 
+    #[tokio::test]
+    async fn a_future_that_uses_up_its_tasks_budget_still_times_out() {
+        let busy = async {
+            loop {
+                tokio::task::coop::consume_budget().await;
+            }
+        };
+        assert!(before(now() + Duration::from_millis(1), busy).await.is_none());
+    }
+
     #[tokio::test(start_paused = true)]
     async fn an_alarm_follows_its_deadline_both_ways() {
         let (mut alarm, start) = (DeadlineTimer::new(), now());

@@ -260,6 +260,30 @@ mod tests {
     use super::*;
     use crate::budget::{Account, AccountId};
 
+    #[tokio::test]
+    async fn every_waiter_learns_of_a_write_even_if_the_one_that_was_told_is_not_polled() {
+        let (writer, id) = (Arc::<Writer>::default(), AccountId::new("t", "w"));
+        for is_first_polled in [true, false] {
+            let batch = writer.append(&Payload::new(1, [(&id, &Account::default())])).unwrap();
+            let mut first = Box::pin(writer.written(batch));
+            assert_eq!((&mut first).now_or_never(), None);
+            let others = [(); 3].map(|()| {
+                let writer = Arc::clone(&writer);
+                tokio::spawn(async move { writer.written(batch).await })
+            });
+            tokio::task::yield_now().await;
+
+            assert!(writer.take(&mut Vec::new()));
+            writer.note_written();
+            match is_first_polled {
+                true => assert_eq!(first.await, Ok(())),
+                false => writer.check(),
+            }
+            tokio::task::yield_now().await;
+            assert!(others.iter().all(|it| it.is_finished()), "{is_first_polled}");
+        }
+    }
+
     #[test]
     fn a_writer_that_does_not_move_fails_its_waiters_and_queues_only_so_much() {
         let (writer, id, account) =
