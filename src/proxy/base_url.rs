@@ -22,7 +22,6 @@ impl<'a> ModelPath<'a> {
     pub fn of(written: &'a str) -> Self {
         let named = written.strip_prefix(PROVIDERS).and_then(|it| Some(it.split_at(it.find('/')?)));
         let (provider, path) = named.map_or((None, written), |(name, path)| (Some(name), path));
-        let path = provider.and_then(|_| named_segment(path, ENVELOPES)).map_or(path, |it| it.1);
         let mut found = Self { provider, ..Self::default() };
 
         let (mut version, mut rest) = ("/v1", path);
@@ -119,6 +118,8 @@ mod tests {
             ("/providers/glm/chat/completions", Some("glm"), "/v1/chat/completions"),
             ("/api/v1/models", None, "/v1/api/v1/models"),
             ("/providers/groq", None, "/v1/providers/groq"),
+            // The envelope has been taken out by now, so this is a second one and names nothing.
+            ("/providers/groq/envelopes/e/models", Some("groq"), "/v1/envelopes/e/models"),
             ("", None, "/v1"),
         ] {
             let expected = ModelPath { provider, path: path.into(), ..ModelPath::default() };
