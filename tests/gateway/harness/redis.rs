@@ -4,6 +4,7 @@
 
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -194,9 +195,25 @@ impl Shards {
     /// Moves the rest of an open slot, and hands it over.
     pub fn close_slot(&self, slot: u16, from: usize, to: usize) {
         while self.move_keys(slot, from, to) {}
+        self.wait_for_epochs();
         let others = (0..self.len()).filter(|at| ![from, to].contains(at));
         for at in [to, from].into_iter().chain(others) {
             self[at].query::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to)));
+        }
+    }
+
+    /// A slot's new owner takes an epoch above those that it knows. If it has not heard of the old
+    /// owner's latest, a late heartbeat takes the slot back, and the two redirect to each other for good.
+    fn wait_for_epochs(&self) {
+        let epochs = |shard: &Redis| {
+            let nodes: String = shard.query("CLUSTER NODES");
+            let lines = nodes.lines().map(|line| Vec::from_iter(line.split(' ')));
+            BTreeMap::from_iter(lines.map(|fields| (fields[0].to_owned(), fields[6].to_owned())))
+        };
+        let deadline = Instant::now() + TIMEOUT;
+        while !self.windows(2).all(|pair| epochs(&pair[0]) == epochs(&pair[1])) {
+            assert!(Instant::now() < deadline, "the shards did not agree on their epochs");
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
