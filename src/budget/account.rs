@@ -282,11 +282,11 @@ impl Account {
         self.held.is_zero() && now > self.expires.plus(retention)
     }
 
-    /// Whether another failure was counted while a call ran. Calls that fail together count once.
+    /// Whether another failure was counted since a call began. Calls that fail together count once.
     /// Each `next_trial` is one cooldown after its failure, so they are as far apart as the failures.
     fn failed_within(&self, next_trial: Timestamp, took: Duration) -> bool {
         self.failures > 0
-            && self.next_trial <= next_trial
+            && self.next_trial <= next_trial.plus(MAX_REORDERING)
             && next_trial < self.next_trial.plus(took)
     }
 
@@ -317,6 +317,9 @@ impl Account {
     }
 }
 
+/// Workers and nodes can record their failures out of order. A larger step back means that the clock was
+/// set back or the cooldown was shortened, which must not keep failures from being counted.
+const MAX_REORDERING: Duration = Duration::from_secs(5);
 const MAX_GRANT_IDS: usize = 32;
 const MAX_MODELS: usize = 16;
 const OTHER_MODELS: &str = "*";

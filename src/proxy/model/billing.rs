@@ -45,7 +45,7 @@ pub(super) struct Billing {
     cooldown: Duration,
     /// The tools of the loop that the call's history ends in, for its ticket.
     pub loop_tools: Vec<String>,
-    began: Instant,
+    began: Timestamp,
     deadline: Instant,
 }
 
@@ -152,7 +152,7 @@ impl Billing {
             observes: context.observes(),
             cooldown: context.snapshot.config.breaker.cooldown,
             loop_tools: Vec::new(),
-            began: clock::now(),
+            began: now,
             deadline,
         }
     }
@@ -403,10 +403,11 @@ impl Billing {
             settlement.charge.iterations = if is_returned { 0 } else { held };
             settlement.ending = match end {
                 CallEnd::Completed => Some(Ending::Completed),
-                CallEnd::Broken | CallEnd::Unanswered => Some(Ending::Failed {
-                    next_trial: clock::wall().plus(self.cooldown),
-                    took: clock::now() - self.began,
-                }),
+                CallEnd::Broken | CallEnd::Unanswered => {
+                    let now = clock::wall();
+                    let (next_trial, took) = (now.plus(self.cooldown), now.since(self.began));
+                    Some(Ending::Failed { next_trial, took })
+                }
                 CallEnd::Abandoned | CallEnd::Unattempted => None,
             };
             self.iteration = Iteration::Settled;

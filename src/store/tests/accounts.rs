@@ -38,6 +38,7 @@ cases!(
     a_tenant_is_held_to_its_rates,
     a_grant_raises_the_ceiling,
     failures_stop_a_workflow,
+    calls_that_fail_together_count_once_in_any_order,
     the_last_iterations_wind_down,
     a_kill_reaches_descendants_only,
     a_loop_stops_until_a_grant,
@@ -230,6 +231,18 @@ async fn failures_stop_a_workflow(harness: &Harness) {
     assert_eq!(harness.denied_by(&cooled).await, (0, Limit::Failures));
     harness.end(trial, spent(1, 1, 1), "model", Ending::Completed);
     harness.spend(&cooled, 1, 1).await;
+}
+
+async fn calls_that_fail_together_count_once_in_any_order(harness: &Harness) {
+    let (chain, first) = (harness.chain("run", Limits::default()), in_minutes(10).millis());
+    let took = Duration::from_millis(50);
+    // The last two are a call that began after the first failure, and a clock that was set back.
+    for (after_first, failures) in [(0, 1), (49, 1), (-1, 1), (-2000, 1), (50, 2), (-60_000, 3)] {
+        let next_trial = Timestamp::from_millis(first.saturating_add_signed(after_first));
+        let call = harness.begin(&chain, request(1, 1)).await;
+        harness.end(call, Spend::default(), "", Ending::Failed { next_trial, took });
+        assert_eq!(harness.account("run").await.failures, failures, "{after_first} ms");
+    }
 }
 
 async fn the_last_iterations_wind_down(harness: &Harness) {

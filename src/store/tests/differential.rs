@@ -201,7 +201,7 @@ impl<'a> History<'a> {
         let rng = &mut self.rng;
         let iterations = if is_retried { 0 } else { call.held.iterations };
         let failed = Ending::Failed {
-            next_trial: self.now.plus(Duration::from_secs(10)),
+            next_trial: self.now.plus(Duration::from_secs(10 - 3 * rng.u64(..4))),
             took: Duration::from_millis(rng.u64(..4) * 1500),
         };
         let endings = [None, Some(Ending::Completed), Some(failed)];

@@ -1,5 +1,7 @@
 //! A workflow whose calls keep failing is stopped, and starts again when the outage ends.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::harness::{Api, Call, Config, Envelope, Gate, Gateway, Provider, Reply, eventually};
@@ -109,7 +111,8 @@ async fn calls_that_fail_together_count_once_and_one_that_tried_nothing_does_not
     let calls = gateway.spawn(20, &call);
     provider.called(20).await;
     // The count is kept in milliseconds, so the calls must have run for one.
-    gateway.metrics().await;
+    let arrived = Instant::now();
+    eventually("a millisecond has passed", async || arrived.elapsed().as_millis() > 0).await;
     gate.open();
     calls.join_all().await;
 

@@ -72,7 +72,10 @@ if next_trial then
   -- A failure counts only for the caller's own account, and calls that fail together count once.
   local own = chain[#chain].account
   local failures, since_last = own.failures or 0, next_trial - (own.next_trial or 0)
-  if failures == 0 or since_last < 0 or since_last >= took then own.failures, own.next_trial = failures + 1, next_trial end
+  local max_reordering = 5000
+  if failures == 0 or since_last < -max_reordering or since_last >= took then
+    own.failures, own.next_trial = failures + 1, next_trial
+  end
 end
 write_chain(chain, true)
 if usage[1] > 0 then change_usage(book, TEXT, usage, plus, now) end
