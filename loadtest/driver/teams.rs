@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use http::HeaderValue;
 use serde_json::Value;
 
 use crate::client::{Bearers, Extent};
@@ -55,7 +56,10 @@ pub async fn measure(trial: &Trial<'_>) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// One gateway holds all the keys, and takes turns at calls with as many of them as there are envelopes.
+/// One gateway holds all the keys and as many envelopes, and takes turns at calls with a sample of each.
+///
+/// A sample is spread over the gateway's memory, which costs cache misses whatever the credential is. The
+/// turns against the first envelopes, which lie together, show what those add.
 async fn calls(
     trial: &Trial<'_>,
     store: &str,
@@ -64,15 +68,15 @@ async fn calls(
 ) -> Result<Vec<Figure>> {
     let mut bench = trial.warm(&Request::small(), Behaviour::Answer, setup, CONNECTIONS).await?;
     let count = if trial.quick { WORKFLOWS } else { 100_000 };
+    let first_envelopes = bench.load.bearers.clone();
     let keys = keys::make(bench.proxy.admin()?, count).await?;
-    let with_envelopes = bench.load.bearers.clone();
-    // Every key is used once, so that each has an account and is in the gateway's memory.
-    bench.load.bearers = keys::in_turn(keys.clone());
-    bench.call(Extent::calls(count), CONNECTIONS).await?;
-    let with_keys = keys::in_turn(keys.into_iter().step_by(count / WORKFLOWS).collect());
+    let keys = use_all_and_sample(&mut bench, keys).await?;
+    let envelopes = trial.rig.envelopes.sign(WORKFLOWS..WORKFLOWS + count)?;
+    let envelopes = use_all_and_sample(&mut bench, envelopes).await?;
 
     let time = if trial.quick { trial.time } else { trial.time * 10 };
-    let turns = take_turns(&mut bench, [with_envelopes, with_keys], redis, time).await?;
+    let turns = take_turns(&mut bench, [envelopes, keys.clone()], redis, time).await?;
+    let against_first = take_turns(&mut bench, [first_envelopes, keys], redis, time / 2).await?;
     bench.audit().await?;
     let median = |side: usize| quantile(turns.iter().map(|pair| pair[side]).collect(), 0.5);
     let figure =
@@ -83,7 +87,15 @@ async fn calls(
         figure("key over envelope", quantile(ratios(&turns), 0.5), "x"),
         figure("the same, lower quartile", quantile(ratios(&turns), 0.25), "x"),
         figure("the same, upper quartile", quantile(ratios(&turns), 0.75), "x"),
+        figure("key over one of the first envelopes", quantile(ratios(&against_first), 0.5), "x"),
     ])
+}
+
+/// Each credential makes one call, so that it has an account and is in the gateway's memory.
+async fn use_all_and_sample(bench: &mut Bench, all: Vec<HeaderValue>) -> Result<Bearers> {
+    bench.load.bearers = keys::in_turn(all.clone());
+    bench.call(Extent::calls(all.len()), CONNECTIONS).await?;
+    Ok(keys::in_turn(all.iter().step_by(all.len() / WORKFLOWS).cloned().collect()))
 }
 
 /// The microseconds of CPU for each call, Redis's included, in pairs of short turns. A machine's

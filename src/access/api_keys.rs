@@ -58,9 +58,10 @@ impl ApiKeys {
     pub async fn wait_for_revocation(&self, id: KeyId) {
         let mut revocations = self.revocations.subscribe();
         loop {
-            match self.get(id).await {
-                Ok(Some(key)) if key.record.revoked_at.is_none() => _ = revocations.changed().await,
-                Ok(_) => return,
+            let key = self.get(id).await;
+            match key.map(|key| key.is_some_and(|key| key.record.revoked_at.is_none())) {
+                Ok(true) => _ = revocations.changed().await,
+                Ok(false) => return,
                 Err(_) => tokio::time::sleep(Duration::from_millis(fastrand::u64(250..750))).await,
             }
         }

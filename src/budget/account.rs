@@ -40,7 +40,8 @@ pub struct Account {
     pub descendants: u32,
     pub requests: RateLimiter,
     pub tokens: RateLimiter,
-    /// What was used of each model. Here `iterations` counts the attempts that were charged.
+    /// What was used of each model. Here `iterations` counts the attempts that were charged. A shared
+    /// account does not keep this, since usage reports have it.
     pub by_model: Vec<(Box<str>, Spend)>,
     /// The part of `held` that is not charged if this process dies. Redis keeps it with each lease.
     #[serde(default)]
@@ -213,7 +214,7 @@ impl Account {
         if let Some(unseen) = unseen {
             self.add_unseen(unseen);
         }
-        if charge.tokens() > 0 || charge.usd.nanos() > 0 {
+        if !relation.is_shared && (charge.tokens() > 0 || charge.usd.nanos() > 0) {
             self.attribute(model, Spend { iterations: 1, ..charge });
         }
         match ending {

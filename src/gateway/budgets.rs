@@ -68,6 +68,8 @@ impl Gateway {
             join_all(Vec::from_iter(batch.iter().map(check))).await;
             tokio::task::yield_now().await;
         }
+        // Every call looks its key up here, so a table that one busy minute made large must not stay so.
+        charged.shrink_to_fit();
         // Each costs a read, so with many keys in use they are looked at less often.
         (Duration::from_millis(500) + Duration::from_millis(10) * noted.len() as u32)
             .min(LONGEST_PAUSE)

@@ -144,7 +144,8 @@ impl Gateway {
         if tracing::enabled!(tracing::Level::INFO) {
             log::write_line(&line);
         }
-        if let Some(id) = account {
+        // Only a workflow's records can be read back. Those of a key's other calls are in the log.
+        if let Some(id) = account.filter(|id| !id.is_shared()) {
             self.store.record(id, &line, at);
         }
     }

@@ -53,7 +53,7 @@ for _, level in ipairs(chain) do
     local refunded = max(0, (account.tokens or 0) - refill_time(max(0, estimate - tokens), tpm))
     account.tokens = consume(refunded, max(0, tokens - estimate), tpm)
   end
-  if tokens > 0 or charge[NANOS] > 0 then attribute(account, model) end
+  if not level.is_shared and (tokens > 0 or charge[NANOS] > 0) then attribute(account, model) end
   if charge[NANOS] > 0 then
     add_to_rate(account)
     level.has_new_rate = true
