@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::listener::Port;
-use super::short_reads::ShortReads;
+use super::read_limit::{LONG_READ, LimitedReads, LongReads, SHORT_READ};
 use super::watchdog::{InFlightGuard, Watchdog};
 use crate::gateway::Gateway;
 use crate::proxy::ClientConnection;
@@ -46,14 +46,23 @@ impl Handler {
     }
 }
 
-/// A handler's response, made fit for HTTP. The flag says whether the request was a `HEAD`.
-struct Conformed(ResponseFuture, bool);
+/// A handler's response, made fit for HTTP.
+struct Conformed {
+    response: ResponseFuture,
+    is_head: bool,
+    /// Set if the request was large, so that its response decides how the next one is read.
+    long_reads: Option<Arc<LongReads>>,
+}
 
 impl Future for Conformed {
     type Output = Result<Response, Infallible>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(cx).map(|response| Ok(respond::conform(response, self.1)))
+        let response = std::task::ready!(self.response.poll_unpin(cx));
+        if let Some(long_reads) = &self.long_reads {
+            long_reads.set(response.body().size_hint().exact().is_some());
+        }
+        Poll::Ready(Ok(respond::conform(response, self.is_head)))
     }
 }
 
@@ -85,21 +94,26 @@ async fn serve_http(
     timeout: Duration,
     mut closing: watch::Receiver<bool>,
 ) {
-    let watchdog = Watchdog::new();
+    let (watchdog, long_reads) = (Watchdog::new(), LongReads::try_acquire());
     let service = service_fn({
-        let watchdog = Arc::clone(&watchdog);
+        let (watchdog, long_reads) = (Arc::clone(&watchdog), long_reads.clone());
         let handler = match port {
             Port::Agents => Handler::Agents(ClientConnection::open(gateway)),
             Port::Admin => Handler::Admin(gateway),
         };
-        move |request| {
-            let is_head = Request::method(&request) == Method::HEAD;
-            Conformed(handler.handle(request, watchdog.begin_request()), is_head)
+        move |request: Request<Incoming>| {
+            let is_large = request.body().size_hint().lower() > SHORT_READ as u64;
+            Conformed {
+                is_head: request.method() == Method::HEAD,
+                long_reads: long_reads.as_ref().filter(|_| is_large).cloned(),
+                response: handler.handle(request, watchdog.begin_request()),
+            }
         }
     });
 
-    let mut connection =
-        pin!(PROTOCOLS.serve_connection(TokioIo::new(ShortReads(watchdog.watch(stream))), service));
+    let protocols = if long_reads.is_some() { &WITH_LONG_READS } else { &WITH_SHORT_READS };
+    let stream = TokioIo::new(LimitedReads(watchdog.watch(stream), long_reads));
+    let mut connection = pin!(protocols.serve_connection(stream, service));
     let mut stalled = pin!(watchdog.stalled(timeout));
 
     let has_stalled = {
@@ -127,7 +141,7 @@ async fn serve_http(
     }
 }
 
-/// Hyper's own limit is on its read buffer, which one large read can overshoot.
+/// Hyper's own limit is on its read buffer, which may be larger than this.
 fn head_size(request: &Request<Incoming>) -> usize {
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
@@ -139,12 +153,17 @@ fn head_too_large() -> Response {
     respond::typed(status, "text/plain", "The request's head is larger than 64 KiB.\n")
 }
 
-static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
+fn protocols(largest_buffer: usize) -> Protocols {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
+    builder.http1().max_buf_size(largest_buffer).header_read_timeout(None);
     builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
     builder
-});
+}
+
+type Protocols = auto::Builder<TokioExecutor>;
+
+static WITH_SHORT_READS: LazyLock<Protocols> = LazyLock::new(|| protocols(MAX_HEAD));
+static WITH_LONG_READS: LazyLock<Protocols> = LazyLock::new(|| protocols(LONG_READ));
 
 /// A larger request head gets status 431.
 const MAX_HEAD: usize = 64 * 1024;

@@ -2,8 +2,8 @@
 
 mod connection;
 mod listener;
+mod read_limit;
 mod reload;
-mod short_reads;
 mod supervisor;
 mod watchdog;
 

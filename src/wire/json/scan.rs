@@ -245,9 +245,12 @@ impl<'a, S: Simd> Scanner<'a, S> {
 
     #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
-        let found = self.peek() == Some(byte);
-        self.at += usize::from(found);
-        found
+        // A branch lets the processor go on before the byte has been loaded. An addition would not.
+        if self.peek() != Some(byte) {
+            return false;
+        }
+        self.at += 1;
+        true
     }
 
     #[inline(always)]

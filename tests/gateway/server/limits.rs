@@ -54,6 +54,30 @@ async fn a_client_that_sends_all_of_a_large_body_before_reading_gets_its_413() {
     buffers_empty(&gateway).await;
 }
 
+/// Reads grow longer on such a connection, until a body comes in one piece and is not copied.
+#[tokio::test]
+async fn large_bodies_on_one_connection_arrive_whole_and_count_against_the_limits() {
+    let (provider, gateway) = start("limits.request_body = '300KiB'").await;
+    let mut connection = Connection::plain(gateway.address, Protocol::Http1).await;
+    for size in [60_000, 100_000, 20_000, 300 << 10, 900].repeat(4) {
+        connection.send(&padded(size)).await.assert_ok();
+        assert_eq!(provider.last().body, padded(size).text());
+    }
+    buffers_empty(&gateway).await;
+
+    let gate = Gate::default();
+    provider.always(Answer::new(Api::Chat).reply(false).held(&gate));
+    let call = padded(20_000);
+    let (response, ()) = tokio::join!(connection.send(&call), async {
+        provider.called(21).await;
+        assert!(buffered(&gateway).await >= 20_000);
+        gate.open();
+    });
+    response.assert_ok();
+    assert_eq!(connection.send(&call.header("cookie", &"a".repeat(70_000))).await.status, 431);
+    buffers_empty(&gateway).await;
+}
+
 #[tokio::test]
 async fn json_may_be_128_levels_deep() {
     let (provider, gateway) = start("").await;
