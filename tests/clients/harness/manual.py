@@ -72,7 +72,7 @@ class Page:
 
 PAGES = [
     Page(path)
-    for pattern in ("README.md", "docs/*.md", "examples/*/README.md")
+    for pattern in ("README.md", "docs/**/*.md", "examples/*/README.md")
     for path in sorted(REPOSITORY.glob(pattern))
 ]
 
