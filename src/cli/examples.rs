@@ -20,6 +20,18 @@ Examples:
   fuseline check
   fuseline check --config next.toml";
 
+pub const IMPORT: &str = "\
+Examples:
+  fuseline import litellm config.yaml";
+
+pub const IMPORT_LITELLM: &str = "\
+Examples:
+  fuseline import litellm config.yaml
+  fuseline import litellm config.yaml --out next.toml
+  fuseline import litellm config.yaml --out -
+
+It never overwrites a file, and never copies a key. The report goes to standard error.";
+
 pub const KEYGEN: &str = "\
 Examples:
   fuseline keygen

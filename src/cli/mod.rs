@@ -7,6 +7,7 @@ mod config_file;
 mod demo;
 mod examples;
 mod format;
+mod import;
 mod inspect;
 mod keygen;
 mod mint;
@@ -39,6 +40,7 @@ pub fn main() -> ExitCode {
     let result = match command.unwrap_or_else(|| Command::Serve(serve::Args::default())) {
         Command::Serve(args) => serve::run(&file, &args),
         Command::Check => check::run(&file),
+        Command::Import(args) => import::run(&file, &args),
         Command::Keygen(args) => keygen::run(&args),
         Command::Mint(args) => mint::run(&file, &args),
         Command::Inspect(args) => inspect::run(&file, &args),
@@ -86,6 +88,9 @@ enum Command {
     /// Validate the config file
     #[command(after_help = examples::CHECK)]
     Check,
+    /// Write a config file from another gateway's
+    #[command(after_help = examples::IMPORT)]
+    Import(import::Args),
     /// Make a key for signing envelopes
     #[command(after_help = examples::KEYGEN)]
     Keygen(keygen::Args),

@@ -1,0 +1,1 @@
+//! `fuseline import litellm`.
