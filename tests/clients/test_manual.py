@@ -18,7 +18,6 @@ from harness.manual import PAGES, Page, Reader
 # By page, and how the block starts.
 NOT_RUN = {
     ("README.md", "cargo "): "it builds; first_run.rs and demo.rs in tests/gateway/cli do the rest",
-    ("docs/chaos.md", "loadtest/"): "a long benchmark; .ci/run has its quick form",
     ("docs/deployment.md", "docker "): "it needs a container engine",
     ("docs/deployment.md", "cd deploy/compose"): "it needs a container engine",
     ("docs/deployment.md", "kubectl "): "it needs a cluster",
@@ -53,7 +52,7 @@ echo 'import openai; openai.responses.create(model="gpt-4.1", input="Hi")' >agen
 GIVEN = {
     "README.md": {"use-it": AGENT},
     "docs/admin.md": {
-        "watching-and-steering-runs": f"""
+        "admin-commands-and-api": f"""
             {SERVING}{SPEND}
             spend report-42 default
             spend report-42 acme
@@ -62,7 +61,9 @@ GIVEN = {
     "docs/backup.md": {"backup-and-restore": f"{SERVING}{SPEND}spend report-42 default"},
     "docs/ci.md": {"any-other-ci": AGENT},
     "docs/envelopes.md": {
-        "children": f"{SERVING}; FUSELINE_ENVELOPE=$(fuseline mint --max-iterations 20)",
+        "child-envelopes-for-sub-agents": (
+            f"{SERVING}; FUSELINE_ENVELOPE=$(fuseline mint --max-iterations 20)"
+        ),
     },
     "docs/idempotency.md": {
         "idempotency": f"""
@@ -73,7 +74,7 @@ GIVEN = {
     "docs/local-models.md": {"llamacpp": "server fuseline simulate --listen 127.0.0.1:8080"},
     "docs/oidc.md": {"trading-the-token": SERVING},
     "docs/tickets.md": {
-        "tickets": f"""
+        "approving-or-denying-a-ticket": f"""
             {SERVING}{SPEND}
             spend first default
             spend second default
