@@ -6,12 +6,17 @@ use http::StatusCode;
 
 use crate::budget::{AccountId, Denial, Limit, Usd};
 
+/// The advice for a killed workflow, whether its call is new or was in flight.
+pub const AFTER_A_KILL: &str = "Do not retry. A kill is final for this workflow id";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: Reason,
     /// The reason's own status, unless HTTP has a more exact one for this case.
     pub status: StatusCode,
     /// Says what happened and what to do. It goes to the caller only, never to a log.
+    /// Clients retry or compact on words such as "rate limit", "overloaded" and "try again", so a
+    /// terminal message must avoid them. `docs/troubleshooting.md` quotes the start of most messages.
     pub message: String,
     /// The claim or setting that tripped, if one did.
     pub limit: Option<&'static str>,
@@ -78,7 +83,7 @@ impl Refusal {
                 format!("stopped: {spent} calls in a row have failed ({limit} {ceiling})")
             }
             Limit::Iterations => format!("budget spent: {limit} {ceiling} reached"),
-            Limit::Rpm | Limit::Tpm => format!("is at its {limit} of {ceiling}"),
+            Limit::Rpm | Limit::Tpm => format!("has reached its rate limit, {limit} {ceiling}"),
             _ if doubt > 0 => format!(
                 "budget spent: {spent} of {limit} {ceiling} is used, and {doubted} more may have been \
                  billed for calls that timed out or were abandoned. This call needs at least {needed}, \
@@ -90,14 +95,21 @@ impl Refusal {
             ),
         };
         let advice = match reason {
-            _ if denial.limit.is_a_rate() => "Try again later",
+            _ if denial.limit.is_a_rate() => "Try again later, or ask an operator for a higher one",
             Reason::KeyBudgetSpent => {
                 "An operator can raise it with `fuseline keys grant`. Do not retry"
             }
             Reason::TenantBudgetSpent => {
                 "An operator can raise it with `fuseline tenants grant`. Do not retry"
             }
-            _ => "Do not retry",
+            Reason::WorkflowKilled => AFTER_A_KILL,
+            Reason::LoopDetected => {
+                "Do not retry. An operator can let it continue with `fuseline grant`"
+            }
+            Reason::FailuresSpent => {
+                "Do not retry. An operator can fix the cause, and clear the stop with `fuseline grant`"
+            }
+            _ => "Do not retry. An operator can raise the limit or use `fuseline grant`",
         };
         let refusal = Self::new(reason, format!("{subject} {state}. {advice}.")).at_limit(limit);
         Self { ancestor, retry_after: denial.wait, ..refusal }
@@ -199,4 +211,26 @@ pub enum Kind {
     Expired,
     /// A write may or may not have happened, so sending it again could do it twice.
     Uncertain,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn every_reason_has_a_troubleshooting_entry_with_its_status() {
+        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+        // The packaged crate has no docs.
+        if !docs.exists() {
+            return;
+        }
+        let page = fs::read_to_string(docs.join("troubleshooting.md")).unwrap();
+        for reason in Reason::ALL {
+            let start = format!("\n### `{}`\n\nHTTP {}", reason.as_str(), reason.status().as_u16());
+            assert!(page.contains(&start), "docs/troubleshooting.md needs {start:?}");
+        }
+    }
 }

@@ -31,7 +31,8 @@ pub(super) async fn list_tenants(call: &AdminCall) -> Result<Value, Refusal> {
 
 pub(super) async fn show_tenant(call: &AdminCall, name: &str) -> Result<Value, Refusal> {
     if !known_tenants(call).await?.contains(name) {
-        let message = "No tenant has that name. One is known from the config, or from its first key or call on.";
+        let message = "No tenant has that name. A tenant appears once it is in the config, or \
+                       has a key or a call. `fuseline tenants` lists them.";
         return Err(Refusal::new(Reason::NotFound, message));
     }
     describe(&call.gateway, name, &usage_today(call, Some(name)).await?).await

@@ -96,13 +96,15 @@ impl Route {
         let cause = match tenant {
             _ if *role < self.least_role => {
                 format!(
-                    "has the role {}, and this needs {}",
+                    "has the role {}, and this request needs {}",
                     role.as_str(),
                     self.least_role.as_str()
                 )
             }
             Some(tenant) if self.reach == Reach::Gateway => {
-                format!("is for tenant `{tenant}` alone, and this needs one that has no tenant")
+                format!(
+                    "is for tenant `{tenant}` alone, and this request needs a token that has no tenant"
+                )
             }
             _ => return Ok(()),
         };

@@ -116,7 +116,8 @@ pub(super) async fn accounts(
 
 fn unknown(id: &AccountId) -> Refusal {
     let message = format!(
-        "Tenant `{}` has no workflow `{}`. A workflow is known from its first call on.",
+        "Tenant `{}` has no workflow `{}`. A workflow appears after its first call. `fuseline \
+         status` lists them.",
         id.tenant(),
         id.workflow()
     );

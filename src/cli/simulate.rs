@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 
 use crate::simulator::{Script, Simulator};
 
@@ -20,9 +20,9 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { listen, script }: Args) -> anyhow::Result<ExitCode> {
     script.check().map_err(|error| anyhow!(error))?;
     tokio::runtime::Runtime::new()?.block_on(async {
-        let address = Simulator::new(script)
-            .listen(listen)
-            .with_context(|| format!("cannot listen on {listen}"))?;
+        let address = Simulator::new(script).listen(listen).map_err(|error| {
+            anyhow!("cannot listen on {listen}: {error}; choose another address with --listen")
+        })?;
         super::print(address)?;
         eprintln!("Simulating a provider at http://{address}/v1. Press Ctrl-C to stop.");
         std::future::pending().await

@@ -127,7 +127,7 @@ fn bearer(Issued { credential, lifetime }: Issued<HeaderValue>) -> Issued {
 }
 
 fn too_slow() -> CredentialError {
-    CredentialError::new(Fault::Outage, "their source was silent past the `connect` timeout")
+    CredentialError::new(Fault::Outage, "their source did not answer within the `connect` timeout")
 }
 
 /// A refresh may take this many times as long as calls wait for it, so that a slow source still

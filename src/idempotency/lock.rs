@@ -130,7 +130,7 @@ pub(super) async fn find(
                     }
                     None if is_write && state == State::Done => {
                         let message = "The request with this Idempotency-Key succeeded, but its reply could not \
-                                       be kept. It has not been sent again.";
+                                       be kept. It has not been sent again. Ask the service for the result.";
                         return Err(Refusal::new(Reason::ReplyNotKept, message));
                     }
                     None => {}

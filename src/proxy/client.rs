@@ -40,8 +40,8 @@ impl ClientConnection {
         // A reload may have lowered the limit below what is open, which closes nothing by itself.
         let others = self.gateway.connections.load(Ordering::Relaxed).min(limit).saturating_sub(1);
         let unit = holdings.take(Resource::Connections, others, limit).ok_or_else(|| {
-            let message = "This workflow or its tenant has its share of the gateway's connections. \
-                           Try again shortly.";
+            let message = "This workflow or its tenant is using its whole share of the gateway's connections. \
+                           Try again shortly, or make fewer calls at once.";
             Refusal::new(Reason::Overloaded, message).at_limit(LIMIT)
         })?;
         Ok(Arc::clone(&user.insert((self.gateway.memory.held_by(holdings), unit)).0))

@@ -121,8 +121,8 @@ fn workflow_named<'a>(head: &'a Parts, key: &ApiKey) -> Result<Option<Cow<'a, st
     // An id is logged and stored, and some clients name their sessions after their key.
     let hides_key = |name: &&str| token(head).is_none_or(|token| !name.contains(token));
     if let Some(value) = value_of(&WORKFLOW) {
-        let message =
-            "x-fuseline-workflow must be 1 to 200 letters, digits or ._:@-, and hold no key.";
+        let message = "x-fuseline-workflow must be 1 to 200 letters, digits or ._:@-, and must \
+                       not contain the API key.";
         let name = as_name(value).filter(hides_key).ok_or_else(|| Refusal::invalid(message))?;
         return Ok(Some(name.into()));
     }
@@ -196,7 +196,8 @@ pub(super) fn key_invalid(subject: &str, state: &str) -> Refusal {
 }
 
 pub(super) fn deadline_passed() -> Refusal {
-    let message = "Workflow deadline passed: its envelope has expired. Do not retry.";
+    let message = "Workflow deadline passed: its envelope has expired. Do not retry. An operator \
+                   can make a new one with `fuseline mint`.";
     Refusal::new(Reason::DeadlinePassed, message).at_limit("exp")
 }
 

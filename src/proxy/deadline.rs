@@ -59,12 +59,14 @@ impl Deadline {
     }
 
     pub fn refusal(self) -> Refusal {
-        let limit = match self.source {
+        let (limit, remedy) = match self.source {
             Source::Envelope => return credentials::deadline_passed(),
-            Source::Header => "x-fuseline-timeout-ms",
-            Source::Total => "total",
+            Source::Header => ("x-fuseline-timeout-ms", "send a larger value in that header"),
+            Source::Total => ("total", "raise `total` under [timeouts] in the gateway's config"),
         };
-        let message = format!("This call ran past its deadline, which `{limit}` set.");
+        let message = format!(
+            "This call ran past its deadline, which `{limit}` set. To allow more time, {remedy}."
+        );
         Refusal::new(Reason::Timeout, message).at_limit(limit)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::RequestContext;
 use super::credentials;
 use super::deadline::Deadline;
-use crate::error::{Reason, Refusal};
+use crate::error::{AFTER_A_KILL, Reason, Refusal};
 use crate::gateway::Phase;
 use crate::runtime::clock;
 
@@ -53,7 +53,7 @@ impl From<Interruption> for Refusal {
         match interruption {
             Interruption::Deadline(deadline) => deadline.refusal(),
             Interruption::Kill => {
-                let message = "Workflow killed: an operator has ended it. Do not retry.";
+                let message = format!("Workflow killed: an operator has ended it. {AFTER_A_KILL}.");
                 Self::new(Reason::WorkflowKilled, message).at_limit("kill")
             }
             Interruption::Revocation => credentials::key_invalid("This call's API key", "revoked"),

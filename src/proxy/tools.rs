@@ -23,7 +23,8 @@ pub(super) async fn restrict(
     let Some(masked) = request.masked(&mask, false) else { return Ok(()) };
     if let Some(name) = &masked.forced {
         let message = format!(
-            "The request forces the tool `{name}`, which this workflow's envelope does not allow. Do not retry."
+            "The request forces the tool `{name}`, which this workflow's envelope does not \
+             allow. Do not retry. Only the tools in its `tools` list are allowed."
         );
         context.enforce(Refusal::new(Reason::ToolForbidden, message).at_limit("tools"))?;
     }
@@ -73,8 +74,13 @@ pub(super) fn forbidden((mask, is_low): (&Mask, bool), tool: &str) -> Refusal {
         true => mask.tool_access.claim(),
         false => "tools",
     };
+    let why = match is_listed {
+        true => "The budget is nearly spent. An operator can add to it with `fuseline grant`",
+        false => "Only the tools in the envelope's `tools` list are allowed",
+    };
     let message = format!(
-        "The model called the tool `{name}`, which this workflow may not use now ({limit}). Do not retry."
+        "The model called the tool `{name}`, which this workflow may not use now ({limit}). Do \
+         not retry. {why}."
     );
     Refusal::new(Reason::ToolForbidden, message).at_limit(limit)
 }

@@ -108,7 +108,8 @@ async fn accept(
 }
 
 async fn refuse(mut stream: TcpStream) -> io::Result<()> {
-    let message = "The gateway has all the connections that it allows. Try again shortly.";
+    let message =
+        "The gateway has as many connections as `limits.connections` allows. Try again shortly.";
     let body = dialect::error::body(
         Api::Chat,
         &Refusal::new(Reason::Overloaded, message).at_limit("connections"),

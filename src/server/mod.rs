@@ -37,8 +37,15 @@ impl Server {
     pub async fn start(config: Config, on_damage: OnDamage) -> anyhow::Result<Self> {
         raise_file_limit();
         let bind = |key, address| {
-            listener::bind(address)
-                .with_context(|| format!("cannot listen on {address} (`server.{key}`)"))
+            listener::bind(address).map_err(|error| {
+                let other = match error.kind() {
+                    std::io::ErrorKind::AddrInUse => "stop the program that is using it, or ",
+                    _ => "",
+                };
+                anyhow::anyhow!(
+                    "cannot listen on {address}: {error}; {other}set `server.{key}` to another address"
+                )
+            })
         };
         let agents = bind("listen", config.server.listen)?;
         let admin = bind("admin_listen", config.server.admin_listen)?;

@@ -41,7 +41,11 @@ impl StateFolder {
         match file.try_lock() {
             Ok(()) => self.upgrade().map(|()| file),
             Err(fs::TryLockError::WouldBlock) => {
-                bail!("another fuseline is serving from the state folder {}", self.path.display())
+                bail!(
+                    "another fuseline is serving from the state folder {}; stop it, or set \
+                     `server.state_dir` to another folder",
+                    self.path.display()
+                )
             }
             Err(fs::TryLockError::Error(error)) => {
                 Err(error).context("cannot lock the state folder")
@@ -121,7 +125,12 @@ impl StateFolder {
         let (path, latest) = (self.path.display(), self.format);
         let text = create_ignored_dir(&self.path)
             .and_then(|()| self.read_or_create(FORMAT, || latest.to_string()))
-            .with_context(|| format!("cannot use the state folder {path}"))?;
+            .map_err(|error| {
+                anyhow::anyhow!(
+                    "cannot use the state folder {path}: {error:#}; make it writable, or set \
+                     `server.state_dir` to another folder"
+                )
+            })?;
         (1..=latest).find(|known| known.to_string() == text).with_context(|| {
             format!(
                 "the state folder {path} has format version {:?}, and this build reads version \

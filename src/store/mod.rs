@@ -95,7 +95,9 @@ pub enum StoreError {
     /// The store is up, but not for this operation: a key is damaged, say, or forbidden.
     #[error("the store rejected the operation")]
     Rejected,
-    #[error("this tenant or workflow has its share of `max_workflows`, or of the store's memory")]
+    #[error(
+        "this tenant or workflow has used its share of `max_workflows`, or of the store's memory"
+    )]
     Full,
     #[error("the store has no room left for keys or tickets")]
     Crowded,
@@ -373,17 +375,28 @@ impl StoreError {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        let message = format!("The request cannot be served: {error}. Try again shortly.");
+        let remedy = match error {
+            StoreError::Unavailable => "check the gateway's Redis, or the disk of its state folder",
+            StoreError::Moving => "finish resharding Redis",
+            StoreError::Rejected | StoreError::TreeFull => "find the cause in the gateway's log",
+            StoreError::Full => "raise `max_workflows` under [store], or give Redis more memory",
+            StoreError::Crowded => "see `overloaded` in docs/troubleshooting.md",
+        };
+        let message = format!(
+            "The request cannot be served: {error}. Try again shortly. If this keeps happening, an \
+             operator should {remedy}."
+        );
         match error {
             StoreError::Unavailable | StoreError::Moving | StoreError::Rejected => {
                 Self::new(Reason::StoreUnavailable, message)
             }
             StoreError::Crowded => Self::new(Reason::Overloaded, message),
             StoreError::Full => Self::new(Reason::Overloaded, message).at_limit("max_workflows"),
-            StoreError::TreeFull => {
-                Self::invalid(format!("This child is one too many: {error}. Do not retry."))
-                    .at_limit("descendants")
-            }
+            StoreError::TreeFull => Self::invalid(format!(
+                "This child workflow cannot start: {error}. Do not retry. Use an existing \
+                 child, or a new root workflow."
+            ))
+            .at_limit("descendants"),
         }
     }
 }

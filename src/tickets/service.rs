@@ -163,7 +163,12 @@ impl TicketService {
         tenant: Option<&str>,
         resolution: Resolution,
     ) -> Result<Ticket, Refusal> {
-        let unknown = || Refusal::new(Reason::NotFound, "No ticket has that id.");
+        let unknown = || {
+            Refusal::new(
+                Reason::NotFound,
+                "No ticket has that id. `fuseline tickets list --all` lists them.",
+            )
+        };
         let key = id
             .split_once('-')
             .and_then(|(prefix, _)| key_from_prefix(prefix))

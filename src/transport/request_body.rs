@@ -36,12 +36,17 @@ impl RequestBody {
                 Some(Some(Ok(frame))) => frame,
                 Some(None) => break,
                 Some(Some(Err(_))) => {
-                    return Err(Refusal::invalid("The request body was cut short."));
+                    return Err(Refusal::invalid(
+                        "The request body was cut short. Send the request again.",
+                    ));
                 }
                 None => {
                     self.0 = None;
-                    return Err(Refusal::invalid("The request body came too slowly.")
-                        .at_limit("slow_client"));
+                    return Err(Refusal::invalid(
+                        "The request body came too slowly. Send it faster, or raise \
+                         `slow_client` under [limits].",
+                    )
+                    .at_limit("slow_client"));
                 }
             };
             let data = frame.into_data().unwrap_or_default();
@@ -96,16 +101,20 @@ impl Drop for RequestBody {
 impl From<Overflow> for Refusal {
     fn from(overflow: Overflow) -> Self {
         match overflow {
-        Overflow::Body => Self::new(
-            Reason::RequestTooLarge,
-            "The request body is larger than this gateway's `request_body` or `buffered_total` allows.",
-        )
-        .at_limit("request_body"),
-        Overflow::Total => {
-            Self::new(Reason::Overloaded, "The gateway's buffers are full, or this workflow holds its share of them. Try again shortly.")
-                .at_limit("buffered_total")
+            Overflow::Body => Self::new(
+                Reason::RequestTooLarge,
+                "The request body is larger than this gateway's `request_body` or `buffered_total` \
+                 allows. Send less, or raise them under [limits].",
+            )
+            .at_limit("request_body"),
+            Overflow::Total => Self::new(
+                Reason::Overloaded,
+                "The gateway's buffers are full, or this workflow is using its whole share of \
+                 them. Try again shortly. If this keeps happening, raise `buffered_total` under \
+                 [limits].",
+            )
+            .at_limit("buffered_total"),
         }
-    }
     }
 }
 

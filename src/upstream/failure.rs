@@ -120,9 +120,11 @@ impl fmt::Display for Failure {
             Self::Garbled => f.write_str("the reply was garbled"),
             Self::Untranslatable => f.write_str("the model wrote a malformed tool call"),
             Self::Inexpressible(why) => why.fmt(f),
-            Self::TimedOut(timeout) => write!(f, "silent past the `{timeout}` timeout"),
+            Self::TimedOut(timeout) => {
+                write!(f, "it was silent for longer than the `{timeout}` timeout")
+            }
             Self::Overflow(Overflow::Body) => {
-                f.write_str("the reply is past the `reply_body` or `event` limit")
+                f.write_str("the reply is larger than `limits.reply_body` or `limits.event` allows")
             }
             Self::Overflow(Overflow::Total) => f.write_str("the gateway's buffers are full"),
             Self::ClientGone => f.write_str("the client left"),

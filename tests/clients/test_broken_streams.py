@@ -22,7 +22,7 @@ RESCUE = Answer("Another answer.", (ToolCall(PAY.name, {"amount": 12}),))
 CAUSES = {
     Fault.RESET: "the connection broke",
     Fault.ENDED_EARLY: "the reply ended before the answer was complete",
-    Fault.STALLED: "silent past the `idle` timeout",
+    Fault.STALLED: "silent for longer than the `idle` timeout",
     Fault.GARBLED: "the reply was garbled",
     Fault.ERROR_EVENT: "provider error",
 }

@@ -73,7 +73,7 @@ fn refuse_other_file(path: &Path) -> anyhow::Result<()> {
         bail!("it is not a file");
     }
     if existing.len() > 0 && matches!(Reader::open(File::open(path)?), Err(BadFile::NotABackup)) {
-        bail!("that file is not a backup, so it is not replaced");
+        bail!("that file is not a backup, so it is not replaced; choose another name");
     }
     Ok(())
 }

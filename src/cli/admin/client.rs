@@ -96,7 +96,7 @@ impl Client {
         server::runtime(Some(1))?.block_on(async {
             let client = self.client()?;
             let response = within(DOWNLOAD_TIMEOUT, send(&client, request)).await;
-            let (head, mut body) = response.with_context(|| self.unreachable())?.into_parts();
+            let (head, mut body) = response.map_err(|cause| self.unreachable(&cause))?.into_parts();
             if !head.status.is_success() {
                 return self.read(head.status, &within(TIMEOUT, collect(body)).await?).map(drop);
             }
@@ -118,7 +118,7 @@ impl Client {
         };
         let (status, body) = server::runtime(Some(1))?
             .block_on(within(TIMEOUT, exchange))
-            .with_context(|| self.unreachable())?;
+            .map_err(|cause| self.unreachable(&cause))?;
         self.read(status, &body)
     }
 
@@ -144,13 +144,21 @@ impl Client {
             Some(message) => bail!("{message}"),
             None if status.is_success() && answer.is_object() => Ok(answer),
             None => {
-                bail!("{} answered {status}, and not as a gateway's admin port does", self.base)
+                bail!(
+                    "{} answered {status}, but is not a gateway's admin port; give that port's \
+                     address with --admin",
+                    self.base
+                )
             }
         }
     }
 
-    fn unreachable(&self) -> String {
-        format!("cannot reach a gateway at {}", self.base)
+    fn unreachable(&self, cause: &anyhow::Error) -> anyhow::Error {
+        anyhow!(
+            "cannot reach a gateway at {}: {cause:#}; start one with `fuseline serve`, or give \
+             its admin address with --admin",
+            self.base
+        )
     }
 }
 

@@ -81,9 +81,13 @@ pub fn granted(status: &Value) -> String {
     } else if stop["reason"] == Reason::DeadlinePassed.as_str() {
         Some("No grant moves a deadline. A new envelope for the same id lets it go on.".to_owned())
     } else if stop["workflow"].is_string() && stop["workflow"] != status["workflow"] {
-        Some(format!("It is still stopped. That takes a grant to {}.", text(&stop["workflow"])))
+        Some(format!(
+            "It is still stopped. To continue, it needs a grant to {}.",
+            text(&stop["workflow"])
+        ))
     } else {
-        budget_grant(stop, status).map(|it| format!("It is still stopped. That takes: {it}"))
+        budget_grant(stop, status)
+            .map(|it| format!("It is still stopped. To let it continue, run: {it}"))
     };
     Vec::from_iter([workflow(status)].into_iter().chain(advice)).join("\n\n")
 }

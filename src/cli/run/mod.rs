@@ -63,7 +63,8 @@ pub struct Args {
 pub fn run(file: &ConfigFile, args: &Args) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(
         args.envelope.on_exhausted.as_deref() != Some("ask"),
-        "nobody can approve a call of a private gateway; for --on-exhausted ask, use `fuseline serve` and `fuseline mint`"
+        "nobody can approve a call under `fuseline run`; for --on-exhausted ask, use `fuseline \
+         serve` and `fuseline mint`"
     );
     anyhow::ensure!(
         args.report.as_deref() != Some(Path::new("-")),
@@ -216,7 +217,11 @@ fn warnings(config: &Config, counts_dollars: bool) -> Vec<String> {
     let keyless =
         config.upstreams.iter().filter(|it| it.auth == Auth::Passthrough && it.key.is_none());
     let keyless = keyless.map(|upstream| {
-        format!("upstream `{}` passes the caller's key on, and the command has none", upstream.name)
+        format!(
+            "upstream `{}` passes the caller's key on, and the command has none; set \
+             `api_key_env` on that upstream",
+            upstream.name
+        )
     });
     let unpriced = counts_dollars.then(|| super::check::unpriced(config)).into_iter().flatten();
     let old_prices = config.prices.age_warning(clock::wall());

@@ -113,7 +113,10 @@ pub(super) async fn admit(
     let allows = |model| claims.as_ref().is_none_or(|claims| allows_model(claims, model));
     if !allows(model) && !route.is_some_and(|route| allows(route.model(model))) {
         let subject = if context.has_workflow() { "workflow's envelope" } else { "API key" };
-        let message = format!("This {subject} does not allow model `{model}`. Do not retry.");
+        let message = format!(
+            "This {subject} does not allow model `{model}`. Do not retry. Only the models in its \
+             `models` list are allowed."
+        );
         context.enforce(Refusal::new(Reason::ModelForbidden, message).at_limit("models"))?;
     }
     let route = route.ok_or_else(|| no_route(config, model))?;
@@ -247,7 +250,7 @@ fn no_route(config: &Config, model: &str) -> Refusal {
         Some(_) => {
             "Set its provider's key where the gateway starts, or ask for it as PROVIDER/MODEL."
         }
-        None => "Ask for another, or add it under [routes].",
+        None => "Ask for another model, or add this one under [routes] in the gateway's config.",
     };
     Refusal::new(Reason::NoRoute, format!("No route serves model `{model}`. {advice}"))
 }
@@ -263,7 +266,10 @@ fn check_second_models(context: &RequestContext, request: &Request) -> Result<()
             .then(|| format!("every model, and `{option}` lets the provider choose one")),
     });
     let Some(forbidden) = forbidden else { return Ok(()) };
-    let message = format!("This workflow's envelope does not allow {forbidden}. Do not retry.");
+    let message = format!(
+        "This workflow's envelope does not allow {forbidden}. Do not retry. Only the models in \
+         its `models` list are allowed."
+    );
     context.enforce(Refusal::new(Reason::ModelForbidden, message).at_limit("models"))
 }
 

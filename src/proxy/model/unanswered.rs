@@ -55,25 +55,27 @@ impl SkipReason {
         let (kind, reason, text) = match readiness {
             Readiness::Ready => return None,
             Readiness::Open { .. } => {
-                (SkipKind::Down, DecisionReason::BreakerOpen, "its breaker is open")
+                (SkipKind::Down, DecisionReason::BreakerOpen, "its circuit breaker is open")
             }
-            Readiness::Paused { .. } => {
-                (SkipKind::Down, DecisionReason::Paused, "it asked for a pause")
-            }
+            Readiness::Paused { .. } => (SkipKind::Down, DecisionReason::Paused, "it is paused"),
             Readiness::ScopePaused { .. } => (
                 SkipKind::Throttled,
                 DecisionReason::Paused,
-                "it asked for a pause of this service tier",
+                "it asked the gateway to wait before it uses this service tier again",
             ),
-            Readiness::Throttled { .. } => {
-                (SkipKind::Throttled, DecisionReason::Throttled, "it is at its `rpm` or `tpm`")
-            }
-            Readiness::Full => {
-                (SkipKind::Full, DecisionReason::Full, "it is at its `max_concurrent`")
-            }
+            Readiness::Throttled { .. } => (
+                SkipKind::Throttled,
+                DecisionReason::Throttled,
+                "the upstream has reached its `rpm` or `tpm`",
+            ),
+            Readiness::Full => (
+                SkipKind::Full,
+                DecisionReason::Full,
+                "the upstream has reached its `max_concurrent`",
+            ),
         };
         Some(match last_error.filter(|_| kind == SkipKind::Down) {
-            Some(error) => Self::new(kind, reason, format!("{text} after {error}")),
+            Some(error) => Self::new(kind, reason, format!("{text}. Its last error was: {error}")),
             None => Self::new(kind, reason, text),
         })
     }
@@ -81,14 +83,14 @@ impl SkipReason {
 
 impl Unanswered<'_> {
     fn describe(&self, now: Instant) -> String {
-        let mut text = format!("{}: {}", self.name, self.why.text);
+        let mut text = format!("{}: {}.", self.name, self.why.text);
         if let Readiness::Paused { until, ends, .. } = self.readiness
             && ends > until
         {
-            let _ = write!(text, ", paused at its request for {}", seconds(ends - now));
+            let _ = write!(text, " It asked the gateway to wait another {}.", seconds(ends - now));
         }
         if let Some(delay) = self.delay(now).filter(|it| !it.is_zero()) {
-            let _ = write!(text, ", next try in {}", seconds(delay));
+            let _ = write!(text, " The gateway will next try it in {}.", seconds(delay));
         }
         text
     }
@@ -98,6 +100,7 @@ impl Unanswered<'_> {
             self.why.reason,
             DecisionReason::Provider(Class::BadKey | Class::OutOfCredit)
                 | DecisionReason::CredentialsInvalid
+                | DecisionReason::UpstreamDisabled
         )
     }
 
@@ -122,28 +125,35 @@ pub(super) fn refusal(
     waited: Duration,
     now: Instant,
 ) -> Refusal {
-    let list = targets.iter().map(|it| it.describe(now)).collect::<Vec<_>>().join("; ");
+    let list = targets.iter().map(|it| it.describe(now)).collect::<Vec<_>>().join(" ");
     let kind = targets.iter().map(|target| target.why.kind).max().unwrap_or(SkipKind::Down);
     let delay = targets.iter().filter_map(|target| target.delay(now)).min().unwrap_or_default();
     let refusal = |reason, opening: &str, advice: &str| {
-        Refusal::new(reason, format!("{opening} ({list}). {advice}"))
+        Refusal::new(reason, format!("{opening}. {list} {advice}"))
     };
     match kind {
         SkipKind::Unable => refusal(
             Reason::InvalidRequest,
-            "No target can express this request",
-            "Change it or the route.",
+            "No target supports this request",
+            "Change the request, or add a target that supports it to the route.",
         ),
         SkipKind::Unpriced => {
             let advice = "Do not retry.";
-            refusal(Reason::ModelUnpriced, "A dollar ceiling needs a priced target", advice)
-                .at_limit("max_usd")
+            refusal(
+                Reason::ModelUnpriced,
+                "This call is under a dollar limit, and its cost cannot be worked out",
+                advice,
+            )
+            .at_limit("max_usd")
         }
         SkipKind::Throttled => {
-            refusal(Reason::RateLimited, "No target has room", "Try again later.")
+            let advice = format!("Try again in {}.", seconds(delay));
+            refusal(Reason::RateLimited, "No target is within its rate limit", &advice)
                 .retry_after(delay)
         }
-        SkipKind::Full => refusal(Reason::Overloaded, "No target has room", "Try again shortly."),
+        SkipKind::Full => {
+            refusal(Reason::Overloaded, "No target has room for another call", "Try again shortly.")
+        }
         SkipKind::Down => {
             let mut advice = String::new();
             if waited >= Duration::from_secs(1) {
@@ -152,7 +162,7 @@ pub(super) fn refusal(
             let is_any = |reason| targets.iter().any(|it| it.why.reason == reason);
             advice.push_str(match has_fallback {
                 true if is_any(DecisionReason::FallbackForbidden) => {
-                    "The envelope forbids fallback. "
+                    "The envelope does not allow a fallback. "
                 }
                 true => "The route has no other fallback. ",
                 false => "No fallback is configured for this model. ",

@@ -71,8 +71,8 @@ impl Attempts {
         );
         let disabled = upstream.settings.disabled.clone();
         executor.plan.rule_out(|_| disabled.is_some());
-        let mut last =
-            Err(disabled.unwrap_or("its breaker is open, or it asked for a pause".into()));
+        let mut last = Err(disabled
+            .unwrap_or("its circuit breaker is open, or it asked the gateway to wait".into()));
         loop {
             match executor.next() {
                 Step::Try(wanted) => {

@@ -114,7 +114,7 @@ impl ServiceCall {
             } else if !self.is_closed {
                 self.fail(Refusal::new(
                     Reason::UpstreamsUnavailable,
-                    "The service's stream broke off.",
+                    "The service's stream broke off, so this reply is incomplete.",
                 ))
                 .await;
             }

@@ -95,7 +95,10 @@ async fn admit(
     context.trace(|it| it.name_service(&service.name));
 
     if !claims.allows_service(name) {
-        let message = format!("This workflow may not call the service `{name}`. Do not retry.");
+        let message = format!(
+            "This workflow may not call the service `{name}`. Do not retry. Only the services in \
+             its envelope's `services` list are allowed."
+        );
         context.enforce(Refusal::new(Reason::ServiceForbidden, message).at_limit("services"))?;
     }
     if !service_path::stays_below(path) {
@@ -104,7 +107,11 @@ async fn admit(
         ));
     }
     if !may_pass(service.kind, &head.method) {
-        return Err(Refusal::invalid("That method is not passed on to a service."));
+        return Err(Refusal::invalid(
+            "The gateway does not pass that HTTP method on to this service. An MCP server takes \
+             GET, HEAD, POST and DELETE. Other services take any method but TRACE, TRACK and \
+             CONNECT.",
+        ));
     }
     let buffer = context.memory.buffer(Purpose::Request, config.limits.request_body);
     let body = body.read(buffer, config.limits.slow_client).await?;
@@ -193,13 +200,16 @@ impl ServiceRequest {
         if mcp::is_listed(&tools::mask(context, ToolAccess::Full), service, tool) {
             return None;
         }
-        let message = "This workflow's envelope does not allow that tool. Do not retry.";
+        let message = "This workflow's envelope does not allow that tool. Do not retry. Only the \
+                       tools in its `tools` list are allowed.";
         self.refuse(context, Refusal::new(Reason::ToolForbidden, message).at_limit("tools"), None)
     }
 
     async fn refuse_write(&self, context: &RequestContext) -> Option<Response> {
         if self.tool_access != ToolAccess::Full {
-            let message = "This workflow's budget is nearly spent, so it is read-only and may not write. Do not retry.";
+            let message = "This workflow's budget is nearly spent, so it is read-only and may \
+                           not write. Do not retry. An operator can add to the budget with \
+                           `fuseline grant`.";
             if let Some(response) = self.refuse(
                 context,
                 Refusal::new(Reason::ReadOnly, message).at_limit("read_only_from"),
@@ -211,7 +221,9 @@ impl ServiceRequest {
         match needs::unmet(context, self.service(context)).await {
             Ok(needed) => {
                 let message = format!(
-                    "This write needs the service `{}`, and this workflow's last call to it failed or has no answer yet. It is held back until one succeeds.",
+                    "This write needs the service `{}`, and this workflow's last call to it \
+                     failed or has no answer yet. The write was not sent. Writes are refused \
+                     until a call to that service succeeds.",
                     needed?
                 );
                 self.refuse(

@@ -124,7 +124,10 @@ impl Exchange<'_> {
             Some(Attempted { received: Err(failure), was_sent, .. }) => {
                 self.unanswered(is_write && was_sent && failure.error().is_none(), failure)
             }
-            None => self.unanswered(false, "its breaker is open, or it has no room"),
+            None => self.unanswered(
+                false,
+                "its circuit breaker is open, or it has no room for another call",
+            ),
         };
         let now = clock::now();
         Err(match executor.readiness(0, false, now) {
@@ -141,7 +144,7 @@ impl Exchange<'_> {
         if may_have_acted {
             let message = format!(
                 "The outcome is unknown: the request was sent to `{name}`, but {why}. It has not \
-                 been sent again."
+                 been sent again. Check whether it took effect before you repeat it."
             );
             return Refusal::new(Reason::OutcomeUnknown, message);
         }

@@ -69,7 +69,8 @@ pub(super) async fn handle(
     });
     let upstream = upstream.ok_or_else(|| {
         let message = format!(
-            "The object is at the upstream `{}`, which the config no longer has in this API.",
+            "The object is at the upstream `{}`, which the config no longer has in this API. An \
+             operator can put that upstream back.",
             holder.upstream
         );
         Refusal::new(Reason::NotFound, message)

@@ -49,7 +49,8 @@ pub(super) fn choose(
     let best = choices.into_iter().min_by_key(|(rank, ..)| *rank);
     best.map(|(_, upstream, is_first)| (upstream, is_first)).ok_or_else(|| {
         let message = format!(
-            "No route that this workflow may use has an upstream that stores {} in the {} API.",
+            "No route that this workflow may use has an upstream that stores {} in the {} API. \
+             Add a route to such an upstream under [routes].",
             resource.collection.name(),
             resource.api,
         );

@@ -53,7 +53,8 @@ pub(super) async fn connect(
         if target.layout == RedisLayout::Cluster {
             // Nodes would pick different servers, and each server would allow a whole budget.
             return Err(io_error(
-                "its URL names a cluster or several servers, but this server is not part of a cluster",
+                "its URL names a cluster or several servers, but this server is not part of a \
+                 cluster; name only one server in the URL",
             ));
         }
         note(own);

@@ -125,7 +125,7 @@ async fn a_wait_that_runs_out_explains_itself() {
 
     let message = response.assert_error(503, "upstreams_unavailable");
     for part in [
-        "primary/test-model: provider error (HTTP 503), next try in ",
+        "primary/test-model: provider error (HTTP 503). The gateway will next try it in ",
         "The call waited ",
         "No fallback is configured",
     ] {
@@ -143,7 +143,10 @@ async fn a_refusal_by_an_open_breaker_names_its_cause_and_the_real_time_of_the_n
     let response = pair.gateway.send(&chat()).await;
 
     let message = response.assert_error(503, "upstreams_unavailable");
-    assert!(message.contains("its breaker is open after provider error (HTTP 503)"), "{message}");
+    assert!(
+        message.contains("breaker is open. Its last error was: provider error (HTTP 503)"),
+        "{message}"
+    );
     let delay: u64 = response.header("retry-after").unwrap().parse().unwrap();
     assert!((500..=600).contains(&delay), "{delay}");
 }
@@ -196,7 +199,7 @@ async fn an_hours_pause_shows_and_an_operator_can_end_it() {
     primary.once(pause("3600"));
     let response = gateway.send(&chat()).await;
     let message = response.assert_error(503, "upstreams_unavailable");
-    assert!(message.contains("paused at its request for 3"), "{message}");
+    assert!(message.contains("asked the gateway to wait another 3"), "{message}");
     let next_test: u64 = response.header("retry-after").unwrap().parse().unwrap();
     assert!((60..=120).contains(&next_test), "{next_test}");
     assert_eq!(paused(gateway).await, 1.0);

@@ -75,7 +75,7 @@ async fn a_command_that_does_not_help_says_what_would() {
     assert!(refusal.contains("fuseline tenants grant"), "{refusal}");
     says("tickets", "fuseline tenants grant search --usd ").await;
     says(&format!("tickets approve {ticket} --usd 1"), "does not raise the budget").await;
-    says("grant search/run --usd 1", "still stopped. That takes: fuseline tenants grant").await;
+    says("grant search/run --usd 1", "To let it continue, run: fuseline tenants grant").await;
     says("kill search/run", "killed").await;
     says("grant search/run --usd 1", "No grant undoes a kill").await;
     for (tenant, is_noted) in [("search", false), ("serach", true)] {
