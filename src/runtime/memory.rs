@@ -162,12 +162,6 @@ impl Buffer {
         Ok(self.freeze())
     }
 
-    /// Counts bytes that are part of another's allocation, in place of its own.
-    pub fn adopt_shared(mut self, bytes: Bytes) -> Result<Bytes, Overflow> {
-        self.cover(bytes.len())?;
-        Ok(Bytes::from_owner(Shared { bytes, _permit: self.permit }))
-    }
-
     pub fn freeze(self) -> Bytes {
         Bytes::from_owner(self)
     }
@@ -198,17 +192,6 @@ impl Buffer {
             return Err(Overflow::Body);
         }
         self.permit.resize(length.max(self.permit.size))
-    }
-}
-
-struct Shared {
-    bytes: Bytes,
-    _permit: MemoryPermit,
-}
-
-impl AsRef<[u8]> for Shared {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::listener::Port;
-use super::read_limit::{LONG_READ, LimitedReads, LongReads, SHORT_READ};
+use super::read_limit::{LimitedReads, ReadLimit, SHORT_READ};
 use super::watchdog::{InFlightGuard, Watchdog};
 use crate::gateway::Gateway;
 use crate::proxy::ClientConnection;
@@ -51,7 +51,7 @@ struct Conformed {
     response: ResponseFuture,
     is_head: bool,
     /// Set if the request was large, so that its response decides how the next one is read.
-    long_reads: Option<Arc<LongReads>>,
+    read_limit: Option<Arc<ReadLimit>>,
 }
 
 impl Future for Conformed {
@@ -59,8 +59,8 @@ impl Future for Conformed {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let response = std::task::ready!(self.response.poll_unpin(cx));
-        if let Some(long_reads) = &self.long_reads {
-            long_reads.set(response.body().size_hint().exact().is_some());
+        if let Some(read_limit) = &self.read_limit {
+            read_limit.note_large_request(response.body().size_hint().exact().is_none());
         }
         Poll::Ready(Ok(respond::conform(response, self.is_head)))
     }
@@ -94,26 +94,25 @@ async fn serve_http(
     timeout: Duration,
     mut closing: watch::Receiver<bool>,
 ) {
-    let (watchdog, long_reads) = (Watchdog::new(), LongReads::try_acquire());
+    let (watchdog, read_limit) = (Watchdog::new(), Arc::<ReadLimit>::default());
     let service = service_fn({
-        let (watchdog, long_reads) = (Arc::clone(&watchdog), long_reads.clone());
+        let (watchdog, read_limit) = (Arc::clone(&watchdog), Arc::clone(&read_limit));
         let handler = match port {
             Port::Agents => Handler::Agents(ClientConnection::open(gateway)),
             Port::Admin => Handler::Admin(gateway),
         };
         move |request: Request<Incoming>| {
-            let is_large = request.body().size_hint().lower() > SHORT_READ as u64;
+            let is_large = request.body().size_hint().lower() > SHORT_READ;
             Conformed {
                 is_head: request.method() == Method::HEAD,
-                long_reads: long_reads.as_ref().filter(|_| is_large).cloned(),
+                read_limit: is_large.then(|| Arc::clone(&read_limit)),
                 response: handler.handle(request, watchdog.begin_request()),
             }
         }
     });
 
-    let protocols = if long_reads.is_some() { &WITH_LONG_READS } else { &WITH_SHORT_READS };
-    let stream = TokioIo::new(LimitedReads(watchdog.watch(stream), long_reads));
-    let mut connection = pin!(protocols.serve_connection(stream, service));
+    let stream = TokioIo::new(LimitedReads(watchdog.watch(stream), read_limit));
+    let mut connection = pin!(PROTOCOLS.serve_connection(stream, service));
     let mut stalled = pin!(watchdog.stalled(timeout));
 
     let has_stalled = {
@@ -141,7 +140,7 @@ async fn serve_http(
     }
 }
 
-/// Hyper's own limit is on its read buffer, which may be larger than this.
+/// Hyper's own limit is on its read buffer, which one large read can overshoot.
 fn head_size(request: &Request<Incoming>) -> usize {
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
@@ -153,17 +152,12 @@ fn head_too_large() -> Response {
     respond::typed(status, "text/plain", "The request's head is larger than 64 KiB.\n")
 }
 
-fn protocols(largest_buffer: usize) -> Protocols {
+static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(largest_buffer).header_read_timeout(None);
+    builder.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
     builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
     builder
-}
-
-type Protocols = auto::Builder<TokioExecutor>;
-
-static WITH_SHORT_READS: LazyLock<Protocols> = LazyLock::new(|| protocols(MAX_HEAD));
-static WITH_LONG_READS: LazyLock<Protocols> = LazyLock::new(|| protocols(LONG_READ));
+});
 
 /// A larger request head gets status 431.
 const MAX_HEAD: usize = 64 * 1024;

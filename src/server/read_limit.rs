@@ -3,36 +3,42 @@
 //! Hyper doubles the buffer whenever a read fills it, and keeps it for as long as the reply streams.
 //! Its own limit cannot be lowered, because that is also the limit on a request's head. So reads are short.
 //!
-//! A body that comes in one long read need not be copied, though. A connection whose last large request
-//! was answered without a stream may therefore read at length, if it is one of a limited number.
+//! Large bodies cost less in long reads, though. A connection whose last large request was answered
+//! without a stream may therefore read at length, if it is one of a limited number.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, ReadBuf};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// A connection's permission to grow its buffer to [`LONG_READ`].
-pub(super) struct LongReads {
-    are_on: AtomicBool,
-    _permit: SemaphorePermit<'static>,
+#[derive(Default)]
+pub(super) struct ReadLimit {
+    is_long: AtomicBool,
+    /// It is kept until the connection ends, because the larger buffer may be too.
+    permit: OnceLock<SemaphorePermit<'static>>,
 }
 
-impl LongReads {
-    pub fn try_acquire() -> Option<Arc<Self>> {
+impl ReadLimit {
+    /// Notes how a request with a body of more than [`SHORT_READ`] was answered.
+    pub fn note_large_request(&self, is_streamed: bool) {
         static PERMITS: Semaphore = Semaphore::const_new(MAX_LONG_READERS);
-        Some(Arc::new(Self { are_on: false.into(), _permit: PERMITS.try_acquire().ok()? }))
+        let has_permit = || {
+            self.permit.get().is_some()
+                || PERMITS.try_acquire().is_ok_and(|permit| self.permit.set(permit).is_ok())
+        };
+        self.is_long.store(!is_streamed && has_permit(), Ordering::Relaxed);
     }
 
-    pub fn set(&self, are_on: bool) {
-        self.are_on.store(are_on, Ordering::Relaxed);
+    fn bytes(&self) -> u64 {
+        if self.is_long.load(Ordering::Relaxed) { LONG_READ } else { SHORT_READ }
     }
 }
 
-pub(super) struct LimitedReads<S>(pub S, pub Option<Arc<LongReads>>);
+pub(super) struct LimitedReads<S>(pub S, pub Arc<ReadLimit>);
 
 impl<S: AsyncRead + Unpin> AsyncRead for LimitedReads<S> {
     fn poll_read(
@@ -40,9 +46,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for LimitedReads<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let is_long = self.1.as_ref().is_some_and(|it| it.are_on.load(Ordering::Relaxed));
-        let limit = if is_long { LONG_READ } else { SHORT_READ };
-        Pin::new(&mut (&mut self.0).take(limit as u64)).poll_read(cx, buffer)
+        let limit = self.1.bytes();
+        Pin::new(&mut (&mut self.0).take(limit)).poll_read(cx, buffer)
     }
 }
 
@@ -77,7 +82,6 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for LimitedReads<S> {
 }
 
 /// One byte short of filling 16 KiB.
-pub(super) const SHORT_READ: usize = 16 * 1024 - 1;
-pub(super) const LONG_READ: usize = 256 * 1024;
-/// Each has a buffer for the body that it holds and one for the next, so all of them take 128 MiB at most.
+pub(super) const SHORT_READ: u64 = 16 * 1024 - 1;
+const LONG_READ: u64 = 64 * 1024;
 const MAX_LONG_READERS: usize = 256;

@@ -49,12 +49,7 @@ impl RequestBody {
                     .at_limit("slow_client"));
                 }
             };
-            let data = frame.into_data().unwrap_or_default();
-            if data.len() as u64 == announced && data.len() > LARGEST_COPIED {
-                self.0 = None;
-                return Ok(buffer.adopt_shared(data)?);
-            }
-            buffer.extend(&data)?;
+            buffer.extend(frame.data_ref().map_or(&[], |data| data))?;
         }
         self.0 = None;
         Ok(buffer.freeze())
@@ -119,7 +114,5 @@ impl From<Overflow> for Refusal {
 }
 
 const LARGEST_OBJECT: usize = 64 * 1024;
-/// A body that came in one piece keeps the connection's buffer alive, which a small one is not worth.
-const LARGEST_COPIED: usize = 16 * 1024;
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);

@@ -54,7 +54,7 @@ async fn a_client_that_sends_all_of_a_large_body_before_reading_gets_its_413() {
     buffers_empty(&gateway).await;
 }
 
-/// Reads grow longer on such a connection, until a body comes in one piece and is not copied.
+/// Reads grow longer on such a connection.
 #[tokio::test]
 async fn large_bodies_on_one_connection_arrive_whole_and_count_against_the_limits() {
     let (provider, gateway) = start("limits.request_body = '300KiB'").await;
@@ -76,6 +76,14 @@ async fn large_bodies_on_one_connection_arrive_whole_and_count_against_the_limit
     response.assert_ok();
     assert_eq!(connection.send(&call.header("cookie", &"a".repeat(70_000))).await.status, 431);
     buffers_empty(&gateway).await;
+}
+
+#[tokio::test]
+async fn a_head_that_does_not_end_gets_431_at_once() {
+    let (_provider, gateway) = start("limits.slow_client = '1h'").await;
+    let mut wire = RawClient::connect(gateway.address).await;
+    wire.write(format!("POST /v1/chat/completions HTTP/1.1\r\nx: {}", " ".repeat(64 << 10))).await;
+    wire.read_until("HTTP/1.1 431").await;
 }
 
 #[tokio::test]
