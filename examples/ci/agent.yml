@@ -1,5 +1,5 @@
 # Runs an agent under a budget, and shows what it spent on the job's page. Copy this file to
-# .github/workflows/. docs/ci.md explains it.
+# .github/workflows/. docs/guides/ci.md explains it.
 name: Agent
 
 on: workflow_dispatch

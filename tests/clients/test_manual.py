@@ -50,7 +50,7 @@ echo 'import openai; openai.responses.create(model="gpt-4.1", input="Hi")' >agen
 """
 # What the prose of a section takes for granted.
 GIVEN = {
-    "README.md": {"use-it": AGENT},
+    "README.md": {"what-it-does": AGENT},
     "docs/admin.md": {
         "admin-commands-and-api": f"""
             {SERVING}{SPEND}
@@ -59,12 +59,17 @@ GIVEN = {
         """,
     },
     "docs/backup.md": {"backup-and-restore": f"{SERVING}{SPEND}spend report-42 default"},
-    "docs/ci.md": {"any-other-ci": AGENT},
+    "docs/guides/ci.md": {"any-other-ci": AGENT},
     "docs/envelopes.md": {
         "child-envelopes-for-sub-agents": (
             f"{SERVING}; FUSELINE_ENVELOPE=$(fuseline mint --max-iterations 20)"
         ),
     },
+    "docs/guides/backup.md": {"take-a-backup": f"{SERVING}{SPEND}spend report-42 default"},
+    "docs/guides/production.md": {
+        "2-write-the-config": "export OPENAI_API_KEY=sk-dummy ANTHROPIC_API_KEY=sk-dummy",
+    },
+    "docs/guides/upgrade.md": {"one-node": f"{SERVING}{SPEND}spend report-42 default"},
     "docs/idempotency.md": {
         "idempotency": f"""
             {SERVING}
@@ -85,7 +90,7 @@ GIVEN = {
     },
 }
 
-RUN, SHOWN = ("sh", "python", "js"), ("toml", "json", "yaml", "http", "text", "")
+RUN, SHOWN = ("sh", "python", "js"), ("toml", "json", "yaml", "http", "text", "console", "")
 BLOCKS = [block for page in PAGES for block in page.blocks()]
 CONFIGS = [it for it in BLOCKS if it.language == "toml" and it.file in (None, "gateway.toml")]
 
@@ -103,7 +108,8 @@ def reader(tmp_path, simulator):
     """With no program that installs anything, or that could change this machine."""
     if NODE is None or not (NODE_PACKAGES / "jose").is_dir():
         missing("Node.js or the npm packages")
-    tools = [shutil.which(it) or missing(it) for it in ("cat", "curl", "grep", "mkdir", "sleep")]
+    names = ("cat", "cp", "curl", "grep", "mkdir", "sleep")
+    tools = [shutil.which(it) or missing(it) for it in names]
     programs = [*map(Path, [NODE, CLAUDE, *tools]), NODE_PACKAGES / ".bin/codex"]
     (tmp_path / "node_modules").symlink_to(NODE_PACKAGES)
     with hotels.serving(json_replies=True, stateless=True) as server, issuing() as issuer:
@@ -142,6 +148,20 @@ def test_a_config_sample_passes_check(block, tmp_path):
 @pytest.mark.parametrize("block", [it for it in BLOCKS if it.language == "json"], ids=str)
 def test_a_json_sample_is_an_object(block):
     assert isinstance(json.loads(block.text), dict)
+
+
+def test_the_readmes_transcript_is_what_the_guides_agent_prints(reader):
+    (transcript,) = [it for it in BLOCKS if it.language == "console"]
+    command, *shown = transcript.text.splitlines()
+    blocks = list(Page(REPOSITORY / "docs/guides/cap-one-agent.md").blocks())
+    (run,) = [it for it in blocks if it.text.startswith(command.removeprefix("$ "))]
+
+    *printed, _exit_code = reader.follow(blocks, {})[run].splitlines()
+
+    def without_ids(lines):
+        return [re.sub(r"run-\w+", "run-", line) for line in lines]
+
+    assert without_ids(printed) == without_ids(shown)
 
 
 def test_no_block_escapes_and_no_exception_is_stale():
