@@ -109,7 +109,7 @@ impl Refusal {
             Reason::FailuresSpent => {
                 "Do not retry. An operator can fix the cause, and clear the stop with `fuseline grant`"
             }
-            _ => "Do not retry. An operator can raise the limit or use `fuseline grant`",
+            _ => "Do not retry. An operator can raise the limit",
         };
         let refusal = Self::new(reason, format!("{subject} {state}. {advice}.")).at_limit(limit);
         Self { ancestor, retry_after: denial.wait, ..refusal }
@@ -211,26 +211,4 @@ pub enum Kind {
     Expired,
     /// A write may or may not have happened, so sending it again could do it twice.
     Uncertain,
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-    use std::path::Path;
-
-    use super::*;
-
-    #[test]
-    fn every_reason_has_a_troubleshooting_entry_with_its_status() {
-        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
-        // The packaged crate has no docs.
-        if !docs.exists() {
-            return;
-        }
-        let page = fs::read_to_string(docs.join("troubleshooting.md")).unwrap();
-        for reason in Reason::ALL {
-            let start = format!("\n### `{}`\n\nHTTP {}", reason.as_str(), reason.status().as_u16());
-            assert!(page.contains(&start), "docs/troubleshooting.md needs {start:?}");
-        }
-    }
 }

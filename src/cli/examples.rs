@@ -32,6 +32,12 @@ Examples:
 
 It never overwrites a file, and never copies a key. The report goes to standard error.";
 
+pub const SCHEMA: &str = "\
+Examples:
+  fuseline schema > gateway.schema.json
+
+Then make `#:schema ./gateway.schema.json` the first line of gateway.toml.";
+
 pub const KEYGEN: &str = "\
 Examples:
   fuseline keygen

@@ -14,6 +14,7 @@ mod mint;
 mod restore;
 mod run;
 mod runs;
+mod schema;
 mod serve;
 mod simulate;
 
@@ -41,6 +42,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&file, &args),
         Command::Check => check::run(&file),
         Command::Import(args) => import::run(&file, &args),
+        Command::Schema => schema::run(),
         Command::Keygen(args) => keygen::run(&args),
         Command::Mint(args) => mint::run(&file, &args),
         Command::Inspect(args) => inspect::run(&file, &args),
@@ -91,6 +93,9 @@ enum Command {
     /// Write a config file from another gateway's
     #[command(after_help = examples::IMPORT)]
     Import(import::Args),
+    /// Print the config file's JSON Schema, with which editors complete and check it
+    #[command(after_help = examples::SCHEMA)]
+    Schema,
     /// Make a key for signing envelopes
     #[command(after_help = examples::KEYGEN)]
     Keygen(keygen::Args),

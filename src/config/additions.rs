@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use toml::Spanned;
-
 use super::clients::ProviderVariables;
 use super::environment::{self, NotFound};
 use super::error::{Problem, is_plain_word, unplaced};
 use super::file::{File, UpstreamTable};
 use super::prices::Entry;
 use super::sources::Sources;
+use super::spanned::Spanned;
 use super::upstream::Defaults;
 use super::{Clients, Timeouts, Upstream};
 use crate::resilience::breaker;

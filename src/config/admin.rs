@@ -3,17 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::Secret;
 use super::error::Problem;
 use super::file::TlsTable;
 use super::sources::{Lookup, Sources};
+use super::spanned::Spanned;
 use crate::envelope::is_name;
 
 /// Each role may do all that those before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Viewer,
@@ -35,22 +38,32 @@ pub struct NamedToken {
     pub token: Secret,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AdminTable {
+    /// The variable that holds a token with the role `admin`. By default one is generated in the
+    /// state folder.
     token_env: Option<Spanned<String>>,
+    /// The file that holds that token.
     token_file: Option<Spanned<PathBuf>>,
+    /// Further tokens, each with a name and a role.
     tokens: Vec<TokenTable>,
+    /// Serves the admin port over TLS.
     pub tls: Option<TlsTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct TokenTable {
+    /// The name that the audit log shows.
     name: Spanned<String>,
+    /// The variable that holds the token.
     token_env: Option<Spanned<String>>,
+    /// The file that holds the token.
     token_file: Option<Spanned<PathBuf>>,
+    /// What the token may do.
     role: Role,
+    /// The only tenant that the token may see.
     tenant: Option<Spanned<String>>,
 }
 
@@ -89,7 +102,7 @@ impl AdminTable {
             }
             Lookup::NotConfigured => None,
             Lookup::Unset(why) => {
-                warnings.push(format!("the admin token is the one in the state folder: {why}"));
+                warnings.push(format!("{why}, so the admin token is the one in the state folder"));
                 None
             }
         })

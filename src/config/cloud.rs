@@ -1,7 +1,6 @@
 //! The keys that place an upstream in a cloud, and that say how the gateway proves itself there.
 
 use http::header;
-use toml::Spanned;
 
 use super::environment::variable;
 use super::error::Problem;
@@ -9,6 +8,7 @@ use super::file::UpstreamTable;
 use super::identity::{self, Found, Identity};
 use super::preset::Preset;
 use super::sources::{Lookup, Sources};
+use super::spanned::Spanned;
 use super::upstream::Auth;
 use crate::dialect::cloud::Cloud;
 

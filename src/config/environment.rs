@@ -1,12 +1,11 @@
 //! The upstream that the environment's variables give for a provider, as its own clients would find it.
 
-use toml::Spanned;
-
 use super::Auth;
 use super::clients::{CloudVariables, ProviderVariables, is_true};
 use super::error::unplaced;
 use super::file::UpstreamTable;
 use super::preset::Preset;
+use super::spanned::Spanned;
 use super::upstream::BaseUrl;
 use crate::dialect::KeyHeader;
 
@@ -138,7 +137,7 @@ mod tests {
     fn url(provider: &str, set: &[(&str, &str)]) -> Result<Option<String>, NotFound> {
         let variables = Clients::known().providers.iter().find(|it| it.name() == provider).unwrap();
         let read = |name: &str| set.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-        upstream(variables, false, read).map(|table| table.base_url.map(Spanned::into_inner))
+        upstream(variables, false, read).map(|table| table.base_url.map(|it| it.to_string()))
     }
 
     #[test]

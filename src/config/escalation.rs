@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::error::Problem;
 use super::sources::{Lookup, Sources};
+use super::spanned::Spanned;
 use super::units::PositiveDuration;
 use super::upstream::BaseUrl;
 use super::{Address, Secret, tls};
@@ -25,7 +26,7 @@ pub struct Webhook {
     pub secret: Option<Secret>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WebhookFormat {
     #[default]
@@ -35,7 +36,9 @@ pub enum WebhookFormat {
 }
 
 /// A ticket's priority. Tickets are stored with these spellings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Priority {
     Low,
@@ -62,26 +65,35 @@ impl Default for DueTimes {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct EscalationTable {
+    /// Where tickets and budget warnings are announced.
     webhooks: Vec<Spanned<WebhookTable>>,
+    /// How long a ticket of each priority may wait before it is overdue.
     due: DueTable,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct WebhookTable {
+    /// The variable that holds the webhook's URL.
     url_env: Option<Spanned<String>>,
+    /// The file that holds the webhook's URL.
     url_file: Option<Spanned<PathBuf>>,
+    /// What is sent. Default: `json`.
     format: WebhookFormat,
+    /// The lowest priority that is sent.
     min_priority: Option<Priority>,
+    /// The variable that holds the signing secret, or PagerDuty's routing key.
     secret_env: Option<Spanned<String>>,
+    /// The file that holds that secret.
     secret_file: Option<Spanned<PathBuf>>,
+    /// A PEM file of certificate authorities to trust beside the system's.
     ca_file: Option<Spanned<PathBuf>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct DueTable {
     low: Option<PositiveDuration>,

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use http::Uri;
 use rustls::pki_types::CertificateDer;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use toml::Spanned;
 
 use super::error::Problem;
 use super::sources::Sources;
+use super::spanned::Spanned;
 use super::tls;
 use crate::envelope::oidc::IssuerRule;
 use crate::envelope::{Template, is_name};
@@ -28,16 +29,23 @@ pub struct KeySource {
     pub extra_roots: Vec<CertificateDer<'static>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct IssuerTable {
+    /// What a token's `iss` must be.
     issuer: Spanned<String>,
+    /// What a token's `aud` must be, or hold.
     audience: Spanned<String>,
+    /// Further claims that a token must have. Text is a glob, and a list is a choice.
     #[serde(default, rename = "match")]
     required: Map<String, Value>,
+    /// The tenant of the envelopes that are given out.
     tenant: Spanned<String>,
+    /// The claims of those envelopes, and `ttl`, their longest life.
     run: Option<Spanned<Map<String, Value>>>,
+    /// Where the issuer's keys are. By default, discovery finds them.
     jwks_url: Option<Spanned<String>>,
+    /// A PEM file of certificate authorities to trust beside the system's.
     ca_file: Option<Spanned<PathBuf>>,
 }
 
@@ -73,8 +81,8 @@ impl IssuerTable {
         }
         if self.required.is_empty() {
             if OPEN_TO_ALL.contains(&issuer.trim_end_matches('/')) {
-                let cause = "anyone can get a token from this issuer, so `match` must say whose count, \
-                             as in match = { sub = \"repo:acme/*\" }";
+                let cause = "anyone can get a token from this issuer, so `match` must say which \
+                             tokens to accept, as in match = { sub = \"repo:acme/*\" }";
                 return Err(Problem::at(&self.issuer, cause));
             }
             warnings.push(format!(

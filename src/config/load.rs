@@ -5,13 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toml::Spanned;
-
 use super::additions::add_keyed_providers;
 use super::error::{Problem, is_plain_word};
 use super::file::{File, KeyTable, Mode, RouteTable, ServerTable, StoreTable, TargetTable};
 use super::service::Service;
 use super::sources::{self, Lookup, Sources};
+use super::spanned::Spanned;
 use super::upstream::Defaults;
 use super::{
     Additions, Clients, Config, ConfigError, EnvelopePolicy, Fingerprint, InferredRoutes, Prices,
@@ -217,7 +216,9 @@ fn redis(file: &File, sources: &mut Sources) -> Result<Option<RedisTarget>, Prob
     let wrong = |cause: &str| Problem::within(span.clone().unwrap_or_default(), cause);
     let url = match sources.secret("redis_url", redis_url_env.as_ref(), redis_url_file.as_ref())? {
         Lookup::NotConfigured => return Ok(None),
-        Lookup::Unset(why) => return Err(wrong(&format!("the store has no URL: {why}"))),
+        Lookup::Unset(why) => {
+            return Err(wrong(&format!("the store has no URL: {why}; set it to a Redis URL")));
+        }
         Lookup::Found(url) => url,
     };
     if file.envelope.keys.is_empty() {
@@ -239,7 +240,8 @@ fn route(
 ) -> Result<Route, Problem> {
     check_model_name(pattern)?;
     if table.targets.is_empty() {
-        return Err(Problem::at(pattern, format!("route `{pattern}` has no targets")));
+        let advice = "add one, as in targets = [{ upstream = \"NAME\" }]";
+        return Err(Problem::at(pattern, format!("route `{pattern}` has no targets; {advice}")));
     }
     let targets = table.targets.iter().map(|table| target(table, upstreams));
     let mut targets = targets.collect::<Result<Vec<_>, _>>()?;

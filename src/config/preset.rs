@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
@@ -26,8 +27,8 @@ pub(super) struct Preset {
     quirks: QuirksTable,
 }
 
-/// See [`Quirks`] for what each key means.
-#[derive(Default, Deserialize)]
+/// The manual's page on providers says what each key means.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct QuirksTable {
     pub auth_header: Option<KeyHeader>,

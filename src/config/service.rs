@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::Upstream;
 use super::error::Problem;
 use super::file::{BreakerTable, Named, TimeoutsTable, UpstreamTable};
 use super::sources::Sources;
+use super::spanned::Spanned;
 use super::upstream::{BaseUrl, Defaults};
 use crate::dialect::Api;
 use crate::envelope::is_name;
@@ -34,7 +35,7 @@ pub struct Service {
     pub is_needed: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ServiceKind {
     #[default]
@@ -42,24 +43,35 @@ pub enum ServiceKind {
     Mcp,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ServiceTable {
+    /// The service's URL. The rest of a call's path is appended.
     base_url: Spanned<String>,
+    /// Whether it is a plain HTTP API or an MCP server. Default: `http`.
     #[serde(default)]
     kind: ServiceKind,
+    /// The variable that holds the service's key.
     api_key_env: Option<Spanned<String>>,
+    /// The file that holds the service's key.
     api_key_file: Option<Spanned<PathBuf>>,
+    /// The header for the key. By default it is sent as `Authorization: Bearer`.
     api_key_header: Option<Spanned<String>>,
+    /// A PEM file of certificate authorities to trust beside the system's.
     ca_file: Option<Spanned<PathBuf>>,
+    /// Headers that are added to every request.
     #[serde(default)]
     headers: Named<String>,
+    /// The calls that change nothing, such as `GET /search*`, or for MCP the tools.
     #[serde(default)]
     read_only: Vec<Spanned<String>>,
+    /// The services whose failure suppresses this one's writes.
     #[serde(default)]
     needs: Vec<Spanned<String>>,
+    /// Overrides `[breaker]` for this service.
     #[serde(default)]
     breaker: BreakerTable,
+    /// Overrides `[timeouts]` for this service.
     #[serde(default)]
     timeouts: TimeoutsTable,
 }

@@ -5,9 +5,9 @@ use std::{env, fs};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use encoding_rs::{Encoding, UTF_8};
-use toml::Spanned;
 
 use super::error::Problem;
+use super::spanned::Spanned;
 use super::{Secret, Secrets};
 
 pub(super) struct Sources {

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::error::Problem;
 use super::file::Named;
 use super::sources::{Lookup, Sources};
+use super::spanned::Spanned;
 use super::units::Ratio;
 use super::upstream::{self, BaseUrl};
 use super::{Address, tls};
@@ -25,15 +26,22 @@ pub struct Traces {
     pub sample_ratio: f64,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TelemetryTable {
+    /// A collector's OTLP/HTTP URL. Without it, nothing is traced.
     otlp_endpoint: Option<Spanned<String>>,
+    /// Headers that are added to every export.
     headers: Named<String>,
+    /// The variable that holds secret headers, as `name=value,name=value`.
     headers_env: Option<Spanned<String>>,
+    /// The file that holds those headers.
     headers_file: Option<Spanned<PathBuf>>,
+    /// A PEM file of certificate authorities to trust beside the system's.
     ca_file: Option<Spanned<PathBuf>>,
+    /// The spans' `service.name`. Default: `fuseline`.
     service_name: Option<String>,
+    /// The share of calls without a `traceparent` that is traced. Default: 1.
     sample_ratio: Option<Ratio>,
 }
 

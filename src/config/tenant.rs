@@ -2,19 +2,25 @@
 
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::units::Ratio;
 use crate::budget::{AccountId, Allowance, Link, Period, Usd};
 use crate::time::{Day, Timestamp};
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tenant {
+    /// The spend limit for each period in dollars, over all the tenant's keys and workflows.
     max_usd: Option<Usd>,
+    /// When the spend limit starts again, at midnight UTC. Default: `day`.
     pub period: Period,
+    /// A rate limit in calls a minute.
     rpm: Option<NonZeroU32>,
+    /// A rate limit in tokens a minute.
     tpm: Option<NonZeroU32>,
+    /// The share of the spend limit at which a warning is sent. Default: 0.8.
     warn_at: Option<Ratio>,
 }
 

@@ -7,11 +7,11 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{RootCertStore, ServerConfig};
-use toml::Spanned;
 
 use super::error::Problem;
 use super::file::TlsTable;
 use super::sources::Sources;
+use super::spanned::Spanned;
 
 pub(super) fn listener(
     table: &TlsTable,

@@ -6,9 +6,9 @@ use std::time::Duration;
 use http::uri::{Authority, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use rustls::pki_types::CertificateDer;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use smallvec::SmallVec;
-use toml::Spanned;
 
 use super::cloud::Access;
 use super::error::Problem;
@@ -16,6 +16,7 @@ use super::file::{Named, UpstreamTable};
 use super::identity::Identity;
 use super::preset::{Preset, Provider};
 use super::sources::{Lookup, Sources};
+use super::spanned::Spanned;
 use super::{Secret, Timeouts, cloud, tls};
 use crate::dialect::cloud::Cloud;
 use crate::dialect::quirks::Quirks;
@@ -57,7 +58,7 @@ pub enum Address {
     Simulator,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Auth {
     /// The gateway's own key, if it has one.

@@ -4,13 +4,14 @@
 //! the request.
 
 use fearless_simd::{Level, dispatch};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Operation;
 use super::content::{self, Content, Media};
 use crate::wire::json::Value;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Estimate {
     #[default]

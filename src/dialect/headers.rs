@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use foldhash::{HashMap, HashSet};
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Api;
@@ -26,7 +27,7 @@ pub struct Headers {
     pub query_flag: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum KeyHeader {
     Authorization,

@@ -49,6 +49,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -79,7 +80,7 @@ use crate::error::Refusal;
 macro_rules! apis {
     ($($name:ident => $dialect:expr,)*) => {
         /// A provider API. The config spells it in lower case.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
         #[serde(rename_all = "lowercase")]
         pub enum Api { $($name),* }
 

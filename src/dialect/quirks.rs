@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::model_quirks::{ModelQuirk, ModelTable, Models};
@@ -66,7 +67,7 @@ pub struct Quirks {
 }
 
 /// The two names of a Chat request's output cap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CapField {
     MaxTokens,
@@ -74,7 +75,7 @@ pub enum CapField {
 }
 
 /// What a tool call's id may look like.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IdRule {
     Any,
@@ -87,7 +88,7 @@ pub enum IdRule {
 }
 
 /// Which forms of `tool_choice` it obeys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolChoices {
     #[default]
@@ -97,7 +98,7 @@ pub enum ToolChoices {
 }
 
 /// What it wants of `reasoning_content` in a Chat history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReasoningContent {
     Refused,

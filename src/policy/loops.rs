@@ -4,6 +4,7 @@
 
 use std::cell::OnceCell;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fingerprint::{self, Part};
@@ -25,17 +26,20 @@ pub struct Cycle {
     pub tools: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LoopPolicy {
+    /// Whether a loop is only recorded, or stops its workflow. Default: `observe`.
     pub action: LoopAction,
+    /// How often the same tool calls must get the same results to count as a loop. Default: 5.
     #[serde(deserialize_with = "repeats")]
+    #[schemars(range(min = 2, max = 1000))]
     pub repeats: usize,
-    /// Tools that may repeat.
+    /// Globs of the tools that may repeat.
     pub polling: Vec<Glob>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LoopAction {
     Observe,

@@ -180,6 +180,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in Page(target).anchors(), link
 
 
+def test_every_reason_has_a_troubleshooting_entry_with_its_status():
+    reasons = re.findall(r'= "(\w+)", (\d+), \w+;', (REPOSITORY / "src/error.rs").read_text())
+    page = (REPOSITORY / "docs/troubleshooting.md").read_text()
+    assert ("usd_spent", "400") in reasons
+    assert sorted(re.findall(r"### `(\w+)`\n\nHTTP (\d+)", page)) == sorted(reasons)
+
+
 def test_the_readme_links_every_page():
     pages = {page.name for page in PAGES if page.name.startswith("docs/")}
     assert pages <= set(Page(REPOSITORY / "README.md").links())

@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use aws_config::profile::profile_file::{ProfileFileKind, ProfileFiles};
 use aws_config::profile::{self, ProfileSet};
 use futures_util::FutureExt as _;
-use toml::Spanned;
 
 use super::{Found, Identity, in_home, is_true};
 use crate::config::Secret;
 use crate::config::environment::variable;
 use crate::config::sources::Sources;
+use crate::config::spanned::Spanned;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chain {

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use jsonwebtoken::{Algorithm, EncodingKey};
 use serde_json::Value;
-use toml::Spanned;
 
 use super::{Found, Identity, aws, in_home, is_true, url, url_at_host};
 use crate::config::Secret;
 use crate::config::environment::variable;
 use crate::config::error::{Problem, is_plain_word};
 use crate::config::sources::Sources;
+use crate::config::spanned::Spanned;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Account {

@@ -3,17 +3,22 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
-use toml::Spanned;
 
 use super::schedule::{Date, Day, Hours, schedule};
 use crate::budget::{
     MediaKind, Multiplier, Price, RateCard, Rates, Schedule, TieredRates, UnitPrices, Usd,
 };
+use crate::config::spanned::Spanned;
 
 /// Any key may be missing, since `same_as` may supply it.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(from = "PriceTable")]
+#[schemars(
+    with = "PriceTable",
+    description = "Dollars per million tokens, and the model's limits."
+)]
 pub(in crate::config) struct Entry {
     pub same_as: Option<Spanned<String>>,
     usual: Card,
@@ -136,10 +141,12 @@ macro_rules! rate_tables {
         }
     };
     (@table [$($kind:ident = $default:ident,)*] $name:ident $required:ty, { $($fields:tt)* }) => {
-        #[derive(Deserialize)]
+        #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         struct $name {
+            /// Dollars for a million input tokens. The other rates are in the same unit.
             input: $required,
+            /// Dollars for a million output tokens, reasoning included.
             output: $required,
             $($kind: Option<Usd>,)*
             $($fields)*
@@ -172,28 +179,44 @@ rate_tables! {
     ]
 
     struct PriceTable<Option<Usd>> {
+        /// The model whose rates and limits fill in the keys that are not set here.
         same_as: Option<Spanned<String>>,
+        /// Rates for the whole of a call with a long input, in rising order.
         tiers: Option<Tiers>,
+        /// Rates for a call with this `service_tier` or `speed`.
         #[serde(default)]
         service_tiers: BTreeMap<String, ServiceTierTable>,
+        /// Other rates for certain times, in UTC. The last one that applies is used.
         changes: Option<Vec<ChangeTable>>,
+        /// A multiplier on every rate for a call in this region.
         #[serde(default)]
         regions: BTreeMap<String, Premium>,
+        /// Dollars for each call, on top of its tokens.
         per_request: Option<Usd>,
+        /// Dollars for each image.
         per_image: Option<Usd>,
+        /// The price in place of `per_image` for a quality, a size, or both.
         #[serde(default)]
         image_variants: BTreeMap<String, Usd>,
+        /// Dollars for a million characters that are spoken.
         per_million_characters: Option<Usd>,
+        /// Dollars for a minute that is transcribed.
         per_audio_minute: Option<Usd>,
+        /// A shorter recording is charged as this long.
         min_audio_seconds: Option<u32>,
+        /// What the model is for, if not text or embeddings.
         serves: Option<MediaKind>,
+        /// Dollars for one use of a tool that the provider runs.
         #[serde(default)]
         fees: BTreeMap<String, Usd>,
+        /// The most that the model can write.
         max_output_tokens: Option<NonZeroU32>,
+        /// The most that input and output may come to together.
         context_window: Option<NonZeroU32>,
     }
 
     struct TierTable<Usd> {
+        /// These rates apply when the input has more tokens than this.
         above: u64,
     }
 
@@ -213,8 +236,12 @@ rate_tables! {
     }
 }
 
+#[derive(JsonSchema)]
+#[schemars(with = "Vec<TierTable>")]
 struct Tiers(Vec<(u64, Rates)>);
 
+#[derive(JsonSchema)]
+#[schemars(with = "f64", extend("minimum" = 0, "maximum" = 1000))]
 struct Premium(Multiplier);
 
 impl From<PriceTable> for Entry {

@@ -17,8 +17,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use quick_cache::Equivalent;
 use quick_cache::sync::Cache;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use self::catalogue::Catalogue;
 use self::configured::{Configured, Resolved};
@@ -30,6 +30,7 @@ use super::error::Problem;
 use super::file::File;
 use super::sources::Sources;
 use crate::budget::{Price, Usd};
+use crate::config::spanned::Spanned;
 use crate::dialect::model_id::{self, BedrockId};
 use crate::dialect::model_quirks::ModelTable;
 use crate::time::Timestamp;
@@ -59,9 +60,10 @@ pub struct ModelInfo {
     pub context_window: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct CatalogueTable {
+    /// The catalogue, as a TOML file.
     file: Option<Spanned<PathBuf>>,
 }
 

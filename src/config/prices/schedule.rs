@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::budget::Schedule;
 use crate::time::Timestamp;
 
 /// The start of a day that is written `"2026-12-31"`, with or without the quotes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(with = "String")]
 pub(super) struct Date(pub Timestamp);
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Day {
     Mon,
@@ -24,8 +26,9 @@ pub(super) enum Day {
 }
 
 /// Minutes of a day, written `"09:00-17:30"`. An end that is not after the start is in the next day.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(super) struct Hours(Range<u64>);
 
 /// With no `days` it applies on every day, and with no `hours` all day.

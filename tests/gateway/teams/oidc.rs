@@ -166,7 +166,7 @@ async fn keys_are_followed_through_a_rotation_and_an_outage_with_few_fetches() {
 async fn a_config_that_would_let_anyone_in_is_refused() {
     let provider = Provider::healthy();
     for (table, cause) in [
-        ("issuer = 'https://token.actions.githubusercontent.com'", "`match` must say whose count"),
+        ("issuer = 'https://token.actions.githubusercontent.com'", "`match` must say which tokens"),
         ("issuer = 'http://issuer.example'", "must be an https URL"),
         (
             "issuer = 'https://issuer.example', jwks_url = 'http://issuer.example/keys'",
