@@ -115,7 +115,13 @@ impl Store {
         on_damage: OnDamage,
     ) -> anyhow::Result<Self> {
         folder.refuse_unfinished_restore()?;
-        Ok(Self::on(Embedded::open(folder, policy, on_damage)?))
+        let keys = folder.path().join(Namespace::Calls.name());
+        let has_lost_keys = folder.was_ever_locked()? && !keys.exists();
+        let store = Embedded::open(folder, policy, on_damage)?;
+        if has_lost_keys {
+            tracing::error!(folder = %keys.display(), "the records of keyed calls are missing, so a write may be sent again");
+        }
+        Ok(Self::on(store))
     }
 
     fn on(embedded: Embedded) -> Self {

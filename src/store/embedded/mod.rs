@@ -48,8 +48,6 @@ impl Embedded {
         policy: StorePolicy,
         on_damage: OnDamage,
     ) -> anyhow::Result<Self> {
-        let keys = folder.path().join(Namespace::Calls.name());
-        let has_lost_keys = folder.was_ever_locked()? && !keys.exists();
         let open =
             |namespace: Namespace| FileKv::open(namespace, folder.subfolder(namespace.name())?);
         let store = Self {
@@ -57,9 +55,6 @@ impl Embedded {
             decisions: DecisionLog::new(folder.subfolder("decisions")?, policy.decision_log).into(),
             namespaces: Namespace::ALL.into_iter().map(open).collect::<Result<_, _>>()?,
         };
-        if has_lost_keys {
-            tracing::error!(folder = %keys.display(), "the records of keyed calls are missing, so a write may be sent again");
-        }
         store.set_policy(policy);
         Ok(store)
     }

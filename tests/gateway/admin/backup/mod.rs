@@ -62,7 +62,9 @@ impl Site {
 
     async fn restored(&self, redis: Option<&Redis>) -> Gateway {
         let home = self.home(redis);
-        self.restore(&home, &[]).await.success();
+        let restore = self.restore(&home, &[]).await;
+        assert!(!restore.stderr.contains("ERROR"), "{}", restore.stderr);
+        restore.success();
         Gateway::start_in(home).await
     }
 }
