@@ -108,7 +108,7 @@ def reader(tmp_path, simulator):
     """With no program that installs anything, or that could change this machine."""
     if NODE is None or not (NODE_PACKAGES / "jose").is_dir():
         missing("Node.js or the npm packages")
-    names = ("cat", "cp", "curl", "grep", "mkdir", "sleep")
+    names = ("cat", "cp", "curl", "grep", "mkdir", "mktemp", "sleep")
     tools = [shutil.which(it) or missing(it) for it in names]
     programs = [*map(Path, [NODE, CLAUDE, *tools]), NODE_PACKAGES / ".bin/codex"]
     (tmp_path / "node_modules").symlink_to(NODE_PACKAGES)
