@@ -78,14 +78,14 @@ fn validate(path: &Path, text: &str, output: &Output, report: &mut Report) -> &'
     for variable in output.variables() {
         if std::env::var(variable).unwrap_or_default().trim().is_empty() {
             report
-                .to_do(variable, "Not set in this shell. The gateway needs it in its environment.");
+                .task(variable, "Not set in this shell. The gateway needs it in its environment.");
         }
     }
     let loaded = Config::from_text(path, text);
     match loaded.and_then(|config| config.require_routes(path).map(|()| config)) {
         Ok(config) => {
             if !check::unpriced(&config).is_empty() {
-                report.to_do(
+                report.task(
                     "Prices",
                     "Some models have no price, so calls under a dollar limit skip them. \
                      `fuseline check` lists them.",
@@ -94,7 +94,7 @@ fn validate(path: &Path, text: &str, output: &Output, report: &mut Report) -> &'
             "It passes `fuseline check`."
         }
         Err(error) => {
-            report.to_do("What `fuseline check` stops at", error.to_string());
+            report.task("What `fuseline check` stops at", error.to_string());
             "It does not pass `fuseline check` yet: see \"Still to do\"."
         }
     }

@@ -8,7 +8,7 @@ use std::fmt;
 pub struct Report {
     left_out: Section,
     changed: Section,
-    to_do: Section,
+    tasks: Section,
 }
 
 /// Subjects by remark, so that what is true of forty deployments is said once.
@@ -24,8 +24,8 @@ impl Report {
         self.changed.add(subject, remark.into());
     }
 
-    pub fn to_do(&mut self, subject: &str, remark: impl Into<String>) {
-        self.to_do.add(subject, remark.into());
+    pub fn task(&mut self, subject: &str, remark: impl Into<String>) {
+        self.tasks.add(subject, remark.into());
     }
 }
 
@@ -33,7 +33,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.left_out.write(f, "Not carried over")?;
         self.changed.write(f, "Carried over with a difference")?;
-        self.to_do.write(f, "Still to do")
+        self.tasks.write(f, "Still to do")
     }
 }
 

@@ -17,6 +17,8 @@ pub fn parse(name: &str, text: &str) -> anyhow::Result<Map<String, Value>> {
     options.with_snippet = false;
     // LiteLLM's parser takes the last of a repeated key, and real configs rely on that.
     options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+    // Otherwise `y` and `n` would be booleans, which they are not to LiteLLM.
+    options.strict_booleans = true;
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     options.alias_limits.max_total_replayed_events = MAX_NODES;
     if let Some(budget) = &mut options.budget {

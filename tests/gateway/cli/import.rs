@@ -168,6 +168,22 @@ router_settings:
 }
 
 #[tokio::test]
+async fn max_fallbacks_ends_a_chain() {
+    let imported = Imported::from(
+        "model_list:
+  - {model_name: x, litellm_params: {model: groq/x}}
+  - {model_name: y, litellm_params: {model: groq/y}}
+  - {model_name: z, litellm_params: {model: groq/z}}
+router_settings: {max_fallbacks: 1, fallbacks: [{x: [y]}, {y: [z]}]}",
+    )
+    .await;
+
+    imported.assert_has(
+        "routes.x.targets = [{ upstream = 'groq' }, { upstream = 'groq', model = 'y' }]",
+    );
+}
+
+#[tokio::test]
 async fn limits_retries_prices_and_redis_are_carried_over() {
     let home = Home::empty()
         .env("CACHE", "redis://127.0.0.1:1")

@@ -34,7 +34,7 @@ impl Address {
         }
         let is_version = |pair: &str| pair.starts_with("api-version=") && preset == Some("azure");
         if has_user || uri.query().is_some_and(|query| !query.split('&').all(is_version)) {
-            context.report().to_do(
+            context.report().task(
                 &path,
                 "The URL's password or query may be secret, and was removed. If the server needs \
                  it, use the upstream's `api_key_env` or `headers`, or add it to `base_url`.",

@@ -19,7 +19,7 @@ const ADVICE: &[(&str, &str)] = &[
     (
         "master_key",
         "The admin token does this job. One is generated, unless you set [admin] token_env = \
-         \"FUSELINE_ADMIN_TOKEN\". Apps cannot call models with it.",
+         \"FUSELINE_ADMIN_TOKEN\". It cannot call models.",
     ),
     (
         "database_* store_model_in_db allow_requests_on_db_unavailable proxy_batch_write_at",

@@ -29,7 +29,7 @@ impl<'a> Shared<'a> {
     pub fn read(settings: &mut Layers<'a>, context: &'a Context<'a>) -> Self {
         let mut credentials = Credentials::default();
         credentials.prefers_entra =
-            settings.take("enable_azure_ad_token_refresh").is_some_and(Setting::is_true);
+            settings.take("enable_azure_ad_token_refresh").is_some_and(Setting::flag);
         Self {
             context,
             credentials,
@@ -71,7 +71,7 @@ impl Connection {
         let mut keys = Keys::default();
         keys.set("provider", provider.preset);
         let blank = |key: &str| {
-            context.report().to_do(path, format!("Replace \"{BLANK}\" in its upstream's `{key}`."));
+            context.report().task(path, format!("Replace \"{BLANK}\" in its upstream's `{key}`."));
             BLANK.to_owned()
         };
         match &address {

@@ -90,7 +90,7 @@ impl Credentials {
                 context.report().left_out(&key.path, reason);
             } else if key.secret != Secret::Variable((*variable).to_owned()) {
                 let task = format!("Put this value in {variable}. It was not copied.");
-                context.report().to_do(&key.path, task);
+                context.report().task(&key.path, task);
             }
         }
         has_any
@@ -166,7 +166,7 @@ fn google_file(setting: Setting<'_>) -> Option<String> {
     let (context, key) = (setting.context, Key::from(setting));
     if key.secret != Secret::Variable(VARIABLE.to_owned()) {
         let task = format!("Keep these credentials in a file, and put its path in {VARIABLE}.");
-        context.report().to_do(&key.path, task);
+        context.report().task(&key.path, task);
     }
     None
 }

@@ -1,6 +1,7 @@
 //! LiteLLM's lists of fallbacks. No I/O and no clock.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::MAX_DEPLOYMENTS;
 use super::groups::Groups;
@@ -9,6 +10,8 @@ use super::setting::{Layers, Setting, is_safe};
 pub struct Fallbacks {
     general: Lists,
     for_context: Lists,
+    /// After this many fallbacks, the lists of further ones are not followed.
+    max_depth: usize,
 }
 
 /// The names to fall back to, by the name that was asked for. `*` is for every other name.
@@ -27,7 +30,12 @@ impl Fallbacks {
         let for_context = settings.take("context_window_fallbacks").map(|it| {
             it.differs("A route has one list of targets, so these also answer during an outage.")
         });
-        Self { general, for_context: lists(for_context, groups) }
+        let max_depth = settings.take("max_fallbacks").and_then(Setting::number);
+        Self {
+            general,
+            for_context: lists(for_context, groups),
+            max_depth: max_depth.map_or(DEFAULT_MAX_DEPTH, |it| it as usize),
+        }
     }
 
     /// The names that have a list of their own, in a fixed order.
@@ -40,11 +48,17 @@ impl Fallbacks {
 
     /// The names that are tried after `name`. A fallback's own fallbacks come before the next one.
     pub fn chain<'s>(&'s self, name: &'s str) -> Vec<&'s str> {
-        let (mut chain, mut pending) = (Vec::new(), vec![name]);
-        while let Some(next) = pending.pop().filter(|_| chain.len() <= MAX_TARGETS) {
+        let (mut chain, mut pending) = (Vec::new(), vec![(name, 0)]);
+        while let Some((next, depth)) = pending.pop().filter(|_| chain.len() <= MAX_TARGETS) {
             if !chain.contains(&next) {
                 chain.push(next);
-                pending.extend(list(&self.general, next).iter().rev().map(String::as_str));
+                let own = if depth < self.max_depth { list(&self.general, next) } else { &[] };
+                pending.extend(
+                    own.iter()
+                        .enumerate()
+                        .rev()
+                        .map(|(place, it)| (it.as_str(), depth + place + 1)),
+                );
             }
         }
         chain.split_off(1)
@@ -66,12 +80,12 @@ fn lists(setting: Option<Setting<'_>>, groups: &Groups<'_>) -> Lists {
     for (name, list) in items.flat_map(Setting::entries) {
         if lists.len() >= MAX_DEPLOYMENTS {
             list.leave_out("The list is too long.");
-        } else if lists.contains_key(&name) {
-            list.leave_out("An earlier entry is for the same model.");
         } else if name != "*" && (!is_safe(&name) || groups.members(&name).is_empty()) {
             list.leave_out(UNKNOWN);
+        } else if let Entry::Vacant(entry) = lists.entry(name) {
+            entry.insert(names(list, groups));
         } else {
-            lists.insert(name, names(list, groups));
+            list.leave_out("An earlier entry is for the same model.");
         }
     }
     lists
@@ -95,5 +109,8 @@ fn names(list: Setting<'_>, groups: &Groups<'_>) -> Vec<String> {
 
 /// No more fallbacks are added to a route that has this many targets.
 pub const MAX_TARGETS: usize = 64;
+
+/// LiteLLM's default for `max_fallbacks`.
+const DEFAULT_MAX_DEPTH: usize = 5;
 
 const UNKNOWN: &str = "No imported model has this name.";

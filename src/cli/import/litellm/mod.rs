@@ -87,7 +87,7 @@ fn read<'a>(
         routes::without_routes(&models.deployments, context)
     };
     output.policies = policy.tables;
-    context.report().to_do(
+    context.report().task(
         "Callers",
         "LiteLLM's keys do not work here. Give each app an API key (`fuseline keys create`) or an \
          envelope (`fuseline mint`), and the address http://127.0.0.1:8800.",

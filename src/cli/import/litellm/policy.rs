@@ -123,7 +123,7 @@ fn redis_variable(settings: &mut Layers<'_>) -> Option<String> {
         match setting.secret() {
             Secret::Variable(name) if path.ends_with("redis_url") => variable = Some(name),
             _ if variable.is_some() => context.report().left_out(&path, "`redis_url` is used."),
-            _ => context.report().to_do(&path, "Set REDIS_URL to redis://:PASSWORD@HOST:PORT/DB."),
+            _ => context.report().task(&path, "Set REDIS_URL to redis://:PASSWORD@HOST:PORT/DB."),
         }
     }
     Some(variable.unwrap_or_else(|| "REDIS_URL".to_owned()))
@@ -154,7 +154,7 @@ fn cluster(redis_variable: String) -> [Table; 3] {
 
 /// Returns whether the strategy enforces rate limits.
 fn strategy(settings: &mut Layers<'_>) -> bool {
-    let mut enforces = settings.take("enable_pre_call_checks").is_some_and(Setting::is_true);
+    let mut enforces = settings.take("enable_pre_call_checks").is_some_and(Setting::flag);
     for check in settings.take("optional_pre_call_checks").into_iter().flat_map(Setting::items) {
         if check.peek() == "enforce_model_rate_limits" {
             enforces = true;

@@ -90,7 +90,7 @@ impl Builder<'_, '_> {
                  match {} go to this provider.",
                 added.join(", ")
             );
-            report.to_do(path, task);
+            report.task(path, task);
         }
     }
 
@@ -138,7 +138,7 @@ impl Builder<'_, '_> {
                     if is_for_context && !keys.has("context") {
                         let task =
                             "Set `context` on its targets, or long prompts will not move on.";
-                        self.context.report().to_do(&subject, task);
+                        self.context.report().task(&subject, task);
                     }
                     targets.push(Target { keys, comment: comment.clone() });
                 }

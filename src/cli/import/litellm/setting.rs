@@ -127,8 +127,8 @@ impl<'a> Setting<'a> {
         })
     }
 
-    pub fn is_true(self) -> bool {
-        self.text().is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    pub fn flag(self) -> bool {
+        self.text().is_some_and(|text| ["true", "yes", "on"].contains(&&*text.to_lowercase()))
     }
 
     /// The variable that it refers to. LiteLLM does not expand `${NAME}`, but many configs are

@@ -79,7 +79,7 @@ impl<'d> Upstreams<'d> {
             name
         });
         let task = format!("Put this key in {name}. It was not copied.");
-        self.context.report().to_do(&key.path, task);
+        self.context.report().task(&key.path, task);
         name
     }
 }
