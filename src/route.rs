@@ -46,6 +46,8 @@ impl std::ops::Deref for Routes {
 #[derive(Debug)]
 pub struct Route {
     pub pattern: Glob,
+    /// The start of `pattern` that only chooses this route, and that no target is sent.
+    pub prefix: String,
     /// Never empty.
     pub targets: Vec<Target>,
     pub delivery: Delivery,
@@ -53,6 +55,19 @@ pub struct Route {
     pub hedge: Option<Duration>,
     /// Whether even its first target is a fallback, because no provider has the model asked for.
     pub lacks_primary: bool,
+}
+
+impl Route {
+    /// The names that it sends to a target which has no `model` of its own.
+    pub fn unprefixed_pattern(&self) -> Glob {
+        Glob::new(&self.pattern.as_str()[self.prefix.len()..])
+    }
+
+    /// How much of `model` is this route's prefix. A name that is nothing more keeps it.
+    pub fn prefix_length(&self, model: &str) -> usize {
+        let has_prefix = model.strip_prefix(&self.prefix).is_some_and(|rest| !rest.is_empty());
+        if has_prefix { self.prefix.len() } else { 0 }
+    }
 }
 
 /// The route that a call takes.
@@ -160,6 +175,7 @@ mod tests {
             delivery: Delivery::Live,
             hedge: None,
             lacks_primary: false,
+            prefix: String::new(),
         }
     }
 

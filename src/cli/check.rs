@@ -56,7 +56,7 @@ pub fn run(file: &ConfigFile) -> anyhow::Result<ExitCode> {
 pub(super) fn unpriced(config: &Config) -> BTreeSet<String> {
     let warning = |route: &Route, target: &Target| {
         let upstream = &config.upstreams[target.upstream].name;
-        let models = target.model.as_ref().map_or_else(|| route.pattern.clone(), Glob::new);
+        let models = target.model.as_ref().map_or_else(|| route.unprefixed_pattern(), Glob::new);
         let id = |name: &str| config.model_id(route, target, name, true);
         (!config.prices.covers_any(upstream, &models, id)).then(|| {
             let advice = match is_opaque_arn(models.as_str()) {

@@ -372,6 +372,8 @@ pub(super) struct RouteTable {
     pub delivery: Option<Delivery>,
     /// After this much silence, the next target is started too. Both are charged.
     pub hedge: Option<PositiveDuration>,
+    /// The start of this route's glob, such as `groq/`, that is taken off before a name is sent.
+    pub strip_prefix: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]

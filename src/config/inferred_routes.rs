@@ -95,6 +95,7 @@ impl InferredRoutes {
         let route = |first: Option<Target>| Route {
             pattern: Glob::new("*"),
             lacks_primary: first.is_none(),
+            prefix: String::new(),
             targets: first.into_iter().chain(fallbacks.iter().cloned()).collect(),
             delivery,
             hedge: None,

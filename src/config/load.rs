@@ -255,11 +255,22 @@ fn route(
     }
     Ok(Route {
         pattern: Glob::new(pattern.get_ref()),
+        prefix: table.strip_prefix.as_ref().map_or(Ok(String::new()), |it| prefix(it, pattern))?,
         targets,
         delivery: table.delivery.unwrap_or(usual_delivery),
         hedge: table.hedge.map(|it| it.0),
         lacks_primary: false,
     })
+}
+
+fn prefix(prefix: &Spanned<String>, pattern: &Spanned<String>) -> Result<String, Problem> {
+    let before_star = pattern.get_ref().split_once('*').map(|(start, _)| start);
+    if !before_star.is_some_and(|start| start.starts_with(prefix.get_ref())) {
+        let cause = "`strip_prefix` must be the start of a route's glob, before its first `*`; \
+                     a route for one model names it with `model` instead";
+        return Err(Problem::at(prefix, cause));
+    }
+    Ok(prefix.get_ref().clone())
 }
 
 fn target(table: &TargetTable, upstreams: &[Upstream]) -> Result<Target, Problem> {

@@ -158,7 +158,10 @@ impl Config {
     pub fn route(&self, wanted: Wanted<'_>) -> Option<RouteMatch> {
         match &self.inferred_routes {
             Some(inferred) => inferred.find(wanted, &self.prices),
-            None => model_ids::find_route(&self.routes, wanted.model).map(RouteMatch::whole_name),
+            None => model_ids::find_route(&self.routes, wanted.model).map(|index| RouteMatch {
+                index,
+                prefix_length: self.routes[index].prefix_length(wanted.model),
+            }),
         }
     }
 

@@ -43,7 +43,8 @@ pub(super) async fn list(
             Some(_) if route.pattern.is_exact() => drop(names.insert(route.pattern.to_string())),
             Some(target) if target.model.is_none() => {
                 let listed = models_at(context, target.upstream).await;
-                names.extend(listed.into_iter().filter(|name| route.pattern.matches(name)));
+                let prefixed = listed.into_iter().map(|name| route.prefix.clone() + &name);
+                names.extend(prefixed.filter(|name| route.pattern.matches(name)));
             }
             _ => {}
         }

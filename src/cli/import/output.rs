@@ -29,6 +29,7 @@ pub struct Table {
 
 pub struct Route {
     pub name: String,
+    pub strip_prefix: Option<String>,
     pub targets: Vec<Target>,
 }
 
@@ -88,6 +89,9 @@ impl Table {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "\n[routes.{}]", Value::from(self.name.as_str()))?;
+        if let Some(prefix) = &self.strip_prefix {
+            writeln!(f, "strip_prefix = {}", Value::from(prefix.as_str()))?;
+        }
         if let [Target { keys, comment: None }] = self.targets.as_slice() {
             return writeln!(f, "targets = [{keys}]");
         }

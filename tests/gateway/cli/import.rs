@@ -82,12 +82,13 @@ router_settings: {{num_retries: 1, fallbacks: [{{chat: [spare]}}]}}",
 }
 
 #[tokio::test]
-async fn a_config_of_wildcards_keeps_its_prefixes() {
+async fn clients_keep_the_prefixes_of_wildcards() {
     let (first, second) = (Provider::healthy(), Provider::healthy());
     let yaml = format!(
         "model_list:
   - {{model_name: lab/*, litellm_params: {{model: hosted_vllm/*, api_base: '{}'}}}}
-  - {{model_name: desk/*, litellm_params: {{model: ollama/*, api_base: '{}'}}}}",
+  - {{model_name: desk/*, litellm_params: {{model: ollama/*, api_base: '{}'}}}}
+  - {{model_name: chat, litellm_params: {{model: ollama/qwen, api_base: '{1}'}}}}",
         first.base_url(),
         second.base_url()
     );
@@ -95,7 +96,7 @@ async fn a_config_of_wildcards_keeps_its_prefixes() {
 
     for (name, provider) in [("lab", first), ("desk", second)] {
         let call = Call::new(Api::Chat, &envelope).model(&format!("{name}/qwen"));
-        gateway.send(&call).await.assert_served_by(name);
+        gateway.send(&call).await.assert_ok();
         assert_eq!(provider.last().model(), "qwen");
     }
 }
@@ -116,10 +117,20 @@ litellm_settings: {fallbacks: [{chat: [groq/llama]}]}",
         "[routes]
         chat.targets = [{ upstream = 'openai', model = 'gpt-4.1' }, { upstream = 'groq', model = 'llama' }]
         'grok-*'.targets = [{ upstream = 'xai' }]
+        'anthropic/*' = { strip_prefix = 'anthropic/', targets = [{ upstream = 'anthropic' }] }
+        'groq/*' = { strip_prefix = 'groq/', targets = [{ upstream = 'groq' }] }
         'claude-*'.targets = [{ upstream = 'anthropic' }]",
     );
     assert!(!imported.text.contains("[routes.\"*\"]"));
-    imported.assert_reports(&["drop the prefix of `anthropic/*`", "model_list[3]\n"]);
+}
+
+#[tokio::test]
+async fn an_entry_for_any_provider_needs_no_routes() {
+    let yaml = "model_list: [{model_name: '*', litellm_params: {model: '*'}}]";
+    let imported = Imported::from(yaml).await;
+
+    assert!(!imported.text.contains("[routes."));
+    imported.assert_reports(&["every provider whose key is in its environment"]);
 }
 
 #[tokio::test]

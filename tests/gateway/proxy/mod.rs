@@ -9,5 +9,6 @@ mod idempotency;
 mod joined_retries;
 mod odd_replies;
 mod passthrough;
+mod prefixes;
 mod recordings;
 mod streaming;

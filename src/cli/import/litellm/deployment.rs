@@ -74,8 +74,8 @@ impl ModelList {
         let Some(path) = self.catch_all.take() else { return };
         context.report().changed(
             &path,
-            "It covers only the models of OpenAI, Anthropic and Gemini, named without a prefix. \
-             Add an upstream and a route for any other provider.",
+            "It covers only the models of OpenAI, Anthropic and Gemini. Add an upstream and a \
+             route for any other provider.",
         );
         let mut nothing = Layers::new([]);
         let mut shared = Shared::read(&mut nothing, context);
@@ -101,7 +101,10 @@ impl ModelList {
 impl Deployment {
     /// What clients put before the provider's own name for a model, as `groq` in `groq/*`.
     pub fn prefix(&self) -> Option<&str> {
-        self.name.strip_suffix(&self.model)?.strip_suffix('/').filter(|_| self.model.contains('*'))
+        self.name
+            .strip_suffix(&self.model)?
+            .strip_suffix('/')
+            .filter(|it| self.model.contains('*') && !it.contains('*'))
     }
 
     fn new(

@@ -74,7 +74,8 @@ fn read<'a>(
         return Ok(None);
     }
 
-    let needs_routes = !routes::are_needless(&models.deployments)
+    let needs_routes = models.catch_all.is_none()
+        || !routes::are_needless(&models.deployments)
         || ["model_group_alias", "fallbacks", "default_fallbacks", "context_window_fallbacks"]
             .iter()
             .any(|key| settings.has(key));

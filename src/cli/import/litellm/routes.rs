@@ -10,8 +10,8 @@ use super::upstreams::Upstreams;
 use crate::cli::import::output::{Keys, Output, Route, Target};
 use crate::envelope::is_name;
 
-/// Whether each deployment is a wildcard such as `groq/*`, with a prefix of its own. Only a config
-/// with no routes takes a prefix off a model's name, so that is the closest translation.
+/// Whether each deployment is a wildcard such as `groq/*`, with a prefix of its own. A config with no
+/// routes serves those by itself, and is the closest translation of an entry for any provider.
 pub fn are_needless(deployments: &[Deployment]) -> bool {
     let mut prefixes = HashSet::new();
     deployments.iter().all(|it| {
@@ -26,8 +26,8 @@ pub fn without_routes<'d>(deployments: &'d [Deployment], context: &'d Context<'d
     }
     context.report().changed(
         "model_list",
-        "Wildcards alone need no routes. The gateway then also serves every other provider whose \
-         key is in its environment.",
+        "Wildcards alone need no routes. The gateway then serves every provider whose key is in \
+         its environment.",
     );
     Output { upstreams: upstreams.tables, prices: upstreams.prices, ..Output::default() }
 }
@@ -47,14 +47,9 @@ pub fn build<'d>(
     // A model behind a wildcard needs a route of its own if it has its own fallbacks.
     let with_fallbacks = fallbacks.keys().into_iter().filter(|name| !name.contains('*'));
     for name in named.chain(aliases).chain(with_fallbacks) {
-        builder.add(name, name);
+        builder.add(name, name, None);
     }
-    let mut seen = HashSet::new();
-    let prefixed: Vec<_> =
-        deployments.iter().filter(|it| it.prefix().is_some() && seen.insert(&it.name)).collect();
-    for deployment in &prefixed {
-        builder.add_without_prefix(deployment, prefixed.len());
-    }
+    deployments.iter().for_each(|deployment| builder.add_prefixed(deployment));
     let Upstreams { tables, prices, .. } = upstreams;
     Output { upstreams: tables, routes: builder.routes, prices, policies: Vec::new() }
 }
@@ -69,39 +64,22 @@ struct Builder<'b, 'd> {
 }
 
 impl Builder<'_, '_> {
-    /// A route cannot take `groq/` off a name, so it matches the names as the provider has them.
-    fn add_without_prefix(&mut self, deployment: &Deployment, prefixed_count: usize) {
-        let Deployment { name, model, path, connection, .. } = deployment;
-        let patterns = match connection.provider.families() {
-            families if model == "*" && !families.is_empty() => families.to_vec(),
-            // As `*` it would get the prompts that were meant for the other providers.
-            _ if model == "*" && prefixed_count > 1 => Vec::new(),
-            _ => vec![model.as_str()],
-        };
-        let added: Vec<_> = patterns.into_iter().filter(|it| self.add(it, name)).collect();
-        let mut report = self.context.report();
-        if added.is_empty() {
-            let reason = "A route cannot remove a prefix from a name, and without its prefix this \
-                          wildcard clashes with another. Add a route for each model that you use.";
-            report.left_out(path, reason);
-        } else {
-            let task = format!(
-                "Have clients drop the prefix of `{name}`, which a route cannot remove. Names that \
-                 match {} go to this provider.",
-                added.join(", ")
-            );
-            report.task(path, task);
+    /// For `openai/*`, LiteLLM also takes the names of OpenAI's own models without the prefix.
+    fn add_prefixed(&mut self, deployment: &Deployment) {
+        let Some(prefix) = deployment.prefix() else { return };
+        let Deployment { name, model, connection, .. } = deployment;
+        self.add(name, name, Some(format!("{prefix}/")));
+        if model == "*" && prefix == connection.provider.name {
+            connection.provider.families().iter().for_each(|family| self.add(family, name, None));
         }
     }
 
     /// Adds a route that serves `pattern` as LiteLLM serves `name`, unless there is one already.
-    fn add(&mut self, pattern: &str, name: &str) -> bool {
-        let is_new = self.routes.iter().all(|route| route.name != pattern);
-        if is_new {
+    fn add(&mut self, pattern: &str, name: &str, strip_prefix: Option<String>) {
+        if self.routes.iter().all(|route| route.name != pattern) {
             let targets = self.targets(pattern, name);
-            self.routes.push(Route { name: pattern.to_owned(), targets });
+            self.routes.push(Route { name: pattern.to_owned(), strip_prefix, targets });
         }
-        is_new
     }
 
     fn targets(&self, pattern: &str, name: &str) -> Vec<Target> {
