@@ -105,7 +105,7 @@ async fn calls_that_never_end_leave_connections_for_others() {
     let arrived = async |calls| provider.calls() == calls;
     let (open, refused) = flood(&gateway, &call(&noisy(), "noisy", 1), arrived).await;
 
-    assert!(refused.assert_error(503, "overloaded").contains("its share"));
+    assert!(refused.assert_error(503, "overloaded").contains("its whole share"));
     assert_eq!((open.len(), refused.header("connection")), (85, Some("close")));
     assert_answered(&gateway, &bystanders(1)).await;
 }
