@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -14,6 +15,8 @@ use tokio::time::sleep;
 pub struct Process {
     child: Child,
     log: PathBuf,
+    /// The CPU time of its threads that have ended, as far as that is known.
+    ended_nanos: AtomicU64,
 }
 
 impl Process {
@@ -33,7 +36,7 @@ impl Process {
             .stderr(output)
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
-        Ok(Self { child, log })
+        Ok(Self { child, log, ended_nanos: AtomicU64::new(0) })
     }
 
     pub fn id(&self) -> u32 {
@@ -57,9 +60,13 @@ impl Process {
 
     /// User and system time, over all threads.
     pub fn cpu_time(&self) -> Result<Duration> {
-        // The scheduler counts nanoseconds, but forgets a thread that has ended. The ticks do not.
-        let nanos = self.sum_over_threads("schedstat", |text| text.split(' ').next())?;
-        Ok(Duration::from_nanos(nanos).max(self.cpu_time_in_ticks()?))
+        // The scheduler counts nanoseconds, but forgets a thread that has ended. The ticks do not, but
+        // are too coarse for a short turn, so they only say how much has been forgotten.
+        let all = self.cpu_time_in_ticks()?.as_nanos() as u64;
+        let live = self.sum_over_threads("schedstat", |text| text.split(' ').next())?;
+        let ended = all.saturating_sub(live);
+        let ended = self.ended_nanos.fetch_max(ended, Ordering::Relaxed).max(ended);
+        Ok(Duration::from_nanos(live + ended))
     }
 
     /// How often its threads have stopped to wait, for a lock or for work.
