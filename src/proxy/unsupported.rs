@@ -7,7 +7,8 @@ use crate::error::{Reason, Refusal};
 pub(super) fn refusal(path: &str) -> Refusal {
     let message = match feature(path) {
         Some(feature) => format!(
-            "This endpoint is unsupported: the gateway does not serve {feature}. Do not retry."
+            "This endpoint is unsupported: the gateway does not serve {feature}. Do not retry. \
+             Call the provider directly for it."
         ),
         None => "The gateway serves no such path. A base URL is the gateway's address, with or \
                  without /v1."

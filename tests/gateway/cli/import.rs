@@ -125,6 +125,40 @@ litellm_settings: {fallbacks: [{chat: [groq/llama]}]}",
 }
 
 #[tokio::test]
+async fn one_deployments_price_never_applies_to_another() {
+    let imported = Imported::from(
+        "model_list:
+  - {model_name: other, litellm_params: {model: gpt-4.1}}
+  - {model_name: free, litellm_params: {model: gpt-4o, input_cost_per_token: 0, output_cost_per_token: 0}}
+  - {model_name: paid, litellm_params: {model: gpt-4o}}
+  - {model_name: 'gpt-*', litellm_params: {model: 'openai/gpt-*', input_cost_per_token: 0.000001, output_cost_per_token: 0}}",
+    )
+    .await;
+
+    imported.assert_has(
+        "[routes]
+        free.targets = [{ upstream = 'openai', model = 'gpt-4o' }]
+        paid.targets = [{ upstream = 'openai-2', model = 'gpt-4o' }]
+        'gpt-*'.targets = [{ upstream = 'openai-3' }]
+        [prices]
+        'openai/gpt-4o' = { input = 0.0, output = 0.0 }
+        'openai-3/gpt-*' = { input = 1.0, output = 0.0 }",
+    );
+    assert!(!imported.text.contains("openai-2/"));
+}
+
+#[tokio::test]
+async fn a_providers_own_names_follow_its_wildcard_to_another_address() {
+    let imported = Imported::from(
+        "model_list:
+  - {model_name: openai/*, litellm_params: {model: openai/*, api_base: 'http://127.0.0.1:1/v1'}}",
+    )
+    .await;
+
+    assert!(imported.text.contains("[routes.\"gpt-*\"]"), "{}", imported.text);
+}
+
+#[tokio::test]
 async fn an_entry_for_any_provider_needs_no_routes() {
     let yaml = "model_list: [{model_name: '*', litellm_params: {model: '*'}}]";
     let imported = Imported::from(yaml).await;

@@ -46,7 +46,7 @@ impl Provider {
 
     /// Globs for the names of its own models. A host of other makers' models has none.
     pub fn families(self) -> &'static [&'static str] {
-        match self.preset.unwrap_or_default() {
+        match self.preset.unwrap_or(self.name) {
             "openai" => &["gpt-*", "o1*", "o3*", "o4*", "text-embedding-*"],
             "anthropic" => &["claude-*"],
             "gemini" | "vertex" => &["gemini-*"],

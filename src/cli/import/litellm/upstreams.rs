@@ -4,11 +4,12 @@ use super::credentials::Key;
 use super::deployment::Deployment;
 use super::setting::{Context, Secret};
 use crate::cli::import::output::{Keys, Table};
+use crate::wire::glob::Glob;
 
 pub struct Upstreams<'d> {
     context: &'d Context<'d>,
-    /// The first deployment of each table in `tables`.
-    firsts: Vec<&'d Deployment>,
+    /// The deployments of each table in `tables`.
+    members: Vec<Vec<&'d Deployment>>,
     pub tables: Vec<Table>,
     pub prices: Vec<Table>,
     /// The variable that stands in for each key that the config holds.
@@ -17,29 +18,29 @@ pub struct Upstreams<'d> {
 
 impl<'d> Upstreams<'d> {
     pub fn new(context: &'d Context<'d>) -> Self {
-        let (firsts, tables, prices, variables) = Default::default();
-        Self { context, firsts, tables, prices, variables }
+        let (members, tables, prices, variables) = Default::default();
+        Self { context, members, tables, prices, variables }
     }
 
     /// Returns the name of the deployment's upstream. If `name` is given, it is not shared.
     pub fn add(&mut self, deployment: &'d Deployment, name: Option<&str>) -> String {
-        let shared = self.firsts.iter().position(|first| can_share(first, deployment));
+        let shared = self.members.iter().position(|members| {
+            can_share(members[0], deployment)
+                && !members.iter().any(|it| prices_clash(it, deployment))
+        });
         let name = match shared.filter(|_| name.is_none()) {
-            Some(index) => self.tables[index].name.clone(),
+            Some(index) => {
+                self.members[index].push(deployment);
+                self.tables[index].name.clone()
+            }
             None => self.add_table(deployment, name),
         };
         // Every place that holds a literal key is reported, and not only the first.
         deployment.connection.key.iter().for_each(|key| drop(self.variable(key, &name)));
 
         let (entry, keys) = (format!("{name}/{}", deployment.model), &deployment.price.keys);
-        match self.prices.iter().find(|it| it.name == entry) {
-            _ if keys.is_empty() => {}
-            None => self.prices.push(Table::new(&entry, "", keys.clone())),
-            Some(earlier) if earlier.keys == *keys => {}
-            Some(_) => self.context.report().left_out(
-                &format!("{} (its prices)", deployment.path),
-                "An earlier entry gives this model other prices at the same upstream.",
-            ),
+        if !keys.is_empty() && self.prices.iter().all(|it| it.name != entry) {
+            self.prices.push(Table::new(&entry, "", keys.clone()));
         }
         name
     }
@@ -62,7 +63,7 @@ impl<'d> Upstreams<'d> {
         keys.set("api_key_env", connection.key.as_ref().map(|key| self.variable(key, &name)));
         keys.append(&limits.keys);
         let comment = format!("From {} ({}).", deployment.path, deployment.name);
-        self.firsts.push(deployment);
+        self.members.push(vec![deployment]);
         self.tables.push(Table { name: name.clone(), comment, keys });
         name
     }
@@ -90,6 +91,12 @@ fn can_share(a: &Deployment, b: &Deployment) -> bool {
     a.connection == b.connection
         && a.limits.keys == b.limits.keys
         && (!has_quota(a) || (a.model == b.model && a.name != b.name))
+}
+
+/// A price here is for a model at an upstream, so one deployment's would apply to the other too.
+fn prices_clash(a: &Deployment, b: &Deployment) -> bool {
+    let covers = |a: &Deployment, b: &Deployment| Glob::new(&a.model).matches(&b.model);
+    a.price.keys != b.price.keys && (covers(a, b) || covers(b, a))
 }
 
 fn has_quota(deployment: &Deployment) -> bool {
