@@ -166,7 +166,9 @@ def report_recordings(typical: Gateway, strict: Gateway, each: bool) -> None:
             counts = usage["input"], typical.estimate(api, request), strict.estimate(api, request)
             groups.setdefault(path.stem if each else kind_of(api, request), []).append(counts)
 
-    header("Requests", "Count", "Median", "Worst", "Shortfall", "Strict, worst", "Strict, shortfall")
+    header(
+        "Requests", "Count", "Median", "Worst", "Shortfall", "Strict, worst", "Strict, shortfall"
+    )
     for name, group in sorted(groups.items()):
         ratios = [real / estimate for real, estimate, _ in group]
         row(

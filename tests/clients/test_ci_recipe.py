@@ -146,6 +146,8 @@ def test_a_run_that_never_began_does_not_show_an_earlier_one(job: Job) -> None:
 
 
 def test_the_manual_shows_the_examples_own_steps() -> None:
-    (shown,) = [it for it in Page(REPOSITORY / "docs/guides/ci.md").blocks() if it.language == "yaml"]
+    (shown,) = [
+        it for it in Page(REPOSITORY / "docs/guides/ci.md").blocks() if it.language == "yaml"
+    ]
 
     assert yaml.safe_load(shown.text) == STEPS[:2]
